@@ -1,0 +1,122 @@
+//! What an action is given: the host, its log, and who it is.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use super::log::{Log, WAITING_PREFIX};
+use super::{CallWith, Mask};
+use crate::engine::{Failure, Outcome};
+use crate::host::Host;
+use crate::journal::StateDir;
+use crate::workflow::Span;
+
+/// Starts or resumes the child run of one call, and drives it as far as it goes.
+#[async_trait(?Send)]
+pub trait Caller {
+    async fn call(&self, with: CallWith) -> Result<Outcome, Failure>;
+}
+
+pub struct Identity {
+    pub run: Uuid,
+    /// The run at the top of the calls.
+    pub root: Uuid,
+    pub step: String,
+    pub number: u32,
+    /// The record that started the attempt.
+    pub seq: u64,
+    pub traceparent: String,
+}
+
+impl Identity {
+    /// Unique among all attempts of all runs.
+    pub fn attempt_id(&self) -> String {
+        format!("{}-{}", self.run, self.seq)
+    }
+
+    /// The same for every attempt of a step.
+    pub fn idempotency_key(&self) -> String {
+        Uuid::new_v5(&self.run, self.step.as_bytes()).to_string()
+    }
+
+    pub(super) fn environment(&self) -> BTreeMap<String, String> {
+        let variables = [
+            ("NODESAGA_RUN_ID", self.run.to_string()),
+            ("NODESAGA_STEP", self.step.clone()),
+            ("NODESAGA_ATTEMPT", self.number.to_string()),
+            ("NODESAGA_IDEMPOTENCY_KEY", self.idempotency_key()),
+            ("TRACEPARENT", self.traceparent.clone()),
+        ];
+        variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+}
+
+pub struct Attempt {
+    pub host: Rc<Host>,
+    pub state: StateDir,
+    pub identity: Identity,
+    pub timeout: Span,
+    /// What relative paths are relative to.
+    pub cwd: PathBuf,
+    pub mask: Mask,
+    pub caller: Option<Box<dyn Caller>>,
+    pub progress: Progress,
+}
+
+/// What an attempt has got to, which its supervisor reads while it runs.
+#[derive(Default)]
+pub struct Progress {
+    log: RefCell<Log>,
+    waiting_on: RefCell<Option<String>>,
+    must_finish: Cell<bool>,
+    is_ending: Cell<bool>,
+}
+
+impl Attempt {
+    pub(super) fn locate(&self, path: &str) -> Result<PathBuf, Failure> {
+        if path.trim().is_empty() {
+            return Err(Failure::permanent("the path is empty"));
+        }
+        Ok(self.host.files.locate(&self.cwd, path))
+    }
+
+    /// Takes bytes that have been masked.
+    pub(super) fn log(&self, bytes: &[u8]) {
+        self.progress.log.borrow_mut().write(bytes, || self.state.run(self.identity.run).log(self.identity.seq));
+    }
+
+    pub fn note(&self, line: &str) {
+        self.log(format!("{}\n", self.mask.text(line)).as_bytes());
+    }
+
+    /// Says what holds the attempt up, for `status` now and for the error if it times out.
+    pub(super) fn waiting_on(&self, what: String) {
+        if self.progress.waiting_on.borrow().as_ref() != Some(&what) {
+            self.note(&format!("{WAITING_PREFIX}{what}"));
+            self.progress.waiting_on.replace(Some(what));
+        }
+    }
+
+    pub fn last_waited_on(&self) -> Option<String> {
+        self.progress.waiting_on.borrow().clone()
+    }
+
+    /// From here on the attempt is waited for, and never ended from outside.
+    pub(super) fn commit_to_finishing(&self) {
+        self.progress.must_finish.set(true);
+    }
+
+    /// Returns false if the attempt has to be left to finish. Otherwise it starts nothing more.
+    pub fn begin_ending(&self) -> bool {
+        self.progress.is_ending.set(!self.progress.must_finish.get());
+        self.progress.is_ending.get()
+    }
+
+    pub(super) fn check_not_ending(&self) -> Result<(), Failure> {
+        if self.progress.is_ending.get() { Err(Failure::new("the attempt is being ended")) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,111 @@
+//! The actions by name, with their types erased.
+
+use std::pin::Pin;
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+use super::{ACTIONS, Action, Attempt, IntoOutcome, command};
+use crate::engine::{Failure, Inputs, Outcome};
+use crate::workflow::document::{self, Kind, Node};
+use crate::workflow::{ActionTraits, Catalog, Fault, Object};
+
+type Running<'a> = Pin<Box<dyn Future<Output = Result<Outcome, Failure>> + 'a>>;
+
+pub(super) struct Listing {
+    name: &'static str,
+    traits: fn() -> ActionTraits,
+    schema: fn() -> Value,
+    read: fn(&Node) -> Result<(), Fault>,
+    run: for<'a> fn(Value, &'a Attempt) -> Running<'a>,
+}
+
+impl Listing {
+    pub const fn of<A: Action>() -> Self {
+        Self {
+            name: A::NAME,
+            traits: || ActionTraits {
+                kind: A::KIND,
+                timeout: A::TIMEOUT,
+                after_reboot: A::AFTER_REBOOT,
+                defaults: Object::new(),
+                verbatim: A::VERBATIM.iter().map(|&key| key.to_owned()).collect(),
+                expressions: A::EXPRESSIONS.iter().map(|&key| key.to_owned()).collect(),
+            },
+            schema: || schemars::schema_for!(A::With).to_value(),
+            read: |with| with.read::<A::With>().map(drop),
+            run: |with, cx| Box::pin(async move { Ok(A::run(document::from_value(&with)?, cx).await?.into_outcome()) }),
+        }
+    }
+}
+
+/// An action, and the JSON Schema of its `with`.
+fn find(name: &str) -> Option<(&'static Listing, &'static Value)> {
+    static SCHEMAS: [OnceLock<Value>; ACTIONS.len()] = [const { OnceLock::new() }; ACTIONS.len()];
+    let (listing, schema) = ACTIONS.iter().zip(&SCHEMAS).find(|(listing, _)| listing.name == name)?;
+    Some((listing, schema.get_or_init(listing.schema)))
+}
+
+/// Asks `done_if`, and unless that says yes runs the action.
+pub async fn perform(action: &str, inputs: Inputs, cx: &Attempt) -> Outcome {
+    let attempt = async {
+        let listing = ACTIONS.iter().find(|listing| listing.name == action);
+        let listing = listing.ok_or_else(|| Failure::permanent(format!("this nodesaga has no action `{action}`")))?;
+        if let Some(words) = inputs.done_if.transpose()?
+            && command::is_done(words, cx).await?
+        {
+            return Ok(Outcome::AlreadyDone);
+        }
+        cx.check_not_ending()?;
+        (listing.run)(inputs.with?, cx).await
+    };
+    attempt.await.unwrap_or_else(Outcome::Failed)
+}
+
+pub struct Actions;
+
+impl Catalog for Actions {
+    fn names(&self) -> Vec<&'static str> {
+        ACTIONS.iter().map(|listing| listing.name).collect()
+    }
+
+    fn traits(&self, action: &str) -> Option<ActionTraits> {
+        let (listing, schema) = find(action)?;
+        let keys = schema["properties"].as_object().into_iter().flatten();
+        let defaults = keys.filter_map(|(key, property)| Some((key.clone(), property.get("default")?.clone())));
+        Some(ActionTraits { defaults: defaults.collect(), ..(listing.traits)() })
+    }
+
+    fn check(&self, action: &str, with: &Node) -> Result<(), Fault> {
+        let Some((listing, schema)) = find(action) else { return Ok(()) };
+        let traits = (listing.traits)();
+        let is_known_later = |entry: &&document::Entry| {
+            traits.expressions.contains(&entry.key)
+                || (entry.value.has_template() && !traits.verbatim.contains(&entry.key))
+        };
+        let later: Vec<_> = with.entries().iter().filter(is_known_later).collect();
+        if later.is_empty() {
+            return (listing.read)(with);
+        }
+        let Some(keys) = schema["properties"].as_object() else { return Ok(()) };
+        if let Some(entry) = with.entries().iter().find(|entry| !keys.contains_key(&entry.key)) {
+            return Err(Fault::unknown("key", &entry.key, keys.keys().map(String::as_str)).at(entry.line));
+        }
+        let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        if let Some(key) = required.find(|key| with.get(key).is_none()) {
+            return Err(Fault::new(format!("`{key}` is missing")));
+        }
+        for entry in &later {
+            let is_whole = entry.value.text().is_none_or(|text| text.starts_with("{{") && text.ends_with("}}"));
+            if !is_whole && keys[&entry.key]["type"] == "array" {
+                return Err(Fault::new("expected a list, such as [a, b]").about(&entry.key).at(entry.line));
+            }
+        }
+        // Read the rest by itself. It can lack only what has been left out here.
+        let known_now = with.entries().iter().filter(|entry| !is_known_later(entry)).cloned().collect();
+        match (listing.read)(&Node { line: with.line, kind: Kind::Map(known_now) }) {
+            Err(fault) if later.iter().any(|entry| fault.message == format!("`{}` is missing", entry.key)) => Ok(()),
+            read => read,
+        }
+    }
+}

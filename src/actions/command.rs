@@ -1,0 +1,264 @@
+//! `exec`, `shell` and `program.find`.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::data::parse_json;
+use super::{Action, Attempt};
+use crate::engine::Failure;
+use crate::host::{Command, Exit, Stream};
+use crate::limits::OUTPUT_BYTES_MAX;
+use crate::workflow::Span;
+
+/// How much of a command's last words go into its error.
+const LAST_WORDS_BYTES: usize = 400;
+/// How much is kept, to be looked at, of a `stdout` that is too long to be used.
+const CUT_STDOUT_BYTES: usize = 4096;
+
+/// A program and its arguments.
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<String>")]
+#[schemars(inline)]
+pub struct Words(pub Vec<String>);
+
+impl TryFrom<Vec<String>> for Words {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        if words.is_empty() { Err("the list is empty; it begins with the program") } else { Ok(Self(words)) }
+    }
+}
+
+/// `exec` and `shell` differ in one key. `flatten` would lose the lines of errors, hence a macro.
+macro_rules! with_command_options {
+    (pub struct $name:ident { $(#[$doc:meta])* $key:ident: $type:ty, }) => {
+        #[derive(Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            $(#[$doc])*
+            $key: $type,
+            /// Variables to add to the environment.
+            #[serde(default)]
+            env: BTreeMap<String, String>,
+            cwd: Option<String>,
+            #[serde(default = "only_zero")]
+            ok_exit_codes: Vec<i64>,
+            /// Flush the disks before the outcome is recorded.
+            #[serde(default)]
+            sync: bool,
+            /// If false, the command is waited for and never ended.
+            #[serde(default = "yes")]
+            killable: bool,
+        }
+
+        impl $name {
+            fn split(self) -> ($type, Options) {
+                let Self { $key, env, cwd, ok_exit_codes, sync, killable } = self;
+                ($key, Options { env, cwd, ok_exit_codes, sync, killable })
+            }
+        }
+    };
+}
+
+with_command_options!(
+    pub struct ExecWith {
+        /// The program and its arguments. No shell reads them.
+        command: Words,
+    }
+);
+
+with_command_options!(
+    pub struct ShellWith {
+        /// Never a template: pass values in `env`.
+        script: String,
+    }
+);
+
+fn only_zero() -> Vec<i64> {
+    vec![0]
+}
+
+fn yes() -> bool {
+    true
+}
+
+pub struct Options {
+    env: BTreeMap<String, String>,
+    cwd: Option<String>,
+    ok_exit_codes: Vec<i64>,
+    sync: bool,
+    killable: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { env: BTreeMap::new(), cwd: None, ok_exit_codes: only_zero(), sync: false, killable: true }
+    }
+}
+
+/// Whether what is left of an attempt with this `with` may be ended.
+pub fn is_killable(with: &Value) -> bool {
+    with.get("killable").is_none_or(|killable| crate::workflow::document::from_value(killable).unwrap_or(true))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    exit_code: i64,
+    /// Without the white space around it.
+    stdout: String,
+    /// `stdout` parsed, if it is JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    json: Option<Value>,
+    /// `stdout` was over the limit, so a template that uses it fails.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    stdout_cut: bool,
+}
+
+pub struct Exec;
+
+impl Action for Exec {
+    const NAME: &'static str = "exec";
+    type With = ExecWith;
+    type Output = Output;
+
+    async fn run(with: ExecWith, cx: &Attempt) -> Result<Output, Failure> {
+        let (Words(words), options) = with.split();
+        run(words, options, cx).await
+    }
+}
+
+pub struct Shell;
+
+impl Action for Shell {
+    const NAME: &'static str = "shell";
+    const VERBATIM: &'static [&'static str] = &["script"];
+    type With = ShellWith;
+    type Output = Output;
+
+    async fn run(with: ShellWith, cx: &Attempt) -> Result<Output, Failure> {
+        let (script, options) = with.split();
+        run(cx.host.processes.shell(&script), options, cx).await
+    }
+}
+
+/// A check that cannot be started, or is killed, has not said no.
+pub async fn is_done(words: Vec<String>, cx: &Attempt) -> Result<bool, Failure> {
+    match run(words, Options::default(), cx).await {
+        Ok(_) => Ok(true),
+        Err(failure) if failure.command_exit_code.is_some() => Ok(false),
+        Err(failure) => {
+            Err(Failure { message: format!("done_if: {}", failure.message), output: Box::default(), ..failure })
+        }
+    }
+}
+
+pub async fn run(words: Vec<String>, options: Options, cx: &Attempt) -> Result<Output, Failure> {
+    cx.check_not_ending()?;
+    if !options.killable {
+        cx.commit_to_finishing();
+    }
+    let command = Command {
+        words,
+        env: options.env.into_iter().chain(cx.identity.environment()).collect(),
+        cwd: options.cwd.map_or_else(|| cx.cwd.clone(), |cwd| cx.cwd.join(cwd)),
+        attempt_id: cx.identity.attempt_id(),
+        outlives_runner: !options.killable,
+    };
+    let mut capture = Capture::default();
+    let exit = cx.host.processes.run(&command, &mut |stream, piece| capture.take(stream, piece, cx)).await;
+    capture.finish(cx);
+    if options.sync {
+        cx.host.machine.flush_disks().await;
+    }
+
+    let program = command.words.first().map_or("", String::as_str);
+    let (exit_code, command_exit_code, how) = match exit? {
+        Exit::Code(code) if options.ok_exit_codes.contains(&code) => return Ok(capture.output(code)),
+        Exit::Code(code) => (code, Some(code), format!("exited with {code}")),
+        Exit::Signal(signal) => (128 + i64::from(signal), None, format!("was killed by signal {signal}")),
+    };
+    let message = format!("`{program}` {how}{}", capture.last_words());
+    let output = serde_json::to_value(capture.output(exit_code)).unwrap_or_default().into();
+    Err(Failure { command_exit_code, output, ..Failure::new(message) })
+}
+
+/// Masks a command's output, passes it to the log, and keeps what the outcome needs of it.
+#[derive(Default)]
+struct Capture {
+    held: [Vec<u8>; 2],
+    ends: [Vec<u8>; 2],
+    stdout: Vec<u8>,
+}
+
+impl Capture {
+    fn take(&mut self, stream: Stream, piece: &[u8], cx: &Attempt) {
+        let masked = cx.mask.piece(&mut self.held[stream as usize], piece);
+        self.keep(stream, &masked, cx);
+    }
+
+    fn finish(&mut self, cx: &Attempt) {
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            self.keep(stream, &cx.mask.bytes(&self.held[stream as usize]), cx);
+        }
+    }
+
+    fn keep(&mut self, stream: Stream, bytes: &[u8], cx: &Attempt) {
+        cx.log(bytes);
+        if stream == Stream::Stdout {
+            self.stdout.extend_from_slice(&bytes[..bytes.len().min(OUTPUT_BYTES_MAX + 1 - self.stdout.len())]);
+        }
+        let end = &mut self.ends[stream as usize];
+        end.extend_from_slice(&bytes[bytes.len().saturating_sub(LAST_WORDS_BYTES)..]);
+        end.drain(..end.len().saturating_sub(LAST_WORDS_BYTES));
+    }
+
+    /// The end of stderr, or failing that of stdout.
+    fn last_words(&self) -> String {
+        let end = self.ends.iter().rev().map(|end| String::from_utf8_lossy(end)).find(|end| !end.trim().is_empty());
+        let lines: Vec<&str> =
+            end.iter().flat_map(|end| end.lines()).map(str::trim).filter(|line| !line.is_empty()).collect();
+        if lines.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", lines[lines.len().saturating_sub(3)..].join(" / "))
+        }
+    }
+
+    fn output(&self, exit_code: i64) -> Output {
+        let stdout_cut = self.stdout.len() > OUTPUT_BYTES_MAX;
+        let kept = if stdout_cut { &self.stdout[..CUT_STDOUT_BYTES] } else { &self.stdout };
+        let stdout = String::from_utf8_lossy(kept).trim().to_owned();
+        Output { exit_code, json: parse_json(&stdout).filter(|_| !stdout_cut), stdout, stdout_cut }
+    }
+}
+
+pub struct FindProgram;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FindWith {
+    /// Programs that would do, best first.
+    names: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Found {
+    name: String,
+    path: String,
+}
+
+impl Action for FindProgram {
+    const NAME: &'static str = "program.find";
+    const TIMEOUT: Span = Span::minutes(1);
+    type With = FindWith;
+    type Output = Found;
+
+    async fn run(FindWith { names }: FindWith, cx: &Attempt) -> Result<Found, Failure> {
+        let found =
+            names.iter().find_map(|name| Some(Found { path: cx.host.processes.find(name)?, name: name.clone() }));
+        found.ok_or_else(|| Failure::permanent(format!("none of these is on the PATH: {}", names.join(", "))))
+    }
+}

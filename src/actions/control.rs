@@ -1,0 +1,115 @@
+//! `sleep`, `approve`, `host.reboot` and `workflow.call`: written like actions, carried by the engine.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::command::{self, Options, Words};
+use super::{Action, Attempt};
+use crate::engine::{Failure, Outcome, Wait};
+use crate::limits::DURATION_MAX;
+use crate::workflow::{ActionKind, Object, Span, document};
+
+const WEEK: Span = Span::minutes(7 * 24 * 60);
+
+pub struct Sleep;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SleepWith {
+    #[serde(rename = "for")]
+    length: Span,
+}
+
+impl Action for Sleep {
+    const NAME: &'static str = "sleep";
+    const TIMEOUT: Span = Span(DURATION_MAX);
+    type With = SleepWith;
+    type Output = Outcome;
+
+    async fn run(SleepWith { length }: SleepWith, cx: &Attempt) -> Result<Outcome, Failure> {
+        Ok(Outcome::Waiting(Wait::Sleep { times_out: length > cx.timeout }, length.min(cx.timeout)))
+    }
+}
+
+pub struct Approve;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApproveWith {
+    /// What the person is asked to agree to.
+    #[serde(default)]
+    message: String,
+}
+
+impl Action for Approve {
+    const NAME: &'static str = "approve";
+    const TIMEOUT: Span = WEEK;
+    type With = ApproveWith;
+    type Output = Outcome;
+
+    async fn run(ApproveWith { message }: ApproveWith, cx: &Attempt) -> Result<Outcome, Failure> {
+        Ok(Outcome::Waiting(Wait::Approval { message }, cx.timeout))
+    }
+}
+
+pub struct Reboot;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RebootWith {
+    /// What asks for the reboot. The default is the OS's own way.
+    command: Option<Words>,
+}
+
+impl Action for Reboot {
+    const NAME: &'static str = "host.reboot";
+    const TIMEOUT: Span = Span::minutes(15);
+    const KIND: ActionKind = ActionKind::Reboot;
+    type With = RebootWith;
+    type Output = Outcome;
+
+    async fn run(with: RebootWith, cx: &Attempt) -> Result<Outcome, Failure> {
+        if with.command.is_none() && !cx.host.machine.is_installed() {
+            return Err(Failure::permanent(
+                "nothing would resume the run after the reboot; run `nodesaga install` with this state folder first",
+            ));
+        }
+        Ok(Outcome::Waiting(Wait::Reboot, cx.timeout))
+    }
+}
+
+/// The second half of `host.reboot`, once its wait has been committed.
+pub async fn request_reboot(with: &Value, cx: &Attempt) -> Result<(), Failure> {
+    match document::from_value::<RebootWith>(with)?.command {
+        Some(Words(words)) => {
+            command::run(words, Options::default(), cx).await.and_then(|_| cx.host.machine.rebooted_by_command())
+        }
+        None => cx.host.machine.reboot().await,
+    }
+}
+
+pub struct Call;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallWith {
+    /// A name, or a path from the calling file's folder.
+    pub workflow: String,
+    #[serde(default)]
+    pub params: Object,
+}
+
+impl Action for Call {
+    const NAME: &'static str = "workflow.call";
+    const TIMEOUT: Span = WEEK;
+    const KIND: ActionKind = ActionKind::Call;
+    type With = CallWith;
+    type Output = Outcome;
+
+    async fn run(with: CallWith, cx: &Attempt) -> Result<Outcome, Failure> {
+        // A child is never dropped. It is cancelled, and undoes its work.
+        cx.commit_to_finishing();
+        cx.caller.as_ref().ok_or_else(|| Failure::permanent("this step cannot call a workflow"))?.call(with).await
+    }
+}

@@ -1,0 +1,61 @@
+//! `set` and `assert`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Action, Attempt};
+use crate::engine::Failure;
+use crate::limits::NESTING_MAX;
+use crate::workflow::{Object, Span};
+
+pub struct Set;
+
+impl Action for Set {
+    const NAME: &'static str = "set";
+    const TIMEOUT: Span = Span::minutes(1);
+    type With = Object;
+    type Output = Object;
+
+    async fn run(with: Object, _: &Attempt) -> Result<Object, Failure> {
+        Ok(with)
+    }
+}
+
+pub struct Assert;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AssertWith {
+    /// An expression.
+    that: bool,
+    /// The error if it is false.
+    message: Option<String>,
+}
+
+impl Action for Assert {
+    const NAME: &'static str = "assert";
+    const TIMEOUT: Span = Span::minutes(1);
+    const EXPRESSIONS: &'static [&'static str] = &["that"];
+    type With = AssertWith;
+    type Output = ();
+
+    async fn run(with: AssertWith, _: &Attempt) -> Result<(), Failure> {
+        match with.that {
+            true => Ok(()),
+            false => Err(Failure::permanent(with.message.unwrap_or_else(|| "the assertion is false".to_owned()))),
+        }
+    }
+}
+
+/// Text as JSON, if it is that and is shallow enough for the journal to read it back.
+pub fn parse_json(text: &str) -> Option<Value> {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    serde_json::from_str(text).ok().filter(|value| depth(value) <= NESTING_MAX)
+}

@@ -1,0 +1,280 @@
+//! `file.read`, `file.write`, `file.copy`, `file.fetch` and `file.remove`.
+
+use std::fs::{self, File};
+use std::io::{self, Read as _, Write as _};
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::data::parse_json;
+use super::{Action, Attempt};
+use crate::engine::Failure;
+use crate::host::{Replacement, os, read_bounded};
+use crate::limits::{FETCH_BYTES_MAX, OUTPUT_BYTES_MAX};
+use crate::workflow::Span;
+
+/// Permissions in octal, as for `chmod`.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Mode(u32);
+
+impl TryFrom<String> for Mode {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let mode = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|&mode| mode <= 0o7777);
+        mode.map(Self).ok_or_else(|| format!("`{text}` is not a mode; write one such as 0644"))
+    }
+}
+
+/// A SHA-256 digest in hexadecimal.
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Checksum(String);
+
+impl TryFrom<String> for Checksum {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let digits = text.trim().trim_start_matches("sha256:").to_ascii_lowercase();
+        let is_digest = digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        is_digest.then_some(Self(digits)).ok_or("expected the 64 hexadecimal digits that `sha256sum` prints")
+    }
+}
+
+impl From<Sha256> for Checksum {
+    fn from(hasher: Sha256) -> Self {
+        Self(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Written {
+    bytes: u64,
+}
+
+fn failed(verb: &str, path: &Path, error: &io::Error) -> Failure {
+    Failure::new(format!("cannot {verb} {}: {error}", path.display()))
+}
+
+/// Does slow work off the runner's thread, so that a hung disk cannot keep a timeout from firing.
+async fn off_thread<T: Send + 'static>(
+    verb: &str,
+    path: &Path,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    let owned = path.to_owned();
+    let done = tokio::task::spawn_blocking(move || work(&owned)).await.unwrap_or_else(|error| Err(error.into()));
+    done.map_err(|error| failed(verb, path, &error))
+}
+
+/// Opening a pipe or a device may never return.
+fn open_regular(path: &Path) -> io::Result<File> {
+    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+/// The rename happens here and not off the thread, so that an attempt that was ended changes nothing later.
+async fn replace(
+    path: PathBuf,
+    mode: Option<Mode>,
+    cx: &Attempt,
+    mut source: impl io::Read + Send + 'static,
+) -> Result<Written, Failure> {
+    let tag = cx.identity.idempotency_key();
+    let fill = move |path: &Path| {
+        let mut replacement = Replacement::begin(path, &tag)?;
+        let bytes = io::copy(&mut source, &mut replacement)?;
+        Ok((replacement.sync()?, bytes))
+    };
+    let (replacement, bytes) = off_thread("write", &path, fill).await?;
+    replacement.finish(mode.map(|mode| mode.0)).map_err(|error| failed("write", &path, &error))?;
+    Ok(Written { bytes })
+}
+
+pub struct Read;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadWith {
+    path: String,
+    /// A missing file is no error.
+    #[serde(default)]
+    if_present: bool,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Content {
+    exists: bool,
+    content: String,
+    /// `content` parsed, if it is JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    json: Option<Value>,
+}
+
+impl Action for Read {
+    const NAME: &'static str = "file.read";
+    const TIMEOUT: Span = Span::minutes(1);
+    type With = ReadWith;
+    type Output = Content;
+
+    async fn run(with: ReadWith, cx: &Attempt) -> Result<Content, Failure> {
+        let read = move |path: &Path| {
+            let bytes = match open_regular(path).and_then(|_| read_bounded(path, OUTPUT_BYTES_MAX)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound && with.if_present => {
+                    return Ok(Content::default());
+                }
+                bytes => bytes?,
+            };
+            if bytes.len() > OUTPUT_BYTES_MAX {
+                return Err(io::Error::other(format!("it is over the limit of {} MiB", OUTPUT_BYTES_MAX >> 20)));
+            }
+            match encoding_rs::UTF_8.decode(&bytes) {
+                (content, _, false) => {
+                    Ok(Content { exists: true, json: parse_json(&content), content: content.into_owned() })
+                }
+                (_, encoding, true) => Err(io::Error::other(format!("it is not {} text", encoding.name()))),
+            }
+        };
+        off_thread("read", &cx.locate(&with.path)?, read).await
+    }
+}
+
+pub struct Write;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WriteWith {
+    path: String,
+    content: String,
+    /// The default is that of the file being replaced, or else 0644.
+    mode: Option<Mode>,
+}
+
+impl Action for Write {
+    const NAME: &'static str = "file.write";
+    const TIMEOUT: Span = Span::minutes(1);
+    type With = WriteWith;
+    type Output = Written;
+
+    async fn run(with: WriteWith, cx: &Attempt) -> Result<Written, Failure> {
+        replace(cx.locate(&with.path)?, with.mode, cx, io::Cursor::new(with.content)).await
+    }
+}
+
+pub struct Copy;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CopyWith {
+    from: String,
+    /// Where the copy goes.
+    path: String,
+    /// The default is that of `from`.
+    mode: Option<Mode>,
+}
+
+impl Action for Copy {
+    const NAME: &'static str = "file.copy";
+    type With = CopyWith;
+    type Output = Written;
+
+    async fn run(with: CopyWith, cx: &Attempt) -> Result<Written, Failure> {
+        let open = |path: &Path| open_regular(path).and_then(|file| Ok((os::permissions_of(&file.metadata()?), file)));
+        let (mode, source) = off_thread("read", &cx.locate(&with.from)?, open).await?;
+        replace(cx.locate(&with.path)?, with.mode.or(mode.map(Mode)), cx, source).await
+    }
+}
+
+pub struct Fetch;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FetchWith {
+    url: String,
+    path: String,
+    sha256: Checksum,
+    /// The default is that of the file being replaced, or else 0644.
+    mode: Option<Mode>,
+}
+
+impl Action for Fetch {
+    const NAME: &'static str = "file.fetch";
+    const TIMEOUT: Span = Span::minutes(30);
+    type With = FetchWith;
+    type Output = Written;
+
+    async fn run(with: FetchWith, cx: &Attempt) -> Result<Written, Failure> {
+        let path = cx.locate(&with.path)?;
+        // After an interruption the file may be there already, and the network may not.
+        if off_thread("read", &path, checksum_of).await.is_ok_and(|present| present == with.sha256) {
+            return replace(path.clone(), with.mode, cx, off_thread("read", &path, open_regular).await?).await;
+        }
+        let cannot_write = |error| failed("write", &path, &error);
+        let mut replacement = Replacement::begin(&path, &cx.identity.idempotency_key()).map_err(cannot_write)?;
+        let (mut hasher, mut bytes) = (Sha256::new(), 0);
+        let mut take = |piece: &[u8]| {
+            bytes += piece.len() as u64;
+            if bytes > FETCH_BYTES_MAX {
+                return Err(Failure::permanent(format!("it is over the limit of {} GiB", FETCH_BYTES_MAX >> 30)));
+            }
+            hasher.update(piece);
+            replacement.write_all(piece).map_err(cannot_write)
+        };
+        let downloaded = cx.host.network.download(&with.url, &mut take).await;
+        downloaded.map_err(|failure| Failure {
+            message: format!("cannot fetch {}: {}", with.url, failure.message),
+            ..failure
+        })?;
+        let actual = Checksum::from(hasher);
+        if actual != with.sha256 {
+            return Err(Failure::new(format!(
+                "{} has sha256 {}, not {}; nothing was written",
+                with.url, actual.0, with.sha256.0
+            )));
+        }
+        let replacement = off_thread("write", &path, |_| replacement.sync()).await?;
+        replacement.finish(with.mode.map(|mode| mode.0)).map_err(cannot_write)?;
+        Ok(Written { bytes })
+    }
+}
+
+fn checksum_of(path: &Path) -> io::Result<Checksum> {
+    let (mut file, mut hasher, mut piece) = (open_regular(path)?, Sha256::new(), vec![0; 64 * 1024]);
+    loop {
+        match file.read(&mut piece)? {
+            0 => return Ok(hasher.into()),
+            length => hasher.update(&piece[..length]),
+        }
+    }
+}
+
+pub struct Remove;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveWith {
+    /// A file, a link, or a folder with all that is in it.
+    path: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Removed {
+    existed: bool,
+}
+
+impl Action for Remove {
+    const NAME: &'static str = "file.remove";
+    type With = RemoveWith;
+    type Output = Removed;
+
+    async fn run(with: RemoveWith, cx: &Attempt) -> Result<Removed, Failure> {
+        // These are what `{{ folder }}/` and the like come to when the value is empty.
+        if matches!(with.path.trim().trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next(), Some("" | "." | "..")) {
+            return Err(Failure::permanent(format!("refusing to remove `{}`; name a file or a folder", with.path)));
+        }
+        Ok(Removed { existed: off_thread("remove", &cx.locate(&with.path)?, os::remove_tree).await? })
+    }
+}

@@ -1,0 +1,177 @@
+//! `service.start`, `service.stop`, `service.restart`, `service.enable` and `service.disable`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Action, Attempt};
+use crate::engine::Failure;
+use crate::host::{Service, StartType, write_atomically};
+use crate::limits::SERVICE_WAIT;
+use crate::workflow::Span;
+use crate::workflow::definition::AfterReboot;
+
+const TIMEOUT: Span = Span(SERVICE_WAIT);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct With {
+    name: String,
+    /// A missing service is no error.
+    #[serde(default)]
+    if_present: bool,
+}
+
+/// What the action found.
+#[derive(Serialize, JsonSchema)]
+pub struct Found {
+    present: bool,
+    was_running: bool,
+}
+
+impl With {
+    /// Does `change` if the service is there.
+    async fn change(
+        &self,
+        cx: &Attempt,
+        change: impl AsyncFnOnce(&Service) -> Result<(), Failure>,
+    ) -> Result<Found, Failure> {
+        match cx.host.services.look(&self.name).await? {
+            Some(service) => change(&service).await.map(|()| Found { present: true, was_running: service.running }),
+            None if self.if_present => Ok(Found { present: false, was_running: false }),
+            None => Err(Failure::permanent(format!(
+                "there is no service `{}`; check the name, or set `if_present`",
+                self.name
+            ))),
+        }
+    }
+}
+
+pub struct Start;
+
+impl Action for Start {
+    const NAME: &'static str = "service.start";
+    const TIMEOUT: Span = TIMEOUT;
+    const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
+    type With = With;
+    type Output = Found;
+
+    async fn run(with: With, cx: &Attempt) -> Result<Found, Failure> {
+        let services = &cx.host.services;
+        services.release(&with.name).await?;
+        with.change(cx, async |_| services.start(&with.name).await).await
+    }
+}
+
+pub struct Restart;
+
+impl Action for Restart {
+    const NAME: &'static str = "service.restart";
+    const TIMEOUT: Span = TIMEOUT;
+    const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
+    type With = With;
+    type Output = Found;
+
+    async fn run(with: With, cx: &Attempt) -> Result<Found, Failure> {
+        let services = &cx.host.services;
+        services.release(&with.name).await?;
+        with.change(cx, async |_| services.restart(&with.name).await).await
+    }
+}
+
+pub struct Stop;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StopWith {
+    name: String,
+    /// A missing service is no error.
+    #[serde(default)]
+    if_present: bool,
+    /// Keep it from starting at boot until the run starts it or ends.
+    #[serde(default)]
+    hold: bool,
+}
+
+impl Action for Stop {
+    const NAME: &'static str = "service.stop";
+    const TIMEOUT: Span = TIMEOUT;
+    const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
+    type With = StopWith;
+    type Output = Found;
+
+    async fn run(StopWith { name, if_present, hold }: StopWith, cx: &Attempt) -> Result<Found, Failure> {
+        let (services, with) = (&cx.host.services, With { name, if_present });
+        let stop = async |_: &Service| {
+            if hold {
+                services.hold(&with.name, cx.identity.run).await?;
+            }
+            services.stop(&with.name).await
+        };
+        with.change(cx, stop).await
+    }
+}
+
+/// The start type that a `disable` found. It is on the disk before the service is changed, since
+/// an attempt that is repeated after a crash would otherwise find only its own work.
+#[derive(Serialize, Deserialize)]
+struct Memo {
+    root_run: Uuid,
+    start_type: StartType,
+}
+
+impl Memo {
+    fn path(service: &str, cx: &Attempt) -> PathBuf {
+        cx.state.path().join("start-types").join(Uuid::new_v5(&Uuid::nil(), service.as_bytes()).to_string())
+    }
+
+    fn read(service: &str, cx: &Attempt) -> Option<Self> {
+        serde_json::from_slice(&fs::read(Self::path(service, cx)).ok()?).ok()
+    }
+
+    fn write(&self, service: &str, cx: &Attempt) -> Result<(), Failure> {
+        let path = Self::path(service, cx);
+        let written =
+            serde_json::to_vec(self).map_err(Into::into).and_then(|memo| write_atomically(&path, &memo, Some(0o600)));
+        written.map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))
+    }
+}
+
+pub struct Disable;
+
+impl Action for Disable {
+    const NAME: &'static str = "service.disable";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = With;
+    type Output = Found;
+
+    async fn run(with: With, cx: &Attempt) -> Result<Found, Failure> {
+        let disable = async |service: &Service| {
+            if Memo::read(&with.name, cx).is_none_or(|memo| memo.root_run != cx.identity.root) {
+                Memo { root_run: cx.identity.root, start_type: service.start_type }.write(&with.name, cx)?;
+            }
+            cx.host.services.set_start_type(&with.name, StartType::Disabled).await
+        };
+        with.change(cx, disable).await
+    }
+}
+
+pub struct Enable;
+
+impl Action for Enable {
+    const NAME: &'static str = "service.enable";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = With;
+    type Output = Found;
+
+    async fn run(with: With, cx: &Attempt) -> Result<Found, Failure> {
+        // Leaving it disabled is right as an undo, but not what another run means by "enable".
+        let memo = Memo::read(&with.name, cx)
+            .filter(|memo| memo.root_run == cx.identity.root || memo.start_type != StartType::Disabled);
+        let start_type = memo.map_or(StartType::Automatic, |memo| memo.start_type);
+        with.change(cx, async |_| cx.host.services.set_start_type(&with.name, start_type).await).await
+    }
+}

@@ -1,0 +1,16 @@
+use super::cancel::Move;
+use super::{Context, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Move,
+    /// Which step, if several wait
+    step: Option<String>,
+}
+
+pub async fn run(Args { target, step }: Args, cx: &Context) -> Outcome {
+    target
+        .make(cx, async |runner, row, operator| runner.approve(row, step.as_deref(), operator, target.force).await)
+        .await
+}

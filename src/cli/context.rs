@@ -1,0 +1,143 @@
+//! The options that every subcommand has, and what follows from them.
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use crate::host::sandbox::Sandbox;
+use crate::host::{Host, os};
+use crate::journal::{Journal, RunRow, StateDir};
+use crate::report::text::printable;
+use crate::runner::config::ConfigDir;
+use crate::runner::library::Library;
+use crate::runner::{RunError, Site};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Context {
+    /// The folder of the journal [default: /var/lib/nodesaga, or the user's state folder]
+    #[arg(long, global = true, env = "NODESAGA_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The folder of installed workflows and their parameters [default: /etc/nodesaga]
+    #[arg(long, global = true, env = "NODESAGA_CONFIG_DIR", value_name = "DIR")]
+    config_dir: Option<PathBuf>,
+    /// Act on a model of a node in this folder, which has its own state and configuration
+    #[arg(long, global = true, value_name = "DIR")]
+    pub sandbox: Option<PathBuf>,
+    /// How results are printed
+    #[arg(short, long, global = true, value_enum, default_value = "text", value_name = "FORMAT")]
+    pub output: Format,
+    /// Print no progress
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+    /// Why a result could not be printed.
+    #[arg(skip)]
+    pub print_error: Cell<Option<io::ErrorKind>>,
+}
+
+pub fn absolute(path: &Path) -> Result<PathBuf, RunError> {
+    let absolute = std::path::absolute(path)
+        .map_err(|error| RunError::invalid(format!("cannot use `{}`: {error}", path.display())))?;
+    // One spelling for each folder, since holds and units are matched to it as text.
+    Ok(absolute.components().collect())
+}
+
+/// A word as a shell needs it.
+pub fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:".contains(c));
+    printable(&if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) })
+}
+
+impl Context {
+    pub fn state(&self) -> Result<StateDir, RunError> {
+        let chosen = self.sandbox.as_ref().map(|sandbox| sandbox.join("state")).or_else(|| self.state_dir.clone());
+        let path = chosen
+            .or_else(os::default_state_dir)
+            .ok_or_else(|| RunError::invalid("there is no home folder; give --state-dir"))?;
+        Ok(StateDir::new(absolute(&path)?))
+    }
+
+    pub fn library(&self) -> Result<Library, RunError> {
+        let chosen = self.sandbox.as_ref().map(|sandbox| sandbox.join("config")).or_else(|| self.config_dir.clone());
+        Ok(Library { config: ConfigDir(absolute(&chosen.unwrap_or_else(os::default_config_dir))?) })
+    }
+
+    pub fn host(&self) -> Result<Host, RunError> {
+        let host = match &self.sandbox {
+            Some(folder) => Sandbox::open(&absolute(folder)?).and_then(Sandbox::into_host),
+            None => Host::real(self.state()?.path()),
+        };
+        host.map_err(|failure| RunError::invalid(failure.message))
+    }
+
+    pub fn site(&self) -> Result<Site, RunError> {
+        Ok(Site {
+            host: Rc::new(self.host()?),
+            state: self.state()?,
+            library: self.library()?,
+            attended: is_attended(),
+        })
+    }
+
+    /// How to call nodesaga so that it finds the same journal.
+    pub fn program(&self) -> String {
+        let from_env = std::env::var_os("NODESAGA_STATE_DIR").map(PathBuf::from).or_else(os::default_state_dir);
+        match (&self.sandbox, &self.state_dir) {
+            (Some(sandbox), _) => format!("nodesaga --sandbox {}", shell_word(sandbox)),
+            (None, Some(state)) if Some(state) != from_env.as_ref() => {
+                format!("nodesaga --state-dir {}", shell_word(state))
+            }
+            _ => "nodesaga".to_owned(),
+        }
+    }
+
+    /// The run that `reference` means, and the journal, opened for reading.
+    pub async fn find_run(&self, reference: &str) -> Result<(Journal, RunRow), RunError> {
+        let state = self.state()?;
+        if let Some(journal) = Journal::read(&state).await?
+            && let Some(row) = journal.find(reference).await?
+        {
+            return Ok((journal, row));
+        }
+        let (folder, program) = (state.path().display(), self.program());
+        Err(RunError::invalid(format!("there is no run `{reference}` in {folder}; `{program} status` lists the runs")))
+    }
+
+    /// Prints a result in the chosen format.
+    pub fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
+        match self.output {
+            Format::Text => self.print_text(&text()),
+            Format::Json => self.write(|stdout| {
+                serde_json::to_writer_pretty(&mut *stdout, value)
+                    .map_err(io::Error::from)
+                    .and_then(|()| writeln!(stdout))
+            }),
+        }
+    }
+
+    pub fn print_text(&self, text: &str) {
+        self.write(|stdout| stdout.write_all(printable(text).as_bytes()));
+    }
+
+    pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+        let mut stdout = io::BufWriter::new(io::stdout().lock());
+        // A reader that has seen enough, such as `head`, is no error.
+        let error = write(&mut stdout).and_then(|()| stdout.flush()).err().map(|error| error.kind());
+        self.print_error.set(error.filter(|&kind| kind != io::ErrorKind::BrokenPipe).or(self.print_error.get()));
+    }
+}
+
+pub fn is_attended() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}

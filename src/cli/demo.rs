@@ -1,0 +1,102 @@
+//! A reset that is killed half-way and finishes after a reboot: the real binary, on a sandbox.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use super::context::{Format, absolute, shell_word};
+use super::{Context, Exit, Outcome, sandbox};
+use crate::host::os;
+use crate::host::sandbox::{HISTORY_FILE, LINUX_SCENARIO, SCENARIO_FILE, Sandbox};
+use crate::runner::RunError;
+
+/// The command that the reset is killed in. It comes after the pods are gone.
+const KILLED_IN: &str = "ip link delete";
+const STAGE_MAX: Duration = Duration::from_secs(30);
+
+struct Demo<'a> {
+    cx: &'a Context,
+    program: PathBuf,
+    folder: PathBuf,
+}
+
+pub async fn run(cx: &Context) -> Outcome {
+    let fresh = || std::env::temp_dir().join(format!("nodesaga-demo-{:08x}", Uuid::now_v7().as_u128() & 0xffff_ffff));
+    let folder = absolute(&cx.sandbox.clone().unwrap_or_else(fresh))?;
+    if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(RunError::invalid(format!("{} is not empty; the demo needs a fresh sandbox", folder.display())));
+    }
+    os::claim_private_folder(&folder).map_err(failed)?;
+    Demo { cx, program: std::env::current_exe().map_err(failed)?, folder }.show().await
+}
+
+fn failed(cause: impl std::fmt::Display) -> RunError {
+    RunError::Host(format!("the demo failed: {cause}"))
+}
+
+impl Demo<'_> {
+    async fn show(&self) -> Outcome {
+        let folder = self.folder.display();
+        self.say(&format!("This node is a sandbox: a model in {folder}.\nNothing else on this machine is touched.\n"));
+        self.say("\n1. Start a reset.\n\n");
+        self.reset_until_killed().await?;
+        self.say("\n2. It is killed with SIGKILL half-way, and the node reboots. The kubelet is held down:\n\n");
+        let node = Sandbox::open(&self.folder)?;
+        node.power_cycle()?;
+        self.say(&sandbox::describe(&node.node()?));
+        self.say("\n3. The OS runs `nodesaga boot`. The same run goes on, and does not remove the pods again.\n\n");
+        self.finish(self.nodesaga(&["boot"]).stdout(Stdio::null())).await?;
+        self.say("\n4. `nodesaga status last`:\n\n");
+        let format = if self.cx.output == Format::Json { "json" } else { "text" };
+        self.finish(&mut self.nodesaga(&["status", "last", "--output", format])).await?;
+
+        let program = format!("{} --sandbox {}", shell_word(&self.program), shell_word(&self.folder));
+        self.say("\nThe journal is still there. Try:\n\n");
+        for command in ["trace last", "status last -o json", "sandbox show", "reset"] {
+            self.say(&format!("  {program} {command}\n"));
+        }
+        Ok(Exit::SUCCESS)
+    }
+
+    async fn reset_until_killed(&self) -> Result<(), RunError> {
+        let (scenario, history) = (self.folder.join(SCENARIO_FILE), self.folder.join(HISTORY_FILE));
+        fs::write(&scenario, LINUX_SCENARIO.replace(KILLED_IN, &format!("{KILLED_IN}, takes: 1m"))).map_err(failed)?;
+        let mut runner =
+            self.nodesaga(&["reset", "--yes", "-p", "healthz_stable_for=200ms"]).spawn().map_err(failed)?;
+        tokio::select! {
+            status = runner.wait() => return Err(failed(format!("the reset ended by itself: {}", status.map_err(failed)?))),
+            reached = timeout(STAGE_MAX, appears_in(&history, KILLED_IN)) => reached.map_err(failed)?,
+        }
+        runner.kill().await.map_err(failed)?;
+        fs::write(&scenario, LINUX_SCENARIO).map_err(failed)
+    }
+
+    fn nodesaga(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.arg("--sandbox").arg(&self.folder).args(arguments).args(self.cx.quiet.then_some("--quiet"));
+        command.env_remove("NODESAGA_BOOT_ID_FILE").stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    async fn finish(&self, command: &mut Command) -> Result<(), RunError> {
+        let status = timeout(STAGE_MAX, command.status()).await.map_err(failed)?.map_err(failed)?;
+        if status.success() { Ok(()) } else { Err(failed(status)) }
+    }
+
+    fn say(&self, text: &str) {
+        if self.cx.output == Format::Text {
+            self.cx.print_text(text);
+        }
+    }
+}
+
+async fn appears_in(path: &Path, text: &str) {
+    while !fs::read_to_string(path).is_ok_and(|content| content.contains(text)) {
+        sleep(Duration::from_millis(10)).await;
+    }
+}

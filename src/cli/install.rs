@@ -1,0 +1,90 @@
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::context::absolute;
+use super::{Context, Exit, Outcome};
+use crate::host::Autostart;
+use crate::runner::config::write_file;
+use crate::runner::library::{Source, is_path};
+use crate::runner::{RunError, Site};
+use crate::workflow::Object;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also run this workflow at every boot; a file is copied into the configuration folder
+    #[arg(long, value_name = "WORKFLOW")]
+    on_boot: Option<String>,
+    /// Set a parameter of that workflow on this machine
+    #[arg(short, long = "param", value_name = "NAME=VALUE", requires = "on_boot")]
+    param: Vec<String>,
+}
+
+/// A per-boot workflow that has been checked, and is still to be written.
+struct PerBoot {
+    name: String,
+    copy: Option<(PathBuf, Vec<u8>)>,
+    params: Object,
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let site = cx.site()?;
+    let config = &site.library.config;
+    let per_boot = args.on_boot.map(|reference| check(&reference, &args.param, &site)).transpose()?;
+    let checked = site.host.machine.check_control().await;
+    checked.map_err(|failure| RunError::invalid(format!("cannot install: {}", failure.message)))?;
+    let program =
+        std::env::current_exe().map_err(|error| RunError::Host(format!("cannot find this program's file: {error}")))?;
+
+    site.state.claim()?;
+    site.host.machine.install(&Autostart { program: &program, config_dir: &config.0 }).await?;
+    if let Some(PerBoot { name, copy, params }) = per_boot {
+        copy.iter().try_for_each(|(path, bytes)| write_file(path, bytes))?;
+        if !params.is_empty() {
+            config.save_params(&name, &params)?;
+        }
+        config.set_on_boot(&name, true)?;
+    }
+    let on_boot = config.on_boot()?;
+    cx.print(&json!({"installed": true, "program": program, "on_boot": on_boot}), || {
+        let per_boot: String = on_boot.iter().map(|name| format!("Every boot runs {name}.\n")).collect();
+        format!(
+            "The OS now starts {} at boot and every minute, to resume unfinished runs.\n{per_boot}",
+            program.display()
+        )
+    });
+    Ok(Exit::SUCCESS)
+}
+
+fn check(reference: &str, arguments: &[String], site: &Site) -> Result<PerBoot, RunError> {
+    let library = &site.library;
+    let bundle = library.load(reference)?;
+    let definition = &bundle.workflow.definition;
+    let invalid = |fault| RunError::invalid(format!("{reference}: {fault}"));
+    let mut binder = library.config.binder(definition)?;
+    let before = binder.given().clone();
+    arguments.iter().try_for_each(|argument| binder.take_argument(argument)).map_err(invalid)?;
+    let changed: Vec<String> = binder
+        .given()
+        .iter()
+        .filter(|(name, value)| before.get(*name) != Some(value))
+        .map(|(name, _)| name.clone())
+        .collect();
+    let mut params = binder.finish().map_err(invalid)?;
+    site.check_fit(definition, &mut params, &absolute(".".as_ref())?)?;
+    params.retain(|name, _| changed.contains(name));
+
+    let Source { path, bytes, .. } = library.find(reference, None)?;
+    let installed = library.config.workflows();
+    if path.as_ref().is_none_or(|path| path.parent() == Some(&installed) && !is_path(reference)) {
+        return Ok(PerBoot { name: reference.to_owned(), copy: None, params });
+    }
+    if let Some(callee) = bundle.callees.keys().find(|callee| library.find(callee, Some(&installed)).is_err()) {
+        return Err(RunError::invalid(format!(
+            "{reference} calls `{callee}`; copy that into {} first",
+            installed.display()
+        )));
+    }
+    let copy = Some((installed.join(format!("{}.yaml", definition.name)), bytes));
+    Ok(PerBoot { name: definition.name.clone(), copy, params })
+}

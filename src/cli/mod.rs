@@ -1,0 +1,123 @@
+//! The command line. Each subcommand parses, calls and prints.
+
+mod approve;
+mod boot;
+mod cancel;
+mod context;
+mod demo;
+mod exit;
+mod exit_codes;
+mod install;
+mod list;
+mod logging;
+mod logs;
+mod reset;
+mod resume;
+mod run;
+mod sandbox;
+mod status;
+mod trace;
+mod uninstall;
+mod validate;
+mod wait;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::runtime::{Builder, LocalOptions};
+
+use crate::runner::RunError;
+use context::Context;
+use exit::Exit;
+
+type Outcome = Result<Exit, RunError>;
+
+/// Resets Kubernetes nodes, and goes on at the right step after a crash or a reboot.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+WORKFLOW is a path, or a name from `nodesaga list`.
+RUN is an id, the short id that `status` shows, a workflow's name (its newest run) or `last`."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a reset survive a crash and a reboot, on a model of a node
+    Demo,
+    /// Reset this node: remove its pods and their network state, and restart the kubelet
+    Reset(reset::Args),
+    /// Run a workflow, or go on with an unfinished run of it
+    Run(run::Args),
+    /// Go on with a run, or with all that wait for no person
+    Resume(resume::Args),
+    /// Show recent runs, or one run's steps and what to type next
+    Status(status::Args),
+    /// Wait for a run to end, and exit with its code
+    Wait(wait::Args),
+    /// Show what a run's attempts printed
+    Logs(logs::Args),
+    /// Show every transition of a run
+    Trace(trace::Args),
+    /// Stop a run and undo its steps
+    Cancel(cancel::Args),
+    /// Let a run go on that waits for approval
+    Approve(approve::Args),
+    /// Have the OS run `boot` at start-up, and `resume` every minute
+    Install(install::Args),
+    /// Undo `install`; the journal stays
+    Uninstall(uninstall::Args),
+    /// Run the per-boot workflows, then resume the other runs
+    Boot,
+    /// Check workflows without running them
+    Validate(validate::Args),
+    /// List the installed and the shipped workflows
+    List,
+    /// List the exit codes and their names
+    ExitCodes(exit_codes::Args),
+    /// Show or reboot the model of a node that --sandbox names
+    Sandbox(sandbox::Args),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, context } = Cli::parse();
+    logging::init(context.quiet);
+    let exit = match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+        Ok(runtime) => {
+            let exit = runtime.block_on(dispatch(command, &context)).unwrap_or_else(Exit::from);
+            // A file operation that has timed out may still be stuck on its disk.
+            runtime.shutdown_background();
+            exit
+        }
+        Err(error) => RunError::Host(format!("cannot start: {error}")).into(),
+    };
+    exit.finish(&context)
+}
+
+async fn dispatch(command: Command, cx: &Context) -> Outcome {
+    match command {
+        Command::Demo => demo::run(cx).await,
+        Command::Reset(args) => reset::run(args, cx).await,
+        Command::Run(args) => run::run(args, cx).await,
+        Command::Resume(args) => resume::run(args, cx).await,
+        Command::Status(args) => status::run(args, cx).await,
+        Command::Wait(args) => wait::run(args, cx).await,
+        Command::Logs(args) => logs::run(args, cx).await,
+        Command::Trace(args) => trace::run(args, cx).await,
+        Command::Cancel(args) => cancel::run(args, cx).await,
+        Command::Approve(args) => approve::run(args, cx).await,
+        Command::Install(args) => install::run(args, cx).await,
+        Command::Uninstall(args) => uninstall::run(args, cx).await,
+        Command::Boot => boot::run(cx).await,
+        Command::Validate(args) => validate::run(&args, cx),
+        Command::List => list::run(cx),
+        Command::ExitCodes(args) => exit_codes::run(&args, cx),
+        Command::Sandbox(args) => sandbox::run(&args, cx),
+    }
+}

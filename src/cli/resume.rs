@@ -1,0 +1,30 @@
+use super::{Context, Exit, Outcome};
+use crate::runner::{Resume, Runner};
+
+#[derive(clap::Args)]
+pub struct Args {
+    run: Option<String>,
+    /// Resume a run that was begun on another machine
+    #[arg(long)]
+    force: bool,
+}
+
+pub async fn run(Args { run, force }: Args, cx: &Context) -> Outcome {
+    let site = cx.site()?;
+    let Some(reference) = run else {
+        // The timer runs this every minute, and should not make a journal where there is none.
+        let results = match site.state.journal().try_exists() {
+            Ok(false) => Vec::new(),
+            _ => Runner::with(site.clone(), async |runner| runner.resume_all(force).await).await?,
+        };
+        return Ok(Exit::first_of(Exit::report_all(results, &site, cx)));
+    };
+    let (journal, mut row) = cx.find_run(&reference).await?;
+    if row.ending.is_none() {
+        // A child goes on when its caller does.
+        row = journal.run(row.start.root).await?;
+    }
+    journal.close().await;
+    let driven = Runner::with(site.clone(), async |runner| runner.resume(&row, Resume::by_name(force)).await).await?;
+    Ok(Exit::report(&driven, &site, cx))
+}

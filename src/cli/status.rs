@@ -1,0 +1,37 @@
+use super::context::Format;
+use super::{Context, Exit, Outcome};
+use crate::journal::Journal;
+use crate::limits::ENDED_RUNS_KEPT;
+use crate::report::{RunStatus, run_list, run_page};
+
+const SCREENFUL: u32 = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    run: Option<String>,
+    /// How many ended runs to list [default: 20, or 1000 as JSON]
+    #[arg(long, value_name = "COUNT", conflicts_with = "run")]
+    limit: Option<u32>,
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let state = cx.state()?;
+    if let Some(reference) = args.run {
+        let (journal, row) = cx.find_run(&reference).await?;
+        let status = RunStatus::read(&journal, &state, &row, &cx.host()?.now()).await?;
+        cx.print(&status, || run_page(&status, &cx.program()));
+        return Ok(Exit::SUCCESS);
+    }
+    let mut runs = Vec::new();
+    if let Some(journal) = Journal::read(&state).await? {
+        let now = cx.host()?.now();
+        let limit = args.limit.unwrap_or(if cx.output == Format::Json { ENDED_RUNS_KEPT } else { SCREENFUL });
+        for row in journal.recent(limit).await? {
+            runs.push(RunStatus::read_brief(&journal, &state, &row, &now).await?);
+        }
+    }
+    cx.print(&runs, || {
+        if runs.is_empty() { format!("No runs in {}.\n", state.path().display()) } else { run_list(&runs) }
+    });
+    Ok(Exit::SUCCESS)
+}

@@ -1,0 +1,43 @@
+use serde_json::json;
+use tracing::warn;
+
+use super::{Context, Exit, Outcome};
+use crate::journal::Journal;
+use crate::runner::RunError;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only stop running this workflow at every boot
+    #[arg(long, value_name = "WORKFLOW")]
+    on_boot: Option<String>,
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let site = cx.site()?;
+    let (machine, config) = (&site.host.machine, &site.library.config);
+    let done = if let Some(reference) = args.on_boot {
+        let name =
+            site.library.load(&reference).map_or_else(|_| reference.clone(), |bundle| bundle.workflow.definition.name);
+        let was_listed = config.set_on_boot(&reference, false)? | config.set_on_boot(&name, false)?;
+        format!("{name} {} at boot.\n", if was_listed { "no longer runs" } else { "was not set to run" })
+    } else {
+        machine
+            .check_control()
+            .await
+            .map_err(|failure| RunError::invalid(format!("cannot uninstall: {}", failure.message)))?;
+        machine.uninstall().await?;
+        // A damaged journal is no reason to refuse this.
+        if let Ok(Some(journal)) = Journal::read(&site.state).await {
+            for row in journal.unfinished().await.unwrap_or_default().iter().filter(|row| row.parent.is_none()) {
+                warn!(
+                    "run {} of {} is unfinished and may hold a service down; resume or cancel it",
+                    row.short_id(),
+                    row.workflow
+                );
+            }
+        }
+        "The OS no longer starts nodesaga. The journal and the configuration are kept.\n".to_owned()
+    };
+    cx.print(&json!({"installed": machine.is_installed(), "on_boot": config.on_boot()?}), || done);
+    Ok(Exit::SUCCESS)
+}

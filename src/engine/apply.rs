@@ -1,0 +1,256 @@
+//! The one transition function.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::run::{Cancel, Trouble};
+use super::time::Deadline;
+use super::unit::{Fatal, Group, Progress, Undone, label_items};
+use super::{Event, Interruption, Now, Record, Run, UnitId, Wait};
+use crate::workflow::definition::AfterReboot;
+use crate::workflow::{ActionKind, ExitCode, Phase};
+
+/// A journal is input: a history that cannot have happened is an error, not a panic.
+#[derive(Debug, thiserror::Error)]
+#[error("record {seq} cannot have happened: {reason}")]
+pub struct IllegalEvent {
+    pub seq: u64,
+    pub reason: String,
+}
+
+impl Run {
+    pub fn apply(&mut self, record: &Record) -> Result<(), IllegalEvent> {
+        let illegal = |reason: String| IllegalEvent { seq: record.seq, reason };
+        let event = &record.entry.event;
+        if record.seq != self.seq + 1 || (self.seq == 0) != (*event == Event::RunStarted) {
+            return Err(illegal(format!("it does not follow record {}", self.seq)));
+        }
+        // The commit that failed may be the one that held the ending.
+        if self.ending.is_some() && !matches!(event, Event::JournalFailed { .. }) {
+            return Err(illegal("the run has ended".to_owned()));
+        }
+        if record.at.boot != self.last.boot || record.at.uptime_ms < self.last.uptime_ms {
+            self.carry_deadlines_over(&record.at);
+        }
+        match &record.entry.step {
+            None => self.apply_to_run(event).map_err(|reason| illegal(reason.to_owned()))?,
+            Some(label) => {
+                let unit = self.find(label).ok_or_else(|| illegal(format!("there is no step {label}")))?;
+                if !self.allows(unit, event) {
+                    return Err(illegal(format!("step {label} is {:?}", self.units[unit].progress)));
+                }
+                self.apply_to_unit(unit, record);
+            }
+        }
+        self.seq = record.seq;
+        self.last = record.at.clone();
+        Ok(())
+    }
+
+    fn carry_deadlines_over(&mut self, now: &Now) {
+        for (_, unit) in self.deadlines.clone() {
+            let carried = self.units[unit].deadline.map(|deadline| deadline.carried_over(&self.last, now));
+            self.set_deadline(unit, carried);
+        }
+    }
+
+    fn apply_to_run(&mut self, event: &Event) -> Result<(), &'static str> {
+        match event {
+            Event::RunStarted | Event::RunResumed => {}
+            Event::Rebooted { planned } => self.note_reboot(*planned),
+            Event::Rewound { .. } | Event::PhaseEntered { .. } | Event::RunEnded(_) if self.running > 0 => {
+                return Err("an attempt is still running");
+            }
+            Event::Rewound { to, pass } => self.rewind(*to, *pass),
+            Event::PhaseEntered { phase } => {
+                if *phase == Phase::Undo {
+                    self.plan_undo();
+                }
+                self.lay_out(*phase);
+            }
+            Event::RunFailing { error, code } => self.fail_run(Fatal { error: error.clone(), code: code.clone() }),
+            Event::JournalFailed { error, phase } => self.unwind_only(error, *phase),
+            Event::CancelRequested { operator, no_undo } => {
+                let reason = operator.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+                let no_undo = *no_undo || self.cancel.as_ref().is_some_and(|cancel| cancel.no_undo);
+                self.cancel = Some(Cancel { description: format!("cancelled by {}{reason}", operator.who), no_undo });
+                self.paused = None;
+                if self.phase == Phase::Main {
+                    self.trouble.get_or_insert(Trouble::Cancelled);
+                }
+            }
+            Event::Paused { cause } => self.paused = Some(*cause),
+            Event::Unpaused { .. } => self.paused = None,
+            Event::RunEnded(ending) => self.ending = Some(ending.clone()),
+            _ => return Err("it names no step"),
+        }
+        Ok(())
+    }
+
+    fn allows(&self, unit: UnitId, event: &Event) -> bool {
+        use Progress as P;
+        let is_list = self.step(unit).spec.for_each.is_some() && self.units[unit].item.is_none();
+        let can_start = |progress: &P| matches!(progress, P::Pending | P::Redo | P::Interrupted(_) | P::RetryDue);
+        match (&self.units[unit].progress, event) {
+            (P::Pending, Event::StepSkipped) => true,
+            (P::Pending, Event::StepExpanded { .. }) => is_list,
+            (progress, Event::AttemptStarted { .. }) => can_start(progress) && !is_list,
+            (progress, Event::StepFailed { .. }) => can_start(progress) || *progress == P::Expanded,
+            (progress, Event::StepCancelled) => progress.is_open(),
+            (P::Expanded, Event::StepSucceeded) | (P::Running, Event::AttemptWaiting { .. }) => true,
+            (P::Running | P::Waiting(_), Event::AttemptSucceeded { .. } | Event::AttemptFailed { .. }) => true,
+            (P::Running | P::Waiting(_), Event::AttemptInterrupted { .. }) => true,
+            (P::Delayed, Event::RetryDue) | (P::Waiting(Wait::Reboot), Event::RebootRequested) => true,
+            (P::Waiting(Wait::Approval { .. }), Event::Approved { .. }) => true,
+            _ => false,
+        }
+    }
+
+    fn apply_to_unit(&mut self, id: UnitId, Record { seq, at, entry }: &Record) {
+        let unit = &mut self.units[id];
+        match &entry.event {
+            Event::StepSkipped => {
+                unit.output = Arc::default();
+                self.end(id, Progress::Skipped, at);
+            }
+            Event::StepExpanded { items, parallel, max_failures } => {
+                unit.began.get_or_insert_with(|| at.clone());
+                self.expand(id, items, *parallel, *max_failures);
+            }
+            Event::StepSucceeded => {
+                self.gather_outputs(id);
+                self.end(id, Progress::Succeeded, at);
+            }
+            Event::StepFailed { error, code } => {
+                unit.failure = Some(Fatal { error: error.clone(), code: code.clone() });
+                self.gather_outputs(id);
+                self.end(id, Progress::Failed, at);
+            }
+            Event::StepCancelled => self.end(id, Progress::Cancelled, at),
+            Event::AttemptStarted { .. } => self.begin(id, *seq, at),
+            Event::AttemptWaiting { wait, limit_ms } => {
+                unit.interruptions = 0;
+                self.move_to(id, Progress::Waiting(wait.clone()));
+                self.set_deadline(id, Some(Deadline::after(at, *limit_ms)));
+            }
+            Event::AttemptSucceeded { output } => {
+                unit.failure = None;
+                self.take_outcome(id, output);
+                self.end(id, Progress::Succeeded, at);
+            }
+            Event::AttemptFailed { error, code, output, retry_in_ms } => {
+                unit.failures += 1;
+                unit.failure = Some(Fatal { error: error.clone(), code: code.clone() });
+                self.take_outcome(id, output);
+                match retry_in_ms {
+                    Some(delay_ms) => {
+                        self.move_to(id, Progress::Delayed);
+                        self.set_deadline(id, Some(Deadline::after(at, *delay_ms)));
+                    }
+                    None => self.end(id, Progress::Failed, at),
+                }
+            }
+            Event::AttemptInterrupted { cause } => self.interrupt(id, *cause),
+            Event::RetryDue => self.move_to(id, Progress::RetryDue),
+            Event::RebootRequested => unit.reboot_requested = true,
+            _ => {}
+        }
+    }
+
+    fn begin(&mut self, id: UnitId, seq: u64, at: &Now) {
+        self.start_over_armed |= self.step(id).after_reboot == AfterReboot::StartOver;
+        let unit = &mut self.units[id];
+        if unit.attempts == 0 {
+            self.begun.push(id);
+        }
+        if unit.progress.is_unstarted() {
+            unit.began = Some(at.clone());
+        }
+        unit.attempts += 1;
+        unit.attempt_seq = seq;
+        unit.attempt_boot = Some(at.boot.clone());
+        unit.reboot_requested = false;
+        unit.ended = None;
+        self.move_to(id, Progress::Running);
+    }
+
+    fn interrupt(&mut self, id: UnitId, cause: Interruption) {
+        // A child run counts its own interruptions.
+        let counts =
+            matches!(cause, Interruption::Crash | Interruption::Signal) && self.step(id).kind != ActionKind::Call;
+        let unit = &mut self.units[id];
+        unit.interruptions += u32::from(counts);
+        if cause == Interruption::Withdrawn {
+            unit.attempts = unit.attempts.saturating_sub(1);
+        }
+        if unit.attempts == 0 {
+            self.begun.retain(|&begun| begun != id);
+            return self.move_to(id, Progress::Pending);
+        }
+        self.move_to(id, Progress::Interrupted(cause));
+    }
+
+    fn take_outcome(&mut self, id: UnitId, output: &Value) {
+        let unit = &mut self.units[id];
+        unit.interruptions = 0;
+        if !unit.keeps_output {
+            unit.output = Arc::new(output.clone());
+        }
+    }
+
+    fn expand(&mut self, id: UnitId, items: &[Value], parallel: u32, max_failures: u32) {
+        let members: Vec<UnitId> = label_items(items).into_iter().map(|item| self.item_unit(id, item)).collect();
+        for &member in &members {
+            self.units[member].member_of = Some(id);
+        }
+        let group = Group { members, cursor: 0, open: 0, failed: 0, parallel: parallel.max(1), max_failures };
+        self.units[id].group = Some(Box::new(group));
+        self.move_to(id, Progress::Expanded);
+    }
+
+    fn gather_outputs(&mut self, id: UnitId) {
+        if let Some(group) = &self.units[id].group {
+            let outputs = group.members.iter().map(|&member| Value::clone(&self.units[member].output)).collect();
+            self.units[id].output = Arc::new(outputs);
+        }
+    }
+
+    fn end(&mut self, id: UnitId, progress: Progress, at: &Now) {
+        self.units[id].ended = Some(at.clone());
+        let failure = self.units[id].failure.clone().filter(|_| progress == Progress::Failed);
+        let cancelled = progress == Progress::Cancelled;
+        self.move_to(id, progress);
+        if let Some(target) = self.units[id].undoes.filter(|_| !cancelled) {
+            let is_last = self.units[id].step + 1 == self.step(target).undo.end;
+            self.mark_undone(target, failure.as_ref().map(|_| Undone::Failed).or(is_last.then_some(Undone::Done)));
+        }
+
+        let step = self.step(id);
+        let Some(Fatal { error, code }) = failure.filter(|_| !step.spec.continue_on_error) else { return };
+        let error = format!("step {}: {error}", self.label(id));
+        // A child whose undo failed leaves the node as broken as an undo of this run would.
+        let breaks_undo = step.phase == Phase::Undo || code == ExitCode::UNDO_FAILED;
+        // An item fails the run through its `for_each`, which a cancel may never let end.
+        let is_member = self.units[id].member_of.is_some();
+        if breaks_undo && !(is_member && step.phase == Phase::Undo) {
+            self.undo_failure.get_or_insert_with(|| error.clone());
+        }
+        if !is_member {
+            self.fail_run(Fatal { error, code });
+        }
+    }
+
+    fn mark_undone(&mut self, target: UnitId, mark: Option<Undone>) {
+        for unit in [Some(target), self.units[target].member_of].into_iter().flatten() {
+            if mark.is_some() && self.units[unit].undone != Some(Undone::Failed) {
+                self.units[unit].undone = mark;
+                self.publish(unit);
+            }
+        }
+    }
+
+    pub(super) fn fail_run(&mut self, fatal: Fatal) {
+        self.trouble.get_or_insert(Trouble::Failed(fatal));
+    }
+}

@@ -1,0 +1,134 @@
+//! From what an attempt came to, to the event that records it.
+
+use serde_json::Value;
+
+use super::{Entry, Event, Interruption, Run, UnitId, Wait};
+use crate::limits::ERROR_CHARS_MAX;
+use crate::workflow::{ExitCode, Fault, Span};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    Succeeded(Value),
+    /// `done_if` said so, and the action was not run.
+    AlreadyDone,
+    Failed(Failure),
+    /// The attempt goes on in the journal, for at most this long.
+    Waiting(Wait, Span),
+    Interrupted(Interruption),
+    /// A call has passed its run's cancel on, and the child has ended.
+    Cancelled,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Failure {
+    pub message: String,
+    /// Another attempt would fail the same way.
+    pub permanent: bool,
+    /// What the command exited with, for `on_exit_codes`.
+    pub command_exit_code: Option<i64>,
+    /// The code that a child run ended with.
+    pub code: Option<ExitCode>,
+    pub output: Box<Value>,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..Self::default() }
+    }
+
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self { permanent: true, ..Self::new(message) }
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::permanent(fault.message)
+    }
+}
+
+/// A step's `retry`, with its templates filled in.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RetryPolicy {
+    pub attempts: u32,
+    pub delay: Span,
+    pub factor: f64,
+    pub max_delay: Option<Span>,
+    pub jitter: f64,
+    pub on_exit_codes: Option<Vec<i64>>,
+}
+
+impl Run {
+    /// `pick_delay` gets the policy and the number of failed attempts. It brings in the jitter.
+    pub fn conclude(
+        &self,
+        unit: UnitId,
+        outcome: Outcome,
+        pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
+    ) -> Entry {
+        let event = match outcome {
+            Outcome::Succeeded(output) => match self.unmet_until(unit, &output) {
+                None => Event::AttemptSucceeded { output },
+                Some(failure) => {
+                    self.attempt_failed(unit, Failure { output: output.into(), ..failure }, true, pick_delay)
+                }
+            },
+            Outcome::AlreadyDone => Event::AttemptSucceeded { output: Value::Null },
+            Outcome::Failed(failure) => self.attempt_failed(unit, failure, false, pick_delay),
+            Outcome::Waiting(wait, limit) => Event::AttemptWaiting { wait, limit_ms: limit.millis() },
+            Outcome::Interrupted(cause) => Event::AttemptInterrupted { cause },
+            Outcome::Cancelled => Event::StepCancelled,
+        };
+        self.entry(unit, event)
+    }
+
+    fn unmet_until(&self, unit: UnitId, output: &Value) -> Option<Failure> {
+        let until = self.step(unit).spec.until.as_ref()?;
+        match self.scope_with_output(unit, output).holds(until) {
+            Ok(true) => None,
+            Ok(false) => Some(Failure::new(format!("until: `{until}` is false"))),
+            // Not permanent: what is polled may lack the field until it is ready.
+            Err(fault) => Some(Failure::new(format!("until: {fault}"))),
+        }
+    }
+
+    fn attempt_failed(
+        &self,
+        unit: UnitId,
+        failure: Failure,
+        polling: bool,
+        pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
+    ) -> Event {
+        let failures = self.units[unit].failures + 1;
+        let covers = |policy: &RetryPolicy| match &policy.on_exit_codes {
+            Some(codes) if !polling => failure.command_exit_code.is_some_and(|code| codes.contains(&code)),
+            _ => true,
+        };
+        let retry_in_ms = (self.retry_policy(unit).ok().flatten())
+            .filter(|policy| failures < policy.attempts && !failure.permanent && !self.is_halting() && covers(policy))
+            .map(|policy| pick_delay(&policy, failures).millis());
+        let code = match failure.code {
+            Some(code) if code == ExitCode::UNDO_FAILED => code,
+            of_cause => self.workflow().exit_code(Some(self.step(unit)), of_cause),
+        };
+        let mut error: String = failure.message.chars().take(ERROR_CHARS_MAX).collect();
+        if failures > 1 && retry_in_ms.is_none() {
+            error += &format!(" (after {failures} attempts)");
+        }
+        Event::AttemptFailed { error, code, output: *failure.output, retry_in_ms }
+    }
+
+    pub(super) fn retry_policy(&self, unit: UnitId) -> Result<Option<RetryPolicy>, Fault> {
+        let Some(retry) = &self.step(unit).spec.retry else { return Ok(None) };
+        let scope = self.scope(Some(unit));
+        let on_exit_codes = retry.on_exit_codes.as_ref().map(|codes| scope.resolve("retry: on_exit_codes", codes));
+        Ok(Some(RetryPolicy {
+            attempts: scope.resolve("retry: attempts", &retry.attempts)?,
+            delay: scope.resolve("retry: delay", &retry.delay)?,
+            factor: scope.resolve("retry: factor", &retry.factor)?.max(1.0),
+            max_delay: retry.max_delay.as_ref().map(|delay| scope.resolve("retry: max_delay", delay)).transpose()?,
+            jitter: scope.resolve("retry: jitter", &retry.jitter)?.clamp(0.0, 1.0),
+            on_exit_codes: on_exit_codes.transpose()?,
+        }))
+    }
+}

@@ -1,0 +1,195 @@
+//! What can happen to a run. These types are the journal's format: add to them, never change them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Now;
+use crate::workflow::{ExitCode, Object, Phase};
+
+/// An event as the journal holds it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Record {
+    /// From 1, without gaps, within one run.
+    pub seq: u64,
+    pub at: Now,
+    pub entry: Entry,
+}
+
+/// An event, and the step that it is about.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    /// `id`, or `id[item]`; `None` for an event of the whole run.
+    pub step: Option<String>,
+    pub event: Event,
+}
+
+impl From<Event> for Entry {
+    fn from(event: Event) -> Self {
+        Self { step: None, event }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    RunStarted,
+    /// A new process has taken the run.
+    RunResumed,
+    Rebooted {
+        planned: bool,
+    },
+    Rewound {
+        to: Rewind,
+        pass: u32,
+    },
+    PhaseEntered {
+        phase: Phase,
+    },
+    /// A failure that is no step's.
+    RunFailing {
+        error: String,
+        #[serde(flatten)]
+        code: ExitCode,
+    },
+    /// A commit failed while the recorded run was in `phase`; from here on it only unwinds.
+    JournalFailed {
+        error: String,
+        phase: Phase,
+    },
+    CancelRequested {
+        #[serde(flatten)]
+        operator: Operator,
+        no_undo: bool,
+    },
+    Paused {
+        cause: Pause,
+    },
+    Unpaused {
+        #[serde(flatten)]
+        operator: Operator,
+    },
+    RunEnded(Ending),
+
+    StepSkipped,
+    /// The items of a `for_each` and its pace are fixed.
+    StepExpanded {
+        items: Vec<Value>,
+        parallel: u32,
+        max_failures: u32,
+    },
+    /// Every item of a `for_each` has ended well.
+    StepSucceeded,
+    /// The step fails outside any attempt.
+    StepFailed {
+        error: String,
+        #[serde(flatten)]
+        code: ExitCode,
+    },
+    /// The step was under way when the run stopped going forward.
+    StepCancelled,
+
+    /// The intent: from here on the step may have acted.
+    AttemptStarted {
+        attempt: u32,
+        timeout_ms: u64,
+    },
+    /// The attempt goes on without a process, for at most `limit_ms`.
+    AttemptWaiting {
+        #[serde(flatten)]
+        wait: Wait,
+        limit_ms: u64,
+    },
+    AttemptSucceeded {
+        output: Value,
+    },
+    AttemptFailed {
+        error: String,
+        #[serde(flatten)]
+        code: ExitCode,
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        output: Value,
+        /// Without one, the step has failed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        retry_in_ms: Option<u64>,
+    },
+    AttemptInterrupted {
+        cause: Interruption,
+    },
+    RetryDue,
+    RebootRequested,
+    Approved {
+        #[serde(flatten)]
+        operator: Operator,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rewind {
+    Redo,
+    StartOver,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operator {
+    pub who: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pause {
+    CtrlC,
+    /// Interrupted for longer than `resume_within`.
+    Stale,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "for", rename_all = "snake_case")]
+pub enum Wait {
+    /// `times_out` if the step's timeout ends the sleep early.
+    Sleep {
+        times_out: bool,
+    },
+    Approval {
+        message: String,
+    },
+    Reboot,
+    ChildReboot,
+    ChildPerson,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Interruption {
+    /// The runner died, by itself or with the machine.
+    Crash,
+    /// A signal or a shutdown stopped the runner.
+    Signal,
+    /// Ctrl-C or a cancel.
+    Operator,
+    /// A call that was waiting looks at its child again.
+    Reattach,
+    /// The intent could not be committed, so the attempt never acted.
+    Withdrawn,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub state: Verdict,
+    #[serde(flatten)]
+    pub code: ExitCode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub outputs: Object,
+}

@@ -1,0 +1,28 @@
+//! The pure core: what a run's history means, and what to do next.
+//!
+//! [`Run::apply`] folds the journal's records, and [`Run::decide`] answers with one next move. Time
+//! and chance come in as arguments, so running, resuming and `status` cannot disagree.
+
+mod apply;
+mod conclude;
+mod decide;
+mod describe;
+mod event;
+mod rewind;
+mod run;
+mod schedule;
+mod scope;
+#[cfg(test)]
+mod tests;
+mod time;
+mod unit;
+mod view;
+
+pub use conclude::{Failure, Outcome, RetryPolicy};
+pub use decide::{Decision, Parked};
+pub use event::{Ending, Entry, Event, Interruption, Operator, Pause, Record, Verdict, Wait};
+pub use run::{Origin, Run};
+pub use scope::{Inputs, Secrets};
+pub use time::{BootId, Now, Timestamp};
+pub use unit::UnitId;
+pub use view::State;

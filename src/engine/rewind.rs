@@ -1,0 +1,148 @@
+//! Going back: what a reboot makes a run do again, and what a failure makes it undo.
+
+use super::event::Rewind;
+use super::run::Trouble;
+use super::unit::{Fatal, Progress};
+use super::{Run, UnitId};
+use crate::workflow::definition::AfterReboot;
+use crate::workflow::{ExitCode, Phase, Step};
+
+impl Run {
+    pub(super) fn note_reboot(&mut self, planned: bool) {
+        self.unplanned_reboots += u32::from(!planned);
+        self.rebooted_in_trouble |= self.trouble.is_some() || self.has_too_many_reboots();
+        self.rewind_due = if self.start_over_armed && !self.has_too_many_reboots() && !self.journal_failed {
+            Some(Rewind::StartOver)
+        } else {
+            (!self.undone_by_reboot().is_empty()).then_some(Rewind::Redo)
+        };
+    }
+
+    pub(super) fn rewind(&mut self, to: Rewind, pass: u32) {
+        self.pass = pass;
+        self.rewind_due = None;
+        match to {
+            Rewind::Redo => self.redo(),
+            Rewind::StartOver => self.start_over(),
+        }
+    }
+
+    fn redo(&mut self) {
+        let units = self.undone_by_reboot();
+        let redoes = |phase| self.phase == phase || units.iter().any(|&unit| self.step(unit).phase == phase);
+        let phase = [Phase::Main, Phase::Undo].into_iter().find(|&phase| redoes(phase)).unwrap_or(Phase::Finally);
+        for unit in units {
+            self.units[unit].keeps_output = true;
+            self.reset(unit, Progress::Redo);
+            if let Some(parent) = self.units[unit].member_of {
+                self.move_to(parent, Progress::Expanded);
+            }
+        }
+        self.lay_out(phase);
+    }
+
+    fn start_over(&mut self) {
+        self.forget(|_| true);
+        self.trouble = self.cancel.as_ref().map(|_| Trouble::Cancelled);
+        self.undo_failure = None;
+        self.undo_plan = None;
+        self.rebooted_in_trouble = false;
+        self.lay_out(Phase::Main);
+    }
+
+    /// After a commit has failed in `recorded_phase`, whatever was decided since is void.
+    pub(super) fn unwind_only(&mut self, error: &str, recorded_phase: Phase) {
+        self.journal_failed = true;
+        self.ending = None;
+        self.paused = None;
+        self.rewind_due = self.rewind_due.map(|_| Rewind::Redo);
+        self.fail_run(Fatal { error: error.to_owned(), code: ExitCode::JOURNAL_ERROR });
+        if recorded_phase == Phase::Main && self.phase == Phase::Finally && self.undo_plan.is_none() {
+            self.forget(|step| step.phase == Phase::Finally);
+            self.lay_out(Phase::Main);
+        }
+    }
+
+    /// Makes these steps pending again. Their outputs stay, for the undo of what they had done.
+    fn forget(&mut self, which: impl Fn(&Step) -> bool) {
+        for unit in 0..self.units.len() {
+            if which(self.step(unit)) {
+                let state = &mut self.units[unit];
+                (state.group, state.undone, state.failure, state.keeps_output) = (None, None, None, false);
+                self.reset(unit, Progress::Pending);
+            }
+        }
+    }
+
+    fn reset(&mut self, unit: UnitId, progress: Progress) {
+        self.units[unit].failures = 0;
+        self.units[unit].round += 1;
+        self.move_to(unit, progress);
+    }
+
+    /// The units that succeeded, that a reboot undoes, and that no checkpoint protects.
+    fn undone_by_reboot(&self) -> Vec<UnitId> {
+        let mut sealed = self.before_begun(Step::is_checkpoint);
+        let checkpoints =
+            || self.begun.iter().filter(|&&unit| self.step(unit).is_checkpoint() && self.is_current(unit));
+        let finally_checkpoint = checkpoints().any(|&unit| self.step(unit).phase == Phase::Finally);
+        sealed.resize(self.units.len(), true);
+        let plan = self.undo_plan.as_deref().unwrap_or_default();
+        let last_checkpoint = plan.iter().rposition(|&unit| self.step(unit).is_checkpoint() && self.is_current(unit));
+        for (place, &unit) in plan.iter().enumerate() {
+            sealed[unit] = last_checkpoint.is_some_and(|last| place < last);
+        }
+
+        let is_undone = |&unit: &UnitId| {
+            let (step, whole) = (self.step(unit), self.units[unit].member_of.unwrap_or(unit));
+            let phase_goes_on = match step.phase {
+                Phase::Main => self.trouble.is_none() && !finally_checkpoint,
+                Phase::Undo => !self.skips_undo() && !finally_checkpoint,
+                Phase::Finally => true,
+            };
+            step.after_reboot == AfterReboot::Redo
+                && self.units[unit].progress == Progress::Succeeded
+                && matches!(self.units[whole].progress, Progress::Succeeded | Progress::Expanded)
+                && phase_goes_on
+                && !sealed[whole]
+        };
+        self.begun.iter().copied().filter(is_undone).collect()
+    }
+
+    /// Whether the unit has begun since the run last started over.
+    fn is_current(&self, unit: UnitId) -> bool {
+        !matches!(self.units[unit].progress, Progress::Pending | Progress::Skipped)
+    }
+
+    /// For each step, whether one that `is_barrier` and has begun needs it, directly or not.
+    fn before_begun(&self, is_barrier: impl Fn(&Step) -> bool) -> Vec<bool> {
+        let steps = &self.workflow().steps;
+        let mut before = vec![false; steps.len()];
+        let barriers = self.begun.iter().map(|&unit| self.step(unit)).filter(|step| is_barrier(step));
+        let mut to_visit: Vec<usize> = barriers.flat_map(|step| step.needs.iter().copied()).collect();
+        while let Some(step) = to_visit.pop() {
+            if !std::mem::replace(&mut before[step], true) {
+                to_visit.extend(&steps[step].needs);
+            }
+        }
+        before
+    }
+
+    /// Chains the undo of each begun step or item, newest first.
+    pub(super) fn plan_undo(&mut self) {
+        let irreversible = self.before_begun(|step| step.spec.irreversible);
+        let mut plan = Vec::new();
+        for target in self.begun.clone().into_iter().rev() {
+            if irreversible[self.units[target].step] {
+                continue;
+            }
+            for step in self.step(target).undo.clone() {
+                let unit = self.units[target].item.clone().map_or(step, |item| self.item_unit(step, item));
+                self.units[unit].undoes = Some(target);
+                plan.push(unit);
+            }
+        }
+        self.next_undo = plan.windows(2).map(|pair| (pair[0], pair[1])).collect();
+        self.undo_plan = Some(plan);
+    }
+}

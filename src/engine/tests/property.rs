@@ -1,0 +1,288 @@
+//! Generated graphs under random failures, crashes, reboots and cancels, judged from the records alone.
+
+use std::collections::{HashMap, HashSet};
+
+use fastrand::Rng;
+use serde_json::Value;
+
+use super::*;
+use crate::engine::event::Rewind;
+use crate::workflow::definition::{AfterReboot, OnInterrupt};
+use crate::workflow::{Phase, Step, Workflow};
+
+/// `NODESAGA_TEST_SEEDS` asks for a longer campaign.
+fn seeds() -> u64 {
+    std::env::var("NODESAGA_TEST_SEEDS").map_or(1500, |count| count.parse().unwrap())
+}
+
+#[test]
+fn every_history_keeps_the_rules() {
+    let mut verdicts = HashSet::new();
+    for seed in 0..seeds() {
+        let rng = &mut Rng::with_seed(seed);
+        let text = generate(rng).to_string();
+        let judged = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let (simulation, ending) = drive(&text, rng);
+            Judge::new(&simulation.origin.workflow).judge(&simulation.records, &ending);
+            ending.code.number
+        }));
+        verdicts.insert(judged.unwrap_or_else(|_| panic!("seed {seed}: {text}")));
+    }
+    assert_eq!(verdicts, HashSet::from([0, 1, 243, 245, 246]), "the generator should reach every kind of ending");
+}
+
+fn generate(rng: &mut Rng) -> Value {
+    let starts_over = rng.u8(..4) == 0;
+    let mut list = |prefix: &str, count: usize, with_undo: bool| -> Vec<Value> {
+        let steps = (0..count).map(|index| {
+            let mut step = generate_step(rng, starts_over, true);
+            step["id"] = json!(format!("{prefix}{index}"));
+            if rng.bool() {
+                step["needs"] = (0..index).filter(|_| rng.u8(..3) == 0).map(|need| format!("{prefix}{need}")).collect();
+            }
+            if with_undo && rng.bool() {
+                let may_loop = step.get("for_each").is_none();
+                step["undo"] = (0..rng.usize(1..3)).map(|_| generate_step(rng, starts_over, may_loop)).collect();
+            }
+            step
+        });
+        steps.collect()
+    };
+    json!({"name": "w", "max_interruptions": 3, "steps": list("s", 7, true), "finally": list("f", 2, false)})
+}
+
+fn generate_step(rng: &mut Rng, starts_over: bool, may_loop: bool) -> Value {
+    let actions = ["work", "work", "work", "service", "service", "sleep", "call", "reboot"];
+    let action = actions[rng.usize(..actions.len() - usize::from(starts_over))];
+    let keys = [
+        ("when", json!("false"), true),
+        ("retry", json!({"attempts": 3}), true),
+        ("continue_on_error", json!(true), true),
+        ("for_each", json!([1, 2, 3]), may_loop),
+        ("after_reboot", json!("start_over"), starts_over),
+        ("checkpoint", json!(true), !starts_over),
+        ("irreversible", json!(true), !starts_over && rng.bool()),
+        ("on_interrupt", json!("fail"), !starts_over && action != "call"),
+    ];
+    let mut step = json!({"action": action});
+    for (key, value, _) in keys.into_iter().filter(|(.., allowed)| *allowed && rng.u8(..7) == 0) {
+        step[key] = value;
+    }
+    if step.get("for_each").is_some() {
+        step["pace"] = json!({"parallel": rng.u8(1..3), "max_failures": rng.u8(..2)});
+    }
+    step
+}
+
+/// Injects faults for a while, then stops and requires the run to end.
+fn drive(text: &str, rng: &mut Rng) -> (Simulation, Ending) {
+    let mut simulation = Simulation::new(text);
+    let (fault_percent, failure_percent) = (rng.u8(..30), rng.u8(..25));
+    for turn in 0..2000 {
+        let idle = simulation.settle();
+        let running: Vec<UnitId> = simulation.run.in_flight().collect();
+        match (idle, rng.choice(running)) {
+            (Decision::Ended(ending), _) => return (simulation, ending),
+            _ if turn < 60 && rng.u8(..100) < fault_percent => match rng.u8(..20) {
+                0 => simulation.cancel(rng.u8(..4) == 0),
+                1..10 => simulation.crash(),
+                _ => simulation.reboot(),
+            },
+            (_, Some(unit)) if rng.u8(..100) < failure_percent => {
+                simulation.conclude(unit, Outcome::Failed(Failure::new("x")))
+            }
+            (_, Some(unit)) => simulation.conclude(unit, simulation.good_outcome(unit)),
+            (Decision::Wait(Some(ms)), None) => simulation.pass_time(ms),
+            (Decision::Park(Parked::Reboot, _), None) => simulation.reboot(),
+            (stuck, None) => panic!("stuck at {stuck:?}"),
+        }
+    }
+    panic!("the run does not end");
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+enum Seen {
+    Running,
+    InDoubt,
+    Waiting,
+    Succeeded { boot: u32 },
+    Failed,
+    Skipped,
+    Cancelled,
+}
+
+/// The rules of the design, restated over the whole history and with none of the engine's bookkeeping.
+struct Judge<'a> {
+    workflow: &'a Workflow,
+    seen: HashMap<String, Seen>,
+    begun: Vec<String>,
+    undone: Vec<String>,
+    boot: u32,
+    failing: bool,
+    cancelled: bool,
+    no_undo: bool,
+    undo_failed: bool,
+}
+
+impl<'a> Judge<'a> {
+    fn new(workflow: &'a Workflow) -> Self {
+        let (seen, begun, undone) = Default::default();
+        Self {
+            workflow,
+            seen,
+            begun,
+            undone,
+            boot: 0,
+            failing: false,
+            cancelled: false,
+            no_undo: false,
+            undo_failed: false,
+        }
+    }
+
+    fn step(&self, label: &str) -> &'a Step {
+        &self.workflow.steps[self.workflow.find(label.split('[').next().unwrap()).unwrap()]
+    }
+
+    fn ancestors(&self, step: &'a Step) -> Vec<&'a Step> {
+        let needs = step.needs.iter().map(|&need| &self.workflow.steps[need]);
+        needs.flat_map(|need| self.ancestors(need).into_iter().chain([need])).collect()
+    }
+
+    fn is_before_begun(&self, step: &Step, is_barrier: impl Fn(&Step) -> bool) -> bool {
+        let barriers = self.begun.iter().map(|label| self.step(label)).filter(|barrier| is_barrier(barrier));
+        barriers.flat_map(|barrier| self.ancestors(barrier)).any(|before| before.id == step.id)
+    }
+
+    fn judge(mut self, records: &[Record], ending: &Ending) {
+        let mut phase = Phase::Main;
+        for Record { entry, .. } in records {
+            match (&entry.step, &entry.event) {
+                (Some(label), event) => self.judge_step(label, event),
+                (None, Event::Rebooted { .. }) => self.boot += 1,
+                (None, Event::RunFailing { .. }) => self.failing = true,
+                (None, Event::PhaseEntered { phase: entered }) => phase = *entered,
+                (None, Event::CancelRequested { no_undo, .. }) => {
+                    self.cancelled = true;
+                    self.no_undo |= no_undo;
+                    self.failing |= phase == Phase::Main;
+                }
+                (None, Event::Rewound { to: Rewind::StartOver, .. }) => {
+                    self.seen.clear();
+                    self.undone.clear();
+                    (self.failing, self.undo_failed, phase) = (self.cancelled, false, Phase::Main);
+                }
+                _ => {}
+            }
+        }
+        self.judge_ending(ending);
+    }
+
+    fn judge_step(&mut self, label: &str, event: &Event) {
+        let step = self.step(label);
+        let seen = match event {
+            Event::AttemptStarted { .. } => {
+                self.judge_start(label, step);
+                Seen::Running
+            }
+            Event::AttemptInterrupted { .. } => Seen::InDoubt,
+            Event::AttemptSucceeded { .. } | Event::StepSucceeded => Seen::Succeeded { boot: self.boot },
+            Event::AttemptFailed { retry_in_ms: None, .. } | Event::StepFailed { .. } => {
+                let is_item = step.spec.for_each.is_some() && label.contains('[');
+                self.failing |= !step.spec.continue_on_error && !is_item;
+                self.undo_failed |= !step.spec.continue_on_error && !is_item && step.phase == Phase::Undo;
+                Seen::Failed
+            }
+            Event::StepSkipped => Seen::Skipped,
+            Event::StepCancelled => Seen::Cancelled,
+            _ => Seen::Waiting,
+        };
+        if step.phase == Phase::Undo && !self.undone.iter().any(|done| done == label) {
+            self.undone.push(label.to_owned());
+        }
+        self.seen.insert(label.to_owned(), seen);
+    }
+
+    fn judge_start(&mut self, label: &str, step: &'a Step) {
+        let before = self.seen.get(label).copied();
+        match before {
+            Some(Seen::Succeeded { boot }) => {
+                assert!(step.after_reboot == AfterReboot::Redo && boot < self.boot, "{label} ran again");
+                assert!(!self.is_before_begun(step, Step::is_checkpoint), "{label} was redone past a checkpoint");
+            }
+            Some(Seen::InDoubt) => assert_eq!(step.spec.on_interrupt, OnInterrupt::Rerun, "{label} ran twice"),
+            Some(Seen::Waiting) | None => {}
+            Some(other) => panic!("{label} started when {other:?}"),
+        }
+        let finishing = self.failing && step.phase == Phase::Main;
+        assert!(!finishing || before == Some(Seen::InDoubt), "{label} started after a failure");
+        let running =
+            || self.seen.iter().filter(|(_, seen)| **seen == Seen::Running).map(|(other, _)| self.step(other));
+        assert!(running().all(|other| !other.runs_alone && !step.runs_alone), "{label} ran beside a reboot");
+
+        // A call that was under way may be finished first, wherever it stands.
+        if !(step.kind == ActionKind::Call && before == Some(Seen::InDoubt)) {
+            for need in self.ancestors(step) {
+                match self.seen.get(&need.id) {
+                    Some(Seen::Succeeded { boot }) if need.after_reboot == AfterReboot::Redo && *boot < self.boot => {
+                        let sealed = self.is_before_begun(need, Step::is_checkpoint) || self.is_finally_sealed(need);
+                        assert!(sealed, "{label} started before {} was redone", need.id);
+                    }
+                    Some(Seen::Succeeded { .. } | Seen::Skipped) => {}
+                    Some(Seen::Failed) if need.spec.continue_on_error || need.phase == Phase::Finally => {}
+                    other => panic!("{label} started while {} was {other:?}", need.id),
+                }
+            }
+        }
+        if !self.begun.iter().any(|begun| begun == label) {
+            self.begun.push(label.to_owned());
+        }
+    }
+
+    fn is_finally_sealed(&self, step: &Step) -> bool {
+        let mut begun = self.begun.iter().map(|label| self.step(label));
+        step.phase == Phase::Main && begun.any(|other| other.phase == Phase::Finally && other.is_checkpoint())
+    }
+
+    fn judge_ending(&self, ending: &Ending) {
+        let has_ended = |step: &Step| {
+            matches!(self.seen.get(&step.id), Some(Seen::Succeeded { .. } | Seen::Skipped | Seen::Failed))
+        };
+        let of = |phase| self.workflow.steps.iter().filter(move |step| step.phase == phase);
+        assert!(of(Phase::Finally).all(has_ended), "a finally step was lost");
+        assert!(
+            !self.seen.values().any(|seen| matches!(seen, Seen::Running | Seen::InDoubt | Seen::Waiting)),
+            "a step was left open"
+        );
+        assert_eq!(ending.code.number == 246, self.undo_failed);
+        if ending.state == Verdict::Succeeded {
+            assert!(of(Phase::Main).all(has_ended) && !self.failing && self.undone.is_empty(), "a false success");
+        }
+        if self.undone.is_empty() && of(Phase::Main).all(has_ended) {
+            return;
+        }
+
+        let to_undo = self
+            .begun
+            .iter()
+            .rev()
+            .filter(|label| !self.is_before_begun(self.step(label), |step| step.spec.irreversible));
+        let expected: Vec<String> = to_undo
+            .flat_map(|label| {
+                let item = label.find('[').map_or("", |start| &label[start..]);
+                self.step(label).undo.clone().map(move |undo| format!("{}{item}", self.workflow.steps[undo].id))
+            })
+            .collect();
+        let undone: Vec<String> = self
+            .undone
+            .iter()
+            .filter(|label| self.step(label).spec.for_each.is_none() || !label.contains('['))
+            .cloned()
+            .collect();
+        if self.undo_failed || self.no_undo {
+            assert!(expected.starts_with(&undone), "undone {undone:?}, expected {expected:?}");
+        } else {
+            assert_eq!(undone, expected);
+        }
+    }
+}

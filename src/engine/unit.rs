@@ -1,0 +1,146 @@
+//! The state of one thing that runs: a step, or one item of a step.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::time::Deadline;
+use super::{BootId, Interruption, Now, Wait};
+use crate::limits::NAME_BYTES_MAX;
+use crate::workflow::{ExitCode, StepIndex};
+
+/// An index into a run's units. The first units are the workflow's steps, in the same order.
+pub type UnitId = usize;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) enum Progress {
+    #[default]
+    Pending,
+    /// It succeeded, and a reboot has undone its work.
+    Redo,
+    Running,
+    Interrupted(Interruption),
+    Waiting(Wait),
+    /// Between a failed attempt and the next.
+    Delayed,
+    RetryDue,
+    /// A `for_each` whose items are under way.
+    Expanded,
+    Succeeded,
+    Skipped,
+    Failed,
+    Cancelled,
+}
+
+impl Progress {
+    pub fn is_unstarted(&self) -> bool {
+        matches!(self, Self::Pending | Self::Redo)
+    }
+
+    pub fn is_ended(&self) -> bool {
+        matches!(self, Self::Succeeded | Self::Skipped | Self::Failed | Self::Cancelled)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.is_unstarted() && !self.is_ended()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Item {
+    pub label: String,
+    pub value: Value,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Fatal {
+    pub error: String,
+    pub code: ExitCode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Undone {
+    Done,
+    Failed,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Unit {
+    pub step: StepIndex,
+    pub item: Option<Item>,
+    /// The `for_each` that this is an item of.
+    pub member_of: Option<UnitId>,
+    pub group: Option<Box<Group>>,
+    /// For an undo, the unit that it undoes.
+    pub undoes: Option<UnitId>,
+    pub undone: Option<Undone>,
+
+    pub progress: Progress,
+    pub deadline: Option<Deadline>,
+    /// How many of the units that it waits for have not ended.
+    pub blockers: usize,
+    /// Its phase is the current one and it has no blockers.
+    pub released: bool,
+
+    /// Every attempt that started, in any pass.
+    pub attempts: u32,
+    /// The attempts used up since the last rewind.
+    pub failures: u32,
+    /// In a row; no rewind forgets them.
+    pub interruptions: u32,
+    /// How often a rewind has reset it.
+    pub round: u32,
+    /// The record that started its latest attempt.
+    pub attempt_seq: u64,
+    pub attempt_boot: Option<BootId>,
+    pub reboot_requested: bool,
+
+    pub output: Arc<Value>,
+    /// A step that is redone keeps its first output.
+    pub keeps_output: bool,
+    pub failure: Option<Fatal>,
+    pub began: Option<Now>,
+    pub ended: Option<Now>,
+}
+
+/// The sliding window of a `for_each`.
+#[derive(Debug)]
+pub(super) struct Group {
+    pub members: Vec<UnitId>,
+    /// No member before this one is still to start.
+    pub cursor: usize,
+    pub open: u32,
+    pub failed: u32,
+    pub parallel: u32,
+    pub max_failures: u32,
+}
+
+impl Group {
+    /// The member to start now, if there is one and the window has room for it.
+    pub fn next(&self) -> Option<UnitId> {
+        let has_room = self.open < self.parallel && self.failed <= self.max_failures;
+        self.members.get(self.cursor).copied().filter(|_| has_room)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.open == 0 && self.next().is_none()
+    }
+}
+
+/// Gives each item a short label of its own. Records name items by it, so this is journal format.
+pub(super) fn label_items(values: &[Value]) -> Vec<Item> {
+    let mut taken = HashSet::new();
+    let labelled = values.iter().enumerate().map(|(position, value)| {
+        let mut label = match value.get("name").or_else(|| value.get("id")).unwrap_or(value) {
+            Value::String(text) if text.len() <= NAME_BYTES_MAX && !text.contains(char::is_control) => text.clone(),
+            scalar @ (Value::Number(_) | Value::Bool(_)) => scalar.to_string(),
+            _ => position.to_string(),
+        };
+        while !taken.insert(label.clone()) {
+            label = format!("{label}#{position}");
+        }
+        Item { label, value: value.clone() }
+    });
+    labelled.collect()
+}

@@ -1,0 +1,128 @@
+//! Files, changed so that a power cut leaves either the old state or the new.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use super::os;
+
+/// Maps the paths that a workflow names to this machine's.
+pub struct Files {
+    /// The folder that stands for `/` in a sandbox.
+    pub(super) root: Option<PathBuf>,
+}
+
+impl Files {
+    pub fn locate(&self, cwd: &Path, path: &str) -> PathBuf {
+        let Some(root) = &self.root else { return cwd.join(path).components().collect() };
+        let mut inside = PathBuf::new();
+        for component in Path::new(path).components() {
+            match component {
+                Component::Normal(name) => inside.push(name),
+                Component::ParentDir => drop(inside.pop()),
+                _ => {}
+            }
+        }
+        root.join(inside)
+    }
+}
+
+/// Reads at most one byte more than `limit`, so that the caller can tell a file that is too long.
+pub fn read_bounded(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    os::sync_folder(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
+}
+
+pub fn write_atomically(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<()> {
+    let mut replacement = Replacement::begin(path, &std::process::id().to_string())?;
+    replacement.write_all(content)?;
+    replacement.finish(mode)
+}
+
+/// New content for a file, written beside it. If this is dropped unfinished, nothing has changed.
+pub struct Replacement {
+    file: File,
+    temporary: PathBuf,
+    target: PathBuf,
+}
+
+impl Replacement {
+    /// A writer that is tried again passes the same `tag`, and so clears what a crash left.
+    pub fn begin(target: &Path, tag: &str) -> io::Result<Self> {
+        let folder = target.parent().ok_or(io::ErrorKind::IsADirectory)?;
+        // A rename over /dev/null or a socket would break the machine.
+        if fs::metadata(target).is_ok_and(|existing| !existing.is_file()) {
+            return Err(io::Error::other("something other than a regular file is there"));
+        }
+        create_folders(folder)?;
+        let temporary = folder.join(format!(".nodesaga-{tag}.tmp"));
+        fs::remove_file(&temporary).ok();
+        let file = os::private_file().write(true).create_new(true).open(&temporary)?;
+        Ok(Self { file, temporary, target: target.to_owned() })
+    }
+
+    /// The slow part of finishing, which still changes nothing.
+    pub fn sync(self) -> io::Result<Self> {
+        self.file.sync_data().map(|()| self)
+    }
+
+    /// The file keeps the owner of the one that it replaces, and its permissions unless given a `mode`.
+    pub fn finish(self, mode: Option<u32>) -> io::Result<()> {
+        os::inherit_permissions(&self.file, fs::metadata(&self.target).ok().as_ref(), mode)?;
+        self.file.sync_all()?;
+        fs::rename(&self.temporary, &self.target)?;
+        self.target.parent().map_or(Ok(()), sync_folder)
+    }
+}
+
+impl Write for Replacement {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Drop for Replacement {
+    fn drop(&mut self) {
+        fs::remove_file(&self.temporary).ok();
+    }
+}
+
+/// Like `create_dir_all`, but each new folder is synced into its parent.
+fn create_folders(folder: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> =
+        folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).collect();
+    fs::create_dir_all(folder)?;
+    missing.iter().filter_map(|created| created.parent()).try_for_each(sync_folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_path_leaves_a_sandbox() {
+        let files = Files { root: Some("/box".into()) };
+        for path in ["/etc/passwd", "../../etc/passwd", "/a/../../etc/./passwd"] {
+            assert_eq!(files.locate(Path::new("/home"), path), Path::new("/box/etc/passwd"));
+        }
+    }
+
+    #[test]
+    fn an_unfinished_replacement_changes_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("new/file");
+        write_atomically(&path, b"old", None).unwrap();
+        Replacement::begin(&path, "tag").unwrap().write_all(b"new").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path().join("new")).unwrap().count(), 1);
+    }
+}

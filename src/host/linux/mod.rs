@@ -1,0 +1,31 @@
+//! Linux with systemd.
+
+mod autostart;
+pub mod os;
+mod process;
+mod remove;
+mod systemd;
+mod tree;
+
+use std::fs;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::http::Http;
+use super::{Facts, Files, Host};
+use crate::engine::Failure;
+use crate::workflow::definition::Os;
+
+pub fn host(state_dir: &Path) -> Result<Host, Failure> {
+    let facts = Facts {
+        name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        os: Os::Linux,
+        machine_id: fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().to_owned(),
+        boot_id: super::overridden_boot_id()
+            .unwrap_or_else(|| super::read_boot_id("/proc/sys/kernel/random/boot_id".as_ref()))?,
+    };
+    let processes = Rc::new(process::Spawner::default());
+    let systemd = Rc::new(systemd::Systemd { processes: processes.clone(), state_dir: state_dir.to_owned() });
+    let network = Rc::new(Http::default());
+    Ok(Host { facts, files: Files { root: None }, machine: systemd.clone(), services: systemd, processes, network })
+}

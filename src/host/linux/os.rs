@@ -1,0 +1,166 @@
+//! Permissions, signals and wake-ups: what nodesaga's own process needs from Linux.
+
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::{env, process};
+
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
+use rustix::process::{Signal, geteuid, getpid, kill_process};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::signal::unix::{self, SignalKind, signal};
+
+pub use super::remove::remove_tree;
+
+pub fn is_privileged() -> bool {
+    geteuid().is_root()
+}
+
+/// Who is at the keyboard, for the journal.
+pub fn user_name() -> String {
+    let uid = geteuid().as_raw().to_string();
+    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let account = accounts.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+    let name = account.and_then(|line| line.split(':').next()).map_or_else(|| format!("uid {uid}"), str::to_owned);
+    match env::var("SUDO_USER") {
+        Ok(caller) if is_privileged() && caller != name => format!("{caller} (as {name})"),
+        _ => name,
+    }
+}
+
+pub fn default_state_dir() -> Option<PathBuf> {
+    if is_privileged() {
+        return Some("/var/lib/nodesaga".into());
+    }
+    let base = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(base.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("nodesaga"))
+}
+
+pub fn default_config_dir() -> PathBuf {
+    "/etc/nodesaga".into()
+}
+
+/// Counts time spent suspended, too.
+pub fn uptime_ms() -> u64 {
+    let uptime = clock_gettime(ClockId::Boottime);
+    u64::try_from(uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000).unwrap_or(0)
+}
+
+/// Creates a folder for its owner alone, or checks that nobody else can plant files in one that is there.
+pub fn claim_private_folder(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        created => return created,
+    }
+    let folder = fs::metadata(path)?;
+    if folder.uid() != geteuid().as_raw() {
+        return Err(io::Error::other(format!("it belongs to user {}; run as that user, or use another", folder.uid())));
+    }
+    // A folder with other things in it may be shared on purpose, so its mode is not ours to change.
+    if folder.mode() & 0o077 != 0 && folder.mode() & 0o1000 == 0 && fs::read_dir(path)?.next().is_none() {
+        return fs::set_permissions(path, Permissions::from_mode(0o700));
+    }
+    if fs::metadata(path)?.mode() & 0o002 != 0 {
+        return Err(io::Error::other("anyone can write to it; `chmod 700` it, or use a folder of its own"));
+    }
+    Ok(())
+}
+
+/// Options that create a file for its owner alone.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+pub fn permissions_of(metadata: &Metadata) -> Option<u32> {
+    Some(metadata.mode() & 0o777)
+}
+
+pub fn inherit_permissions(file: &File, replaced: Option<&Metadata>, mode: Option<u32>) -> io::Result<()> {
+    if let Some(replaced) = replaced.filter(|_| is_privileged()) {
+        fchown(file, Some(replaced.uid()), Some(replaced.gid()))?;
+    }
+    let mode = mode.or(replaced.map(|replaced| replaced.mode() & 0o7777)).unwrap_or(0o644);
+    file.set_permissions(Permissions::from_mode(mode))
+}
+
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Ends this process as a crash would, with no destructor and no flush.
+pub fn crash() -> ! {
+    kill_process(getpid(), Signal::KILL).ok();
+    process::abort()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StopSignal {
+    CtrlC,
+    Terminate,
+}
+
+pub struct StopSignals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    hangup: unix::Signal,
+}
+
+impl StopSignals {
+    pub fn listen() -> io::Result<Self> {
+        // Under `nohup`, a hang-up is meant to be ignored, so listen for SIGTERM twice instead.
+        let hangup = if is_ignored(Signal::HUP) { SignalKind::terminate() } else { SignalKind::hangup() };
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            hangup: signal(hangup)?,
+        })
+    }
+
+    pub async fn next(&mut self) -> StopSignal {
+        tokio::select! {
+            _ = self.interrupt.recv() => StopSignal::CtrlC,
+            _ = self.terminate.recv() => StopSignal::Terminate,
+            _ = self.hangup.recv() => StopSignal::Terminate,
+        }
+    }
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
+}
+
+/// Lets another process wake a runner, so that the runner never has to poll.
+pub struct Doorbell(pipe::Receiver);
+
+impl Doorbell {
+    pub fn listen(path: &Path) -> io::Result<Self> {
+        match mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR) {
+            // Open for writing too, or the pipe would read as ended between rings.
+            Ok(()) | Err(rustix::io::Errno::EXIST) => {
+                pipe::OpenOptions::new().read_write(true).open_receiver(path).map(Self)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn rung(&mut self) {
+        if !matches!(self.0.read(&mut [0; 64]).await, Ok(1..)) {
+            std::future::pending().await
+        }
+    }
+
+    /// Does nothing if nobody listens.
+    pub fn ring(path: &Path) {
+        if let Ok(pipe) = rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
+            File::from(pipe).write_all(b"!").ok();
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Runs commands, each in a process group of its own, and leaves nothing of them behind.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
+use rustix::process::{WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, ChildStderr, ChildStdout};
+
+use super::tree::{ATTEMPT_VARIABLE, Tree};
+use crate::engine::Failure;
+use crate::host::{Command, Exit, Processes, Sink, Stream};
+use crate::limits::KILL_GRACE;
+
+const CHUNK_BYTES: usize = 32 * 1024;
+/// After its tree has ended, only a process outside it can still hold a command's pipes open.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Spawner {
+    /// The children that tokio will reap. Any other child of this process is an adopted stray.
+    children: RefCell<HashSet<i32>>,
+}
+
+/// A child that is counted among the spawner's for as long as this lives.
+struct Tracked<'a> {
+    child: Child,
+    pid: i32,
+    spawner: &'a Spawner,
+}
+
+impl Drop for Tracked<'_> {
+    fn drop(&mut self) {
+        self.spawner.children.borrow_mut().remove(&self.pid);
+    }
+}
+
+impl Spawner {
+    fn spawn(&self, command: &mut tokio::process::Command) -> io::Result<Tracked<'_>> {
+        // Adopt daemons, so that they cannot slip away by outliving their parent.
+        set_child_subreaper(Some(getpid())).ok();
+        let child = command.process_group(0).spawn()?;
+        let pid = child.id().and_then(|pid| i32::try_from(pid).ok()).ok_or(io::ErrorKind::NotFound)?;
+        self.children.borrow_mut().insert(pid);
+        Ok(Tracked { child, pid, spawner: self })
+    }
+
+    fn start(&self, command: &Command) -> io::Result<Tracked<'_>> {
+        let (program, arguments) = command.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        // An empty input that carries the mark, for a command that clears its environment.
+        let input = memfd_create(&command.attempt_id, MemfdFlags::CLOEXEC).map_or_else(|_| Stdio::null(), Stdio::from);
+        self.spawn(
+            tokio::process::Command::new(program)
+                .args(arguments)
+                .envs(&command.env)
+                .env(ATTEMPT_VARIABLE, &command.attempt_id)
+                .current_dir(&command.cwd)
+                .stdin(input)
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .kill_on_drop(!command.outlives_runner),
+        )
+    }
+
+    /// Starts a reader that takes over the pipes if this process dies, or the next write would kill the command.
+    fn stand_by(&self, stdout: &ChildStdout, stderr: &ChildStderr) -> io::Result<Tracked<'_>> {
+        let reopen = |fd: i32| File::open(format!("/proc/self/fd/{fd}"));
+        self.spawn(
+            tokio::process::Command::new("/bin/sh")
+                .args(["-c", "read -r _; cat <&1 >/dev/null & exec cat <&2 >/dev/null"])
+                .stdin(Stdio::piped())
+                .stdout(reopen(stdout.as_raw_fd())?)
+                .stderr(reopen(stderr.as_raw_fd())?),
+        )
+    }
+
+    async fn end_strays(&self, attempt_id: &str, group: i32, since_ms: u64) -> Result<(), Failure> {
+        let any_child = waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT);
+        if matches!(any_child, Err(Errno::CHILD)) {
+            return Ok(());
+        }
+        Tree::left_by(attempt_id, group, since_ms, &self.children).end(Duration::ZERO).await
+    }
+}
+
+/// One of a command's two output pipes.
+struct Pipe<R> {
+    reader: Option<R>,
+    chunk: Vec<u8>,
+}
+
+impl<R: AsyncRead + Unpin> Pipe<R> {
+    fn new(reader: Option<R>) -> Self {
+        Self { reader, chunk: Vec::with_capacity(CHUNK_BYTES) }
+    }
+
+    /// `None` once the pipe has ended.
+    async fn next(&mut self) -> Option<&[u8]> {
+        self.chunk.clear();
+        if !matches!(self.reader.as_mut()?.read_buf(&mut self.chunk).await, Ok(1..)) {
+            self.reader = None;
+        }
+        Some(&self.chunk)
+    }
+}
+
+async fn pump(stdout: &mut Pipe<ChildStdout>, stderr: &mut Pipe<ChildStderr>, sink: Sink<'_>) {
+    loop {
+        tokio::select! {
+            biased;
+            Some(chunk) = stdout.next() => sink(Stream::Stdout, chunk),
+            Some(chunk) = stderr.next() => sink(Stream::Stderr, chunk),
+            else => return,
+        }
+    }
+}
+
+fn cannot_start(command: &Command, error: &io::Error) -> Failure {
+    let program = command.words.first().map_or("", String::as_str);
+    let cause = match error.kind() {
+        _ if !command.cwd.is_dir() => format!("there is no folder {}", command.cwd.display()),
+        io::ErrorKind::NotFound if program.contains(' ') => {
+            "no such program; `command` is a list of words, and a pipeline needs the `shell` action".to_owned()
+        }
+        io::ErrorKind::NotFound => "no such program; install it, or give its full path".to_owned(),
+        _ => error.to_string(),
+    };
+    let permanent =
+        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput);
+    Failure { permanent, ..Failure::new(format!("cannot run `{program}`: {cause}")) }
+}
+
+#[async_trait(?Send)]
+impl Processes for Spawner {
+    async fn run(&self, command: &Command, sink: Sink<'_>) -> Result<Exit, Failure> {
+        let since_ms = super::os::uptime_ms();
+        let mut leader = self.start(command).map_err(|error| cannot_start(command, &error))?;
+        let (mut stdout, mut stderr) = (Pipe::new(leader.child.stdout.take()), Pipe::new(leader.child.stderr.take()));
+        let stand_by = match (&stdout.reader, &stderr.reader) {
+            (Some(stdout), Some(stderr)) if command.outlives_runner => self.stand_by(stdout, stderr).ok(),
+            _ => None,
+        };
+        let status = tokio::select! {
+            status = leader.child.wait() => status,
+            () = pump(&mut stdout, &mut stderr, sink) => leader.child.wait().await,
+        };
+        if let Some(mut stand_by) = stand_by {
+            stand_by.child.kill().await.ok();
+        }
+        let group = leader.pid;
+        drop(leader);
+        self.end_strays(&command.attempt_id, group, since_ms).await?;
+        tokio::time::timeout(LAST_OUTPUT_WAIT, pump(&mut stdout, &mut stderr, sink)).await.ok();
+
+        let status = status.map_err(|error| Failure::new(format!("lost track of the command: {error}")))?;
+        Ok(status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or(0)), |code| Exit::Code(code.into())))
+    }
+
+    async fn end_attempt(&self, attempt_id: &str) -> Result<(), Failure> {
+        Tree::marked(attempt_id, &self.children).end(KILL_GRACE).await
+    }
+
+    async fn outwait_attempt(&self, attempt_id: &str, limit: Duration) -> Result<(), Failure> {
+        Tree::marked(attempt_id, &self.children).outwait(limit).await
+    }
+
+    fn shell(&self, script: &str) -> Vec<String> {
+        ["/bin/sh", "-c", script].map(str::to_owned).into()
+    }
+
+    fn find(&self, program: &str) -> Option<String> {
+        let is_program =
+            |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+        let found = std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|folder| folder.join(program))
+            .find(|path| is_program(path));
+        found?.into_os_string().into_string().ok()
+    }
+}

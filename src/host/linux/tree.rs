@@ -1,0 +1,156 @@
+//! Finds the processes of one attempt in /proc, and ends them.
+//!
+//! A process belongs to an attempt if it carries the attempt's mark, or shares a process group with
+//! or descends from one that does. No process id is ever stored, so none can be stale.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::fs;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getpid, kill_process, waitpid};
+use tokio::time::{Instant, sleep};
+
+use crate::engine::Failure;
+use crate::limits::KILL_WAIT;
+
+pub const ATTEMPT_VARIABLE: &str = "NODESAGA_ATTEMPT_ID";
+/// /proc counts in hundredths of a second, whatever the kernel's own rate is.
+const MS_PER_TICK: u64 = 10;
+
+struct Process {
+    pid: i32,
+    parent: i32,
+    group: i32,
+    is_dead: bool,
+    start_tick: u64,
+}
+
+impl Process {
+    fn read(pid: i32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name before it may hold anything, brackets too.
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<&str> = after_name.split_ascii_whitespace().collect();
+        Some(Self {
+            pid,
+            // A process whose first thread has exited shows as a zombie while the others run.
+            is_dead: matches!(*fields.first()?, "Z" | "X") && matches!(*fields.get(17)?, "0" | "1"),
+            parent: fields.get(1)?.parse().ok()?,
+            group: fields.get(2)?.parse().ok()?,
+            start_tick: fields.get(19)?.parse().ok()?,
+        })
+    }
+
+    fn carries(&self, attempt_id: &str) -> bool {
+        let input = fs::read_link(format!("/proc/{}/fd/0", self.pid)).unwrap_or_default();
+        let variable = format!("{ATTEMPT_VARIABLE}={attempt_id}");
+        input.as_os_str() == format!("/memfd:{attempt_id} (deleted)").as_str()
+            || fs::read(format!("/proc/{}/environ", self.pid))
+                .is_ok_and(|environment| environment.split(|&byte| byte == 0).any(|entry| entry == variable.as_bytes()))
+    }
+}
+
+pub struct Tree<'a> {
+    attempt_id: &'a str,
+    /// The commands that this process is waiting for.
+    children: &'a RefCell<HashSet<i32>>,
+    /// Remembered, since the process that carried the mark may be the first to die.
+    groups: HashSet<i32>,
+    /// Set once the attempt's command has exited: when it had started.
+    exited_since_tick: Option<u64>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn marked(attempt_id: &'a str, children: &'a RefCell<HashSet<i32>>) -> Self {
+        Self { attempt_id, children, groups: HashSet::new(), exited_since_tick: None }
+    }
+
+    /// What remains of a command that started at `since_ms` of uptime, led `group`, and has exited.
+    pub fn left_by(attempt_id: &'a str, group: i32, since_ms: u64, children: &'a RefCell<HashSet<i32>>) -> Self {
+        Self { attempt_id, children, groups: HashSet::from([group]), exited_since_tick: Some(since_ms / MS_PER_TICK) }
+    }
+
+    /// Sends SIGTERM, and after `grace` SIGKILL until none is left.
+    pub async fn end(mut self, grace: Duration) -> Result<(), Failure> {
+        if !grace.is_zero() {
+            // A stopped process has to run in order to obey.
+            send(&self.living(), &[Signal::TERM, Signal::CONT]);
+            if self.await_none(grace, &[]).await.is_ok() {
+                return Ok(());
+            }
+        }
+        let stuck = |pid| {
+            Failure::permanent(format!("process {pid} does not die, not even by SIGKILL; it may be stuck on a disk"))
+        };
+        self.await_none(KILL_WAIT, &[Signal::KILL]).await.map_err(stuck)
+    }
+
+    pub async fn outwait(mut self, limit: Duration) -> Result<(), Failure> {
+        let running = |pid| Failure::new(format!("process {pid} still runs, and `killable: false` forbids ending it"));
+        self.await_none(limit, &[]).await.map_err(running)
+    }
+
+    /// Fails with a process that is still there at the end.
+    async fn await_none(&mut self, limit: Duration, signals: &[Signal]) -> Result<(), i32> {
+        let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
+        loop {
+            let living = self.living();
+            let Some(&survivor) = living.first() else { return Ok(()) };
+            if start.elapsed() > limit {
+                return Err(survivor);
+            }
+            send(&living, signals);
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(100));
+        }
+    }
+
+    fn living(&mut self) -> Vec<i32> {
+        let (own_pid, own_group) = (getpid().as_raw_pid(), getpgrp().as_raw_pid());
+        let children = self.children.borrow();
+        let pids = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let mut others: Vec<Process> = pids
+            .filter(|pid| self.exited_since_tick.is_none() || !children.contains(pid))
+            .filter_map(Process::read)
+            .filter(|process| process.group != own_group && process.pid > 1)
+            .collect();
+        for dead in others.extract_if(.., |process| process.is_dead) {
+            if let Some(stray) =
+                Pid::from_raw(dead.pid).filter(|_| dead.parent == own_pid && !children.contains(&dead.pid))
+            {
+                waitpid(Some(stray), WaitOptions::NOHANG).ok();
+            }
+        }
+        others.retain(|process| process.start_tick >= self.exited_since_tick.unwrap_or(0));
+
+        // With no other command under way, whatever this process has adopted is this attempt's.
+        let owns_strays = self.exited_since_tick.is_some() && children.is_empty();
+        let is_root = |process: &mut Process| {
+            self.groups.contains(&process.group)
+                || (owns_strays && process.parent == own_pid)
+                || process.carries(self.attempt_id)
+        };
+        let mut found: Vec<Process> = others.extract_if(.., is_root).collect();
+        let mut living = HashSet::new();
+        while !found.is_empty() {
+            self.groups.extend(found.iter().map(|process| process.group));
+            living.extend(found.iter().map(|process| process.pid));
+            found = others
+                .extract_if(.., |other| self.groups.contains(&other.group) || living.contains(&other.parent))
+                .collect();
+        }
+        living.into_iter().collect()
+    }
+}
+
+fn send(pids: &[i32], signals: &[Signal]) {
+    for pid in pids.iter().filter_map(|&pid| Pid::from_raw(pid)) {
+        for &signal in signals {
+            kill_process(pid, signal).ok();
+        }
+    }
+}

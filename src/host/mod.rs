@@ -1,0 +1,203 @@
+//! The machine, behind small traits: a real one, or the sandbox's model of one.
+
+mod files;
+mod http;
+#[cfg(target_os = "linux")]
+mod linux;
+pub mod sandbox;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use files::{Files, Replacement, read_bounded, sync_folder, write_atomically};
+/// What this process needs from its OS even when the node is a sandbox.
+#[cfg(target_os = "linux")]
+pub use linux::os;
+
+use crate::engine::{BootId, Failure, Now};
+use crate::workflow::definition::Os;
+
+pub struct Host {
+    pub facts: Facts,
+    pub files: Files,
+    pub machine: Rc<dyn Machine>,
+    pub services: Rc<dyn Services>,
+    pub processes: Rc<dyn Processes>,
+    pub network: Rc<dyn Network>,
+}
+
+/// What cannot change while a process lives.
+pub struct Facts {
+    pub name: String,
+    pub os: Os,
+    /// Empty on a machine that has none.
+    pub machine_id: String,
+    pub boot_id: BootId,
+}
+
+impl Host {
+    /// The machine that this process runs on. Holds and boot units belong to one state folder.
+    pub fn real(state_dir: &Path) -> Result<Self, Failure> {
+        linux::host(state_dir)
+    }
+
+    pub fn now(&self) -> Now {
+        Now { time: SystemTime::now().into(), uptime_ms: os::uptime_ms(), boot: self.facts.boot_id.clone() }
+    }
+}
+
+/// The boot id from the file that `NODESAGA_BOOT_ID_FILE` names, if it names one.
+fn overridden_boot_id() -> Option<Result<BootId, Failure>> {
+    std::env::var_os("NODESAGA_BOOT_ID_FILE").filter(|path| !path.is_empty()).map(|path| read_boot_id(path.as_ref()))
+}
+
+fn read_boot_id(path: &Path) -> Result<BootId, Failure> {
+    let refuse =
+        |cause: String| Failure::permanent(format!("cannot read the boot id from {}: {cause}", path.display()));
+    let bytes = read_bounded(path, 1024).map_err(|error| refuse(error.to_string()))?;
+    let text = crate::workflow::document::decode(&bytes).map_err(|fault| refuse(fault.message))?;
+    match text.trim() {
+        "" => Err(refuse("the file is empty".to_owned())),
+        id => Ok(id.into()),
+    }
+}
+
+/// How the OS is to start nodesaga.
+pub struct Autostart<'a> {
+    pub program: &'a Path,
+    pub config_dir: &'a Path,
+}
+
+#[async_trait(?Send)]
+pub trait Machine {
+    /// Fails unless this process may control services, and something is there to control them.
+    async fn check_control(&self) -> Result<(), Failure>;
+
+    async fn reboot(&self) -> Result<(), Failure>;
+
+    /// Called once a step's own command has asked for a reboot, which only a model needs to hear.
+    fn rebooted_by_command(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn is_shutting_down(&self) -> bool;
+
+    async fn flush_disks(&self);
+
+    async fn install(&self, autostart: &Autostart<'_>) -> Result<(), Failure>;
+
+    async fn uninstall(&self) -> Result<(), Failure>;
+
+    /// Whether the OS runs `boot` on this state folder at start-up.
+    fn is_installed(&self) -> bool;
+
+    /// Called before and after each commit. A model may be set to crash here.
+    fn at_journal_boundary(&self) {}
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StartType {
+    Automatic,
+    /// Started only by request, or by a service that needs it.
+    #[default]
+    Manual,
+    Disabled,
+}
+
+pub struct Service {
+    pub running: bool,
+    pub start_type: StartType,
+}
+
+/// A service that is kept from starting, and the run that keeps it so.
+pub struct Hold {
+    pub service: String,
+    pub owner: Uuid,
+}
+
+/// Each change has reached the disk, and each start or stop has finished, when its call returns.
+#[async_trait(?Send)]
+pub trait Services {
+    /// `None` if there is no such service.
+    async fn look(&self, name: &str) -> Result<Option<Service>, Failure>;
+
+    async fn start(&self, name: &str) -> Result<(), Failure>;
+
+    async fn stop(&self, name: &str) -> Result<(), Failure>;
+
+    async fn restart(&self, name: &str) -> Result<(), Failure>;
+
+    async fn set_start_type(&self, name: &str, start_type: StartType) -> Result<(), Failure>;
+
+    async fn hold(&self, name: &str, owner: Uuid) -> Result<(), Failure>;
+
+    /// Does nothing if the service is not held.
+    async fn release(&self, name: &str) -> Result<(), Failure>;
+
+    /// Read from the machine, since they must be found when the journal is lost.
+    fn holds(&self) -> Result<Vec<Hold>, Failure>;
+}
+
+pub struct Command {
+    /// The program, then its arguments.
+    pub words: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub cwd: PathBuf,
+    /// Marks the command and all that it starts, so that another process can find them.
+    pub attempt_id: String,
+    /// The command has to be able to finish even if this process dies.
+    pub outlives_runner: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Code(i64),
+    Signal(i32),
+}
+
+pub type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]);
+
+#[async_trait(?Send)]
+pub trait Processes {
+    /// Returns when the command has exited and whatever it left running has been ended.
+    async fn run(&self, command: &Command, sink: Sink<'_>) -> Result<Exit, Failure>;
+
+    /// Ends an attempt's processes, politely at first. They may be another runner's.
+    async fn end_attempt(&self, attempt_id: &str) -> Result<(), Failure>;
+
+    /// Waits for an attempt's processes to end by themselves.
+    async fn outwait_attempt(&self, attempt_id: &str, limit: Duration) -> Result<(), Failure>;
+
+    /// The words that run `script` in the OS's shell.
+    fn shell(&self, script: &str) -> Vec<String>;
+
+    /// Where a program is on the search path.
+    fn find(&self, program: &str) -> Option<String>;
+}
+
+#[async_trait(?Send)]
+pub trait Network {
+    /// The status of a GET.
+    async fn probe(&self, url: &str, timeout: Duration) -> Result<u16, Failure>;
+
+    /// Hands over the body piece by piece. Any status but 2xx is a failure.
+    async fn download(
+        &self,
+        url: &str,
+        sink: &mut dyn for<'a> FnMut(&'a [u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure>;
+}

@@ -1,0 +1,188 @@
+//! A model of one node, kept in a folder. Nothing outside the folder is touched.
+//!
+//! `scenario.yaml` says what the node is like, `node.json` holds its state, `history.log` lists
+//! what was done to it, and `root/` stands for its disk.
+
+mod scenario;
+mod traits;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Facts, Files, Host, StartType, read_bounded};
+use crate::engine::Failure;
+use crate::limits::DOCUMENT_BYTES_MAX;
+use crate::workflow::document;
+use scenario::Scenario;
+
+pub use scenario::LINUX as LINUX_SCENARIO;
+
+pub const SCENARIO_FILE: &str = "scenario.yaml";
+pub const HISTORY_FILE: &str = "history.log";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Node {
+    pub machine_id: String,
+    pub boots: u32,
+    pub installed: bool,
+    pub services: BTreeMap<String, ServiceState>,
+    /// How many there are of each thing that services make and commands remove.
+    pub things: BTreeMap<String, u32>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ServiceState {
+    pub running: bool,
+    pub start_type: StartType,
+    pub held_by: Option<Uuid>,
+}
+
+pub struct Sandbox {
+    folder: PathBuf,
+    scenario: Scenario,
+    boundaries_passed: Cell<u32>,
+}
+
+impl Sandbox {
+    /// Opens the sandbox in `folder`. If there is none, makes one and boots it.
+    pub fn open(folder: &Path) -> Result<Self, Failure> {
+        let path = folder.join(SCENARIO_FILE);
+        let read_scenario = || {
+            fs::create_dir_all(folder)?;
+            let _turn = take_turn(folder)?;
+            if !path.exists() {
+                fs::write(&path, LINUX_SCENARIO)?;
+            }
+            read_bounded(&path, DOCUMENT_BYTES_MAX)
+        };
+        let bytes = read_scenario().map_err(|error| broken(folder, &error))?;
+        let scenario = document::decode(&bytes)
+            .and_then(|text| document::parse(&text)?.read())
+            .map_err(|fault| Failure::permanent(fault.in_file(path.display()).0))?;
+        let sandbox = Self { folder: folder.to_owned(), scenario, boundaries_passed: Cell::new(0) };
+        sandbox.change(|node| if node.boots == 0 { sandbox.build(node) } else { Ok(()) })?;
+        Ok(sandbox)
+    }
+
+    pub fn into_host(self) -> Result<Host, Failure> {
+        let node = self.node()?;
+        let boot_id =
+            super::overridden_boot_id().unwrap_or_else(|| Ok(format!("sandbox-boot-{}", node.boots).into()))?;
+        let facts =
+            Facts { name: self.scenario.name.clone(), os: self.scenario.os, machine_id: node.machine_id, boot_id };
+        let (files, sandbox) = (self.files(), Rc::new(self));
+        Ok(Host {
+            facts,
+            files,
+            machine: sandbox.clone(),
+            services: sandbox.clone(),
+            processes: sandbox.clone(),
+            network: sandbox,
+        })
+    }
+
+    pub fn node(&self) -> Result<Node, Failure> {
+        self.load().map_err(|error| broken(&self.folder, &error))
+    }
+
+    /// Drops what a real reboot drops and starts what it starts, except for `nodesaga boot`.
+    pub fn power_cycle(&self) -> Result<(), Failure> {
+        self.change(|node| {
+            self.note("reboot")?;
+            self.boot(node)
+        })
+    }
+
+    fn files(&self) -> Files {
+        Files { root: Some(self.folder.join("root")) }
+    }
+
+    fn build(&self, node: &mut Node) -> io::Result<()> {
+        node.machine_id = Uuid::now_v7().simple().to_string();
+        self.scenario.files.iter().try_for_each(|(path, content)| self.append(path, content))?;
+        self.boot(node)
+    }
+
+    fn boot(&self, node: &mut Node) -> io::Result<()> {
+        node.boots += 1;
+        node.things.retain(|thing, _| !self.scenario.lost_at_reboot.contains(thing));
+        node.services.values_mut().for_each(|service| service.running = false);
+        let automatic = node.services.iter().filter(|(_, service)| service.start_type == StartType::Automatic);
+        automatic.map(|(name, _)| name.clone()).collect::<Vec<_>>().iter().try_for_each(|name| self.launch(node, name))
+    }
+
+    /// Starts a service and those that it needs, except for any that is held.
+    fn launch(&self, node: &mut Node, name: &str) -> io::Result<()> {
+        let (Some(model), Some(service)) = (self.scenario.services.get(name), node.services.get_mut(name)) else {
+            return Ok(());
+        };
+        if service.running || service.held_by.is_some() {
+            return Ok(());
+        }
+        service.running = true;
+        model.needs.iter().try_for_each(|need| self.launch(node, need))?;
+        for thing in &model.makes {
+            *node.things.entry(thing.clone()).or_default() += 1;
+        }
+        model.appends_to.iter().try_for_each(|path| self.append(path, &format!("made by {name}\n")))
+    }
+
+    fn append(&self, path: &str, text: &str) -> io::Result<()> {
+        let path = self.files().locate(&self.folder, path);
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        File::options().append(true).create(true).open(path)?.write_all(text.as_bytes())
+    }
+
+    fn note(&self, what: &str) -> io::Result<()> {
+        let line = what.split_whitespace().collect::<Vec<_>>().join(" ") + "\n";
+        File::options().append(true).create(true).open(self.folder.join(HISTORY_FILE))?.write_all(line.as_bytes())
+    }
+
+    fn load(&self) -> io::Result<Node> {
+        let mut node: Node = match read_bounded(&self.folder.join("node.json"), DOCUMENT_BYTES_MAX) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Node::default(),
+            bytes => serde_json::from_slice(&bytes?)?,
+        };
+        node.services.retain(|name, _| self.scenario.services.contains_key(name));
+        for (name, model) in &self.scenario.services {
+            node.services
+                .entry(name.clone())
+                .or_insert(ServiceState { start_type: model.start_type, ..ServiceState::default() });
+        }
+        Ok(node)
+    }
+
+    /// One change at a time, whichever process makes it, and whole even if that process is killed.
+    fn change(&self, change: impl FnOnce(&mut Node) -> io::Result<()>) -> Result<(), Failure> {
+        let in_turn = || {
+            let _turn = take_turn(&self.folder)?;
+            let mut node = self.load()?;
+            let before = serde_json::to_vec_pretty(&node)?;
+            change(&mut node)?;
+            let after = serde_json::to_vec_pretty(&node)?;
+            if after != before {
+                fs::write(self.folder.join("node.json.new"), after)?;
+                fs::rename(self.folder.join("node.json.new"), self.folder.join("node.json"))?;
+            }
+            Ok(())
+        };
+        in_turn().map_err(|error| broken(&self.folder, &error))
+    }
+}
+
+fn take_turn(folder: &Path) -> io::Result<File> {
+    let lock = File::create(folder.join("node.lock"))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
+fn broken(folder: &Path, error: &io::Error) -> Failure {
+    Failure::permanent(format!("cannot use the sandbox in {}: {error}", folder.display()))
+}

@@ -1,0 +1,151 @@
+//! The files of the state folder, other than the database.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use super::{JournalError, Result};
+use crate::host::{os, sync_folder};
+use crate::limits::JOURNAL_RESERVE_BYTES;
+
+#[derive(Debug, Clone)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.0.join("journal.db")
+    }
+
+    /// Held for as long as `boot` runs.
+    pub fn boot_lock(&self) -> PathBuf {
+        self.0.join("boot.lock")
+    }
+
+    pub fn run(&self, id: Uuid) -> RunFolder {
+        RunFolder(self.0.join("runs").join(id.to_string()))
+    }
+
+    pub fn claim(&self) -> Result<()> {
+        let claim = || {
+            let is_new = !self.0.exists();
+            os::claim_private_folder(&self.0)?;
+            self.0.parent().filter(|_| is_new).map_or(Ok(()), sync_folder)
+        };
+        claim().map_err(JournalError::folder(&self.0))
+    }
+
+    /// Sets space aside for the day that the disk is full. Failing to is no reason not to run.
+    pub(super) fn keep_reserve(&self) {
+        let path = self.0.join("reserve");
+        if let Ok(mut file) = os::private_file().write(true).create_new(true).open(&path)
+            && io::copy(&mut io::repeat(b'r').take(JOURNAL_RESERVE_BYTES as u64), &mut file).is_err()
+        {
+            fs::remove_file(path).ok();
+        }
+    }
+
+    /// Returns whether there was one.
+    pub(super) fn give_up_reserve(&self) -> bool {
+        fs::remove_file(self.0.join("reserve")).is_ok()
+    }
+}
+
+/// A run's lock, doorbell and logs.
+#[derive(Debug, Clone)]
+pub struct RunFolder(PathBuf);
+
+impl RunFolder {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn doorbell(&self) -> PathBuf {
+        self.0.join("doorbell")
+    }
+
+    /// Held by a `boot` that would replace the run if it failed, so that its failure is not yet the result.
+    pub fn verdict_lock(&self) -> PathBuf {
+        self.0.join("verdict.lock")
+    }
+
+    /// The output of the attempt that the record `seq` started.
+    pub fn log(&self, seq: u64) -> PathBuf {
+        self.0.join(format!("{seq}.log"))
+    }
+
+    /// Takes the right to drive the run, waiting up to `patience` for whoever has it.
+    pub async fn lock(&self, patience: Duration) -> Result<Option<FileLock>> {
+        let prepare = || self.0.parent().into_iter().chain([self.path()]).try_for_each(os::claim_private_folder);
+        prepare().map_err(JournalError::folder(&self.0))?;
+        let lock = FileLock::wait_for(&self.0.join("lock"), patience).await?;
+        // Made now, since renaming it needs no space when the disk is full.
+        File::create_new(self.0.join("forward")).ok();
+        Ok(lock)
+    }
+
+    pub fn has_live_runner(&self) -> bool {
+        FileLock::is_held(&self.0.join("lock"))
+    }
+
+    /// Notes, outside the journal, that steps have run which the journal does not know of.
+    pub fn mark_unwind_only(&self) -> io::Result<()> {
+        let mark = self.0.join("unwind-only");
+        fs::rename(self.0.join("forward"), &mark).or_else(|_| File::create(&mark).map(drop))?;
+        self.0.ancestors().take(3).try_for_each(sync_folder)
+    }
+
+    pub fn is_unwind_only(&self) -> bool {
+        self.0.join("unwind-only").exists()
+    }
+
+    /// Removes the folder of a run that is not, or no longer, in the journal.
+    pub fn discard(&self, lock: Option<FileLock>) {
+        drop(lock);
+        fs::remove_dir_all(&self.0).ok();
+    }
+}
+
+/// A lock of the OS, which ends with the process however that ends.
+#[derive(Debug)]
+pub struct FileLock {
+    _file: File,
+}
+
+impl FileLock {
+    /// `None` if another process still has the lock after `patience`.
+    pub async fn wait_for(path: &Path, patience: Duration) -> Result<Option<Self>> {
+        /// An onlooker holds a shared lock for an instant, and must not pass for a holder.
+        const ONLOOKER_MAX: Duration = Duration::from_secs(5);
+        let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
+        let opened = os::private_file().write(true).create(true).open(path);
+        // A read-only disk still grants locks on the files that it has.
+        let file = opened.or_else(|error| File::open(path).map_err(|_| error)).map_err(JournalError::folder(path))?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(Self { _file: file })),
+                Err(TryLockError::Error(error)) => return Err(JournalError::folder(path)(error)),
+                Err(TryLockError::WouldBlock) if start.elapsed() < patience => {}
+                Err(TryLockError::WouldBlock) if start.elapsed() < patience + ONLOOKER_MAX && !Self::is_held(path) => {}
+                Err(TryLockError::WouldBlock) => return Ok(None),
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(50));
+        }
+    }
+
+    pub fn is_held(path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}

@@ -1,0 +1,229 @@
+//! The runs: starting one, finding one, and pruning old ones.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{Connection, Row, SqliteConnection};
+use uuid::Uuid;
+
+use super::{Journal, JournalError, Result, events};
+use crate::engine::{Ending, Record, Timestamp};
+use crate::limits::{ENDED_RUN_AGE_MAX, ENDED_RUNS_KEPT};
+use crate::workflow::definition::Os;
+use crate::workflow::{Frozen, Object, Span};
+
+/// A workflow, and those that it calls by a fixed name.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bundle {
+    pub workflow: Frozen,
+    /// Where its file was, for calls by a relative path.
+    pub folder: Option<PathBuf>,
+    /// By the name or path that the caller wrote.
+    pub callees: BTreeMap<String, Bundle>,
+}
+
+/// The circumstances that a run began in and keeps.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Start {
+    pub params: Object,
+    pub host_name: String,
+    pub host_os: Os,
+    pub machine_id: String,
+    /// What relative paths are relative to.
+    pub cwd: String,
+    pub trace_id: String,
+    /// The run at the top of the calls; itself if it has no caller.
+    pub root: Uuid,
+    pub depth: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct RunRow {
+    /// Its place in the journal; 0 for a run that is not in it.
+    pub number: i64,
+    pub id: Uuid,
+    pub workflow: String,
+    pub lock: String,
+    pub key: Option<String>,
+    pub parent: Option<Uuid>,
+    pub start: Start,
+    pub ending: Option<Ending>,
+    pub ended: Option<Timestamp>,
+    pub ended_boot: Option<String>,
+}
+
+impl RunRow {
+    /// The end of the id, since its beginning is a time.
+    pub fn short_id(&self) -> String {
+        format!("{:08x}", self.id.as_u128() & 0xffff_ffff)
+    }
+
+    /// An id begins with the millisecond in which it was made.
+    pub fn started(&self) -> Timestamp {
+        Timestamp::default().plus_ms(self.id.as_u64_pair().0 >> 16)
+    }
+
+    fn read(row: &SqliteRow) -> Result<Self> {
+        let id = |text: &str| Uuid::parse_str(text).map_err(JournalError::damaged);
+        Ok(Self {
+            number: row.try_get("number")?,
+            id: id(row.try_get("id")?)?,
+            workflow: row.try_get("workflow")?,
+            lock: row.try_get("lock")?,
+            key: row.try_get("key")?,
+            parent: row.try_get::<Option<&str>, _>("parent")?.map(id).transpose()?,
+            start: serde_json::from_str(row.try_get("start")?)?,
+            ending: row.try_get::<Option<&str>, _>("ending")?.map(serde_json::from_str).transpose()?,
+            ended: row.try_get::<Option<i64>, _>("ended_us")?.map(Timestamp),
+            ended_boot: row.try_get("ended_boot")?,
+        })
+    }
+}
+
+/// The new run's number, or why there is no new run.
+pub type Admission = Result<i64, Refusal>;
+
+pub enum Refusal {
+    KeyTaken(Box<RunRow>),
+    /// The unfinished runs that hold the lock, oldest first.
+    LockHeld(Vec<RunRow>),
+}
+
+async fn select(connection: &mut SqliteConnection, query: &'static str, argument: &str) -> Result<Vec<RunRow>> {
+    sqlx::query(query).bind(argument).fetch_all(connection).await?.iter().map(RunRow::read).collect()
+}
+
+const BY_KEY: &str = "SELECT * FROM runs WHERE key = ?";
+
+impl Journal {
+    /// Adds a run with its first record, unless its key is known or, with `needs_lock`, its lock is held.
+    pub async fn admit(&self, run: &RunRow, bundle: &str, first: &Record, needs_lock: bool) -> Result<Admission> {
+        match self.try_admit(run, bundle, first, needs_lock).await {
+            Err(JournalError::Unavailable(_)) if self.state.give_up_reserve() => {
+                self.try_admit(run, bundle, first, needs_lock).await
+            }
+            admission => admission,
+        }
+    }
+
+    async fn try_admit(&self, run: &RunRow, bundle: &str, first: &Record, needs_lock: bool) -> Result<Admission> {
+        let mut connection = self.connection.lock().await;
+        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+        if let Some(key) = &run.key
+            && let Some(known) = select(&mut transaction, BY_KEY, key).await?.pop()
+        {
+            return Ok(Err(Refusal::KeyTaken(Box::new(known))));
+        }
+        if needs_lock {
+            let holders =
+                "SELECT * FROM runs INDEXED BY runs_by_end WHERE ended_us IS NULL AND lock = ? ORDER BY number";
+            let holders = select(&mut transaction, holders, &run.lock).await?;
+            if !holders.is_empty() {
+                return Ok(Err(Refusal::LockHeld(holders)));
+            }
+        }
+        let number = sqlx::query("INSERT INTO runs (id, workflow, lock, key, parent, start) VALUES (?, ?, ?, ?, ?, ?)")
+            .bind(run.id.to_string())
+            .bind(&run.workflow)
+            .bind(&run.lock)
+            .bind(&run.key)
+            .bind(run.parent.map(|parent| parent.to_string()))
+            .bind(serde_json::to_string(&run.start)?)
+            .execute(&mut *transaction)
+            .await?
+            .last_insert_rowid();
+        sqlx::query("INSERT INTO definitions VALUES (?, ?)")
+            .bind(number)
+            .bind(bundle)
+            .execute(&mut *transaction)
+            .await?;
+        events::insert(&mut transaction, number, std::slice::from_ref(first)).await?;
+        let pruned = if run.parent.is_none() { prune(&mut transaction, first.at.time).await? } else { Vec::new() };
+        transaction.commit().await?;
+        pruned.into_iter().for_each(|id| self.state.run(id).discard(None));
+        Ok(Ok(number))
+    }
+
+    async fn select(&self, query: &'static str, argument: &str) -> Result<Vec<RunRow>> {
+        select(&mut *self.connection.lock().await, query, argument).await
+    }
+
+    pub async fn run(&self, id: Uuid) -> Result<RunRow> {
+        let found = self.select("SELECT * FROM runs WHERE id = ?", &id.to_string()).await?.pop();
+        found.ok_or_else(|| JournalError::Damaged(format!("run {id} is missing")))
+    }
+
+    pub async fn run_with_key(&self, key: &str) -> Result<Option<RunRow>> {
+        Ok(self.select(BY_KEY, key).await?.pop())
+    }
+
+    /// The run that an operator means by an id, a short id, a workflow's name or `last`.
+    pub async fn find(&self, reference: &str) -> Result<Option<RunRow>> {
+        let ways = [
+            "SELECT * FROM runs WHERE ? = 'last' AND parent IS NULL ORDER BY number DESC LIMIT 1",
+            "SELECT * FROM runs WHERE id = lower(?1) OR short_id = lower(?1) ORDER BY number DESC LIMIT 1",
+            "SELECT * FROM runs WHERE workflow = ? ORDER BY number DESC LIMIT 1",
+        ];
+        for query in ways {
+            if let Some(run) = self.select(query, reference).await?.pop() {
+                return Ok(Some(run));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Every unfinished run, children too, oldest first.
+    pub async fn unfinished(&self) -> Result<Vec<RunRow>> {
+        let query = sqlx::query("SELECT * FROM runs WHERE ended_us IS NULL ORDER BY number");
+        query.fetch_all(&mut *self.connection.lock().await).await?.iter().map(RunRow::read).collect()
+    }
+
+    /// The newest `count` runs and every unfinished one, newest first.
+    pub async fn recent(&self, count: u32) -> Result<Vec<RunRow>> {
+        let query = "SELECT * FROM (SELECT * FROM runs ORDER BY number DESC LIMIT CAST(? AS INTEGER))
+                     UNION SELECT * FROM runs WHERE ended_us IS NULL ORDER BY number DESC";
+        self.select(query, &count.to_string()).await
+    }
+
+    /// The runs that this one has called, oldest first.
+    pub async fn children(&self, run: &RunRow) -> Result<Vec<RunRow>> {
+        self.select("SELECT * FROM runs WHERE parent = ? ORDER BY number", &run.id.to_string()).await
+    }
+
+    /// Makes a run and its children this machine's.
+    pub async fn adopt(&self, run: &RunRow, machine_id: &str) -> Result<()> {
+        let statement = "UPDATE runs SET start = json_set(start, '$.machine_id', ?) WHERE ended_us IS NULL AND start ->> 'root' = ?";
+        let query = sqlx::query(statement).bind(machine_id).bind(run.start.root.to_string());
+        query.execute(&mut *self.connection.lock().await).await?;
+        Ok(())
+    }
+
+    pub async fn bundle(&self, run: &RunRow) -> Result<Bundle> {
+        let query = sqlx::query_scalar("SELECT bundle FROM definitions WHERE run = ?").bind(run.number);
+        let text: String = query.fetch_one(&mut *self.connection.lock().await).await?;
+        Ok(serde_json::from_str(&text)?)
+    }
+}
+
+/// Deletes a few of the ended runs that are too old or too many, and returns their ids and their children's.
+async fn prune(connection: &mut SqliteConnection, now: Timestamp) -> Result<Vec<Uuid>> {
+    let cutoff = now.0.saturating_sub_unsigned(Span(ENDED_RUN_AGE_MAX).millis() * 1000);
+    let query = "
+        WITH RECURSIVE doomed (id) AS (
+            SELECT * FROM (
+                SELECT id FROM runs
+                WHERE parent IS NULL AND ended_us IS NOT NULL AND (
+                    ended_us < ?1 OR
+                    number <= (SELECT number FROM runs WHERE parent IS NULL ORDER BY number DESC LIMIT 1 OFFSET ?2))
+                ORDER BY number LIMIT 20)
+            UNION ALL SELECT runs.id FROM runs JOIN doomed ON runs.parent = doomed.id)
+        SELECT id FROM doomed";
+    let doomed: Vec<String> =
+        sqlx::query_scalar(query).bind(cutoff).bind(ENDED_RUNS_KEPT).fetch_all(&mut *connection).await?;
+    for id in &doomed {
+        sqlx::query("DELETE FROM runs WHERE id = ?").bind(id).execute(&mut *connection).await?;
+    }
+    Ok(doomed.iter().filter_map(|id| id.parse().ok()).collect())
+}

@@ -1,0 +1,49 @@
+//! Every bound on a size, a count or a wait. `docs/workflows.md` lists those that users meet.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub const DOCUMENT_BYTES_MAX: usize = 4 * MIB;
+pub const NESTING_MAX: usize = 64;
+/// What YAML aliases may copy in all, so that a small file cannot expand to a huge one.
+pub const ALIASED_BYTES_MAX: usize = 32 * MIB;
+pub const NAME_BYTES_MAX: usize = 100;
+pub const STEPS_MAX: usize = 20_000;
+pub const ITEMS_MAX: usize = 20_000;
+pub const CALL_DEPTH_MAX: usize = 16;
+/// How many workflows one may call by a fixed name, directly or not.
+pub const CALLEES_MAX: usize = 256;
+pub const DURATION_MAX: Duration = DAY.saturating_mul(3650);
+
+/// Instructions that one template may execute.
+pub const TEMPLATE_FUEL_MAX: u64 = 2_000_000;
+pub const RENDERED_BYTES_MAX: usize = 8 * MIB;
+
+/// Each command holds four descriptors, and a process often gets only 1,024.
+pub const ATTEMPTS_IN_FLIGHT_MAX: usize = 128;
+pub const LOG_HEAD_BYTES: usize = 512 * KIB;
+pub const LOG_TAIL_BYTES: usize = 512 * KIB;
+pub const OUTPUT_BYTES_MAX: usize = MIB;
+pub const FETCH_BYTES_MAX: u64 = 16 << 30;
+pub const ERROR_CHARS_MAX: usize = 2000;
+pub const SECRET_BYTES_MAX: usize = 64 * KIB;
+
+/// From asking a process tree to end until it is killed.
+pub const KILL_GRACE: Duration = Duration::from_secs(5);
+/// From killing a process tree until it counts as stuck in the kernel.
+pub const KILL_WAIT: Duration = Duration::from_secs(30);
+
+pub const SERVICE_WAIT: Duration = Duration::from_secs(5 * 60);
+
+pub const JOURNAL_LOCK_WAIT: Duration = Duration::from_secs(60);
+pub const JOURNAL_RESERVE_BYTES: usize = 4 * MIB;
+/// How long `boot` waits for a live runner, and `resume` for `boot`.
+pub const OTHER_RUNNER_WAIT: Duration = Duration::from_secs(60 * 60);
+/// How long an operator's command waits for a live runner to take its request.
+pub const REQUEST_WAIT: Duration = Duration::from_secs(70);
+
+pub const ENDED_RUNS_KEPT: u32 = 1000;
+pub const ENDED_RUN_AGE_MAX: Duration = DAY.saturating_mul(90);

@@ -1,0 +1,41 @@
+//! What attempts have printed.
+
+use serde::Serialize;
+
+use crate::actions::WAITING_PREFIX;
+use crate::engine::{Event, Record};
+use crate::host::read_bounded;
+use crate::journal::RunFolder;
+use crate::limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES};
+
+/// Room for the line that says how much was left out.
+const LOG_BYTES_MAX: usize = LOG_HEAD_BYTES + LOG_TAIL_BYTES + 100;
+
+#[derive(Serialize)]
+pub struct AttemptLog {
+    pub step: String,
+    pub attempt: u32,
+    pub text: String,
+}
+
+fn read(folder: &RunFolder, seq: u64) -> Option<String> {
+    Some(String::from_utf8_lossy(&read_bounded(&folder.log(seq), LOG_BYTES_MAX).ok()?).into_owned())
+}
+
+/// The logs of a run's attempts, or of one step's and its items', oldest first. Each is read when it is reached.
+pub fn of_attempts<'a>(
+    folder: &'a RunFolder,
+    records: &'a [Record],
+    only: Option<&'a str>,
+) -> impl Iterator<Item = AttemptLog> {
+    records.iter().filter_map(move |Record { seq, entry, .. }| {
+        let (Some(step), Event::AttemptStarted { attempt, .. }) = (&entry.step, &entry.event) else { return None };
+        let is_wanted = only.is_none_or(|only| step == only || step.split('[').next() == Some(only));
+        Some(AttemptLog { text: is_wanted.then(|| read(folder, *seq))??, step: step.clone(), attempt: *attempt })
+    })
+}
+
+/// What a running attempt last said that it waits for.
+pub fn waiting_on(folder: &RunFolder, seq: u64) -> Option<String> {
+    Some(read(folder, seq)?.lines().next_back()?.strip_prefix(WAITING_PREFIX)?.to_owned())
+}

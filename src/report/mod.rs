@@ -1,0 +1,11 @@
+//! What people and programs read about runs. All of it comes from the state folder.
+
+pub mod logs;
+pub mod result_line;
+mod status;
+mod status_text;
+pub mod text;
+pub mod trace;
+
+pub use status::RunStatus;
+pub use status_text::{run_list, run_page};

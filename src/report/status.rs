@@ -1,0 +1,158 @@
+//! The status of a run. Its fields are the JSON that `status -o json` prints.
+
+use serde::Serialize;
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::logs;
+use crate::engine::{Now, Run, State, Timestamp, UnitId, Wait};
+use crate::journal::{Journal, JournalError, RunFolder, RunRow, StateDir};
+use crate::workflow::{Object, Phase};
+
+#[derive(Serialize)]
+pub struct RunStatus {
+    pub id: Uuid,
+    pub short_id: String,
+    pub workflow: String,
+    pub state: State,
+    pub exit_code: Option<u8>,
+    pub exit_name: Option<String>,
+    pub error: Option<String>,
+    pub trace_id: String,
+    pub parent: Option<Uuid>,
+    pub host: String,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub params: Object,
+    pub outputs: Object,
+    pub waiting_on: Option<String>,
+    /// The command to type next, without the program and its global options.
+    pub next: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Vec<StepStatus>>,
+}
+
+#[derive(Serialize)]
+pub struct StepStatus {
+    pub id: String,
+    pub phase: Phase,
+    pub state: State,
+    pub attempts: u32,
+    pub output: Value,
+    pub error: Option<String>,
+    pub duration_ms: Option<u64>,
+    pub waiting_on: Option<String>,
+}
+
+impl RunStatus {
+    pub async fn read(journal: &Journal, state: &StateDir, row: &RunRow, now: &Now) -> Result<Self, JournalError> {
+        // Asked before and after, or a runner that starts or ends meanwhile would look dead.
+        let folder = state.run(row.id);
+        let was_live = folder.has_live_runner();
+        let run = journal.load(row).await?;
+        Ok(Self::of(row, &run, state, now, was_live || folder.has_live_runner()))
+    }
+
+    /// For a list: without steps, and so without reading the history of a run that has ended.
+    pub async fn read_brief(
+        journal: &Journal,
+        state: &StateDir,
+        row: &RunRow,
+        now: &Now,
+    ) -> Result<Self, JournalError> {
+        match row.ending {
+            Some(_) => Ok(Self::of_row(row)),
+            None => Ok(Self { steps: None, ..Self::read(journal, state, row, now).await? }),
+        }
+    }
+
+    pub fn of(row: &RunRow, run: &Run, state: &StateDir, now: &Now, is_live: bool) -> Self {
+        let ended = run.ending().map(|_| run.last().time);
+        let mut status = Self::of_row(&RunRow { ending: run.ending().cloned(), ended, ..row.clone() });
+        status.state = seen_from_outside(run.state(), is_live);
+        status.error = status.error.or_else(|| run.error());
+        let folder = state.run(row.id);
+        let steps: Vec<StepStatus> =
+            run.listed_units().into_iter().map(|unit| StepStatus::of(run, unit, &folder, now, is_live)).collect();
+        let waiting = steps.iter().find_map(|step| Some(format!("step {}: {}", step.id, step.waiting_on.as_ref()?)));
+        status.waiting_on = waiting.filter(|_| run.ending().is_none());
+        status.next = next_command(row, run, &status, &steps);
+        status.steps = Some(steps);
+        status
+    }
+
+    fn of_row(row: &RunRow) -> Self {
+        let ending = row.ending.as_ref();
+        Self {
+            id: row.id,
+            short_id: row.short_id(),
+            workflow: row.workflow.clone(),
+            state: ending.map_or(State::Running, |ending| ending.state.into()),
+            exit_code: ending.map(|ending| ending.code.number),
+            exit_name: ending.map(|ending| ending.code.name.to_string()),
+            error: ending.and_then(|ending| ending.error.clone()),
+            trace_id: row.start.trace_id.clone(),
+            parent: row.parent,
+            host: row.start.host_name.clone(),
+            started: row.started(),
+            ended: row.ended,
+            params: row.start.params.clone(),
+            outputs: ending.map(|ending| ending.outputs.clone()).unwrap_or_default(),
+            waiting_on: None,
+            next: None,
+            steps: None,
+        }
+    }
+}
+
+fn seen_from_outside(state: State, is_live: bool) -> State {
+    if state == State::Running && !is_live { State::Interrupted } else { state }
+}
+
+fn next_command(row: &RunRow, run: &Run, status: &RunStatus, steps: &[StepStatus]) -> Option<String> {
+    let id = &status.short_id;
+    let root = RunRow { id: row.start.root, ..row.clone() }.short_id();
+    match status.state {
+        State::Running => Some(format!("wait {id}")),
+        State::Interrupted | State::Paused => Some(format!("resume {root}")),
+        State::Waiting if run.waits().any(|(_, wait)| matches!(wait, Wait::Approval { .. } | Wait::ChildPerson)) => {
+            Some(format!("approve {id}"))
+        }
+        State::Waiting => Some(format!("resume {root}")),
+        State::Failed => {
+            let failed = steps.iter().find(|step| {
+                step.error.is_some() && status.error.iter().any(|error| error.contains(&format!("step {}:", step.id)))
+            });
+            Some(failed.map_or_else(
+                || format!("trace {id}"),
+                |step| format!("logs {id} {}", step.id.split('[').next().unwrap_or_default()),
+            ))
+        }
+        _ => None,
+    }
+}
+
+impl StepStatus {
+    fn of(run: &Run, unit: UnitId, folder: &RunFolder, now: &Now, is_live: bool) -> Self {
+        let view = run.unit(unit);
+        let state = seen_from_outside(view.state, is_live);
+        let until = view.deadline.map(|deadline| format!("until {}", deadline.to_seconds()));
+        let waiting_on = match (view.wait, until) {
+            (Some(wait), Some(until)) => Some(format!("{wait} ({until})")),
+            (None, Some(until)) => Some(format!("its next attempt ({until})")),
+            _ if state == State::Running => logs::waiting_on(folder, view.attempt_seq),
+            _ => None,
+        };
+        let end = view.ended.or(matches!(state, State::Running | State::Waiting).then_some(now));
+        Self {
+            id: run.label(unit),
+            phase: run.step(unit).phase,
+            state,
+            attempts: view.attempts,
+            output: view.output.clone(),
+            error: view.error.map(str::to_owned),
+            duration_ms: view.began.zip(end).map(|(began, end)| end.ms_since(began)),
+            waiting_on,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The status of runs, for people.
+
+use super::RunStatus;
+use super::text::{duration, one_line, table};
+use crate::workflow::Phase;
+
+/// `program` is what precedes a subcommand, for the command to type next.
+pub fn run_page(status: &RunStatus, program: &str) -> String {
+    let mut facts = vec![
+        ("Run", format!("{} ({})", status.short_id, status.id)),
+        ("Workflow", format!("{} on {}", status.workflow, status.host)),
+        ("State", state_and_code(status)),
+        ("Started", status.started.to_seconds()),
+    ];
+    facts.extend(status.ended.map(|ended| ("Took", duration(ended.ms_since(status.started)))));
+    facts.extend(status.parent.map(|parent| ("Caller", parent.to_string())));
+    facts.extend(status.waiting_on.clone().map(|what| ("Waiting", what)));
+    facts.extend(status.error.clone().map(|error| ("Error", error)));
+    let mut page: String =
+        facts.iter().map(|(name, value)| format!("{:10}{}\n", format!("{name}:"), one_line(value))).collect();
+
+    let rows = status.steps.iter().flatten().map(|step| {
+        let name = match step.phase {
+            Phase::Main => step.id.clone(),
+            Phase::Undo if step.id.contains(".undo") => step.id.clone(),
+            Phase::Undo => format!("{} (undo)", step.id),
+            Phase::Finally => format!("{} (finally)", step.id),
+        };
+        let attempts = if step.attempts == 0 { String::new() } else { step.attempts.to_string() };
+        let note = step.waiting_on.as_ref().map(|what| format!("waiting on {what}")).or_else(|| step.error.clone());
+        [
+            name,
+            step.state.as_str().to_owned(),
+            attempts,
+            step.duration_ms.map(duration).unwrap_or_default(),
+            note.unwrap_or_default(),
+        ]
+    });
+    page += "\n";
+    page += &table(["STEP", "STATE", "ATTEMPTS", "TOOK", "NOTE"], rows);
+    if let Some(next) = &status.next {
+        page += &format!("\nNext: {program} {next}\n");
+    }
+    page
+}
+
+pub fn run_list(runs: &[RunStatus]) -> String {
+    let rows = runs.iter().map(|run| {
+        let took = run.ended.map(|ended| duration(ended.ms_since(run.started))).unwrap_or_default();
+        let workflow = if run.parent.is_some() { format!("{} (called)", run.workflow) } else { run.workflow.clone() };
+        [run.short_id.clone(), workflow, run.started.to_seconds(), took, state_and_code(run)]
+    });
+    table(["RUN", "WORKFLOW", "STARTED", "TOOK", "STATE"], rows)
+}
+
+fn state_and_code(status: &RunStatus) -> String {
+    match (status.exit_code, &status.exit_name) {
+        (Some(number @ 1..), Some(name)) => format!("{} ({number} {name})", status.state.as_str()),
+        _ => status.state.as_str().to_owned(),
+    }
+}

@@ -1,0 +1,133 @@
+//! What the OS starts at boot. Trouble with the journal must not keep the node down.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tracing::{error, warn};
+use uuid::Uuid;
+
+use super::recorder::Fallback;
+use super::start::NewRun;
+use super::{Driven, Resume, RunError, Runner, Site, Stopped, open_journal};
+use crate::engine::Verdict;
+use crate::journal::{FileLock, Journal, JournalError, RunRow};
+use crate::limits::{OTHER_RUNNER_WAIT, SERVICE_WAIT};
+use crate::workflow::Span;
+
+#[derive(Default)]
+pub struct Booted {
+    pub per_boot: Vec<Result<Driven, RunError>>,
+    pub resumed: Vec<Result<Driven, RunError>>,
+}
+
+pub async fn boot(site: Site) -> Result<Booted, RunError> {
+    let only_boot = match site.state.claim().map(|()| site.state.boot_lock()) {
+        Ok(path) => FileLock::wait_for(&path, OTHER_RUNNER_WAIT).await,
+        Err(error) => Err(error),
+    };
+    // An error here is one of the state folder, which opening the journal reports.
+    if matches!(only_boot, Ok(None)) {
+        return Err(RunError::Busy("another `nodesaga boot` is still running".to_owned()));
+    }
+    let journal = match open_sound(&site).await {
+        Err(JournalError::Damaged(cause)) => replace_damaged(&site, &cause).await,
+        Err(newer @ JournalError::Newer(_)) => return Err(newer.into()),
+        journal => journal,
+    };
+    let runner = Runner::new(site, journal)?;
+    runner.free_unowned_holds().await;
+    let booted = runner.run_all().await;
+    runner.close().await;
+    Ok(booted)
+}
+
+/// Finds damage now, and not half-way through a run.
+async fn open_sound(site: &Site) -> Result<Journal, JournalError> {
+    let journal = open_journal(&site.state).await?;
+    let check = async {
+        journal.check().await?;
+        for row in journal.unfinished().await? {
+            journal.load(&row).await?;
+        }
+        Ok(())
+    };
+    match check.await {
+        Ok(()) => Ok(journal),
+        Err(error) => {
+            journal.close().await;
+            Err(error)
+        }
+    }
+}
+
+async fn replace_damaged(site: &Site, cause: &str) -> Result<Journal, JournalError> {
+    let folder = Journal::set_aside(&site.state, site.host.now().time)?;
+    error!("the journal is damaged ({cause}) and has been moved to {}; its unfinished runs are lost", folder.display());
+    Journal::open(&site.state).await
+}
+
+impl Runner {
+    async fn run_all(self: &Rc<Self>) -> Booted {
+        let mut booted = Booted::default();
+        let references = self.site.library.config.on_boot().unwrap_or_else(|invalid| {
+            booted.per_boot.push(Err(invalid.into()));
+            Vec::new()
+        });
+        for reference in references {
+            if self.is_going_down(booted.per_boot.push_mut(self.run_per_boot(&reference).await)) {
+                return booted;
+            }
+        }
+        let done: Vec<Uuid> = booted.per_boot.iter().flatten().map(|driven| driven.row.id).collect();
+        booted.resumed = self.resume_unfinished(false, &done).await.unwrap_or_else(|error| vec![Err(error)]);
+        booted
+    }
+
+    /// A hold whose run is lost would keep its service down for ever.
+    async fn free_unowned_holds(&self) {
+        let services = &self.site.host.services;
+        let unfinished = self.unfinished_or_none().await;
+        for hold in services.holds().inspect_err(|failure| warn!("{}", failure.message)).unwrap_or_default() {
+            if unfinished.iter().any(|row| row.id == hold.owner) || self.site.state.run(hold.owner).has_live_runner() {
+                continue;
+            }
+            warn!("starting {}, which was held by run {}; that run cannot go on", hold.service, hold.owner);
+            let free = async { services.release(&hold.service).await.and(services.start(&hold.service).await) };
+            match tokio::time::timeout(SERVICE_WAIT, free).await {
+                Ok(Ok(())) => {}
+                Ok(Err(failure)) => error!("{}", failure.message),
+                Err(_) => error!("{} has not started in {}", hold.service, Span(SERVICE_WAIT)),
+            }
+        }
+    }
+
+    /// Those that this machine can resume; none if the journal cannot be read.
+    async fn unfinished_or_none(&self) -> Vec<RunRow> {
+        let mut rows = async { self.journal()?.unfinished().await }.await.unwrap_or_default();
+        rows.retain(|row| row.start.machine_id == self.site.host.facts.machine_id);
+        rows
+    }
+
+    async fn run_per_boot(self: &Rc<Self>, reference: &str) -> Result<Driven, RunError> {
+        let library = &self.site.library;
+        // A run that has begun keeps its definition, so it goes on even if the file is broken by now.
+        let loaded = library.load_per_boot(reference);
+        let name = loaded.as_ref().map_or(reference, |bundle| &bundle.workflow.definition.name);
+        let unfinished = self.unfinished_or_none().await.into_iter().rfind(|row| row.workflow == name);
+        let mut verdict_lock = None;
+        if let Some(row) = unfinished {
+            verdict_lock = FileLock::wait_for(&self.site.state.run(row.id).verdict_lock(), Duration::ZERO).await.ok();
+            let how = Resume { patience: OTHER_RUNNER_WAIT, is_per_boot: true, ..Resume::by_name(false) };
+            let driven = self.resume(&row, how).await?;
+            if !matches!(&driven.stopped, Stopped::Ended(ending) if ending.state != Verdict::Succeeded) {
+                return Ok(driven);
+            }
+        }
+        let bundle = loaded?;
+        let params =
+            library.config.binder(&bundle.workflow.definition)?.finish().map_err(|fault| fault.in_file(reference))?;
+        let driver = self.begin_regardless(NewRun { bundle, params, key: None }, None, Fallback::per_boot()).await?;
+        drop(verdict_lock);
+        driver.drive().await
+    }
+}

@@ -1,0 +1,164 @@
+//! A local call: a child run, driven by the attempt that calls it.
+
+use std::future::pending;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::drive::Driver;
+use super::recorder::{Fallback, Recorder};
+use super::start::NewRun;
+use super::supervise::Halt;
+use super::{RunError, Runner, Stopped};
+use crate::actions::{CallWith, Caller};
+use crate::engine::{Ending, Failure, Operator, Outcome, Parked, UnitId, Verdict, Wait};
+use crate::journal::{Bundle, Request, RunRow};
+use crate::limits::{CALL_DEPTH_MAX, OTHER_RUNNER_WAIT};
+use crate::workflow::document::Node;
+use crate::workflow::{ExitCode, Phase, Span};
+
+pub struct ChildCaller {
+    runner: Rc<Runner>,
+    caller: RunRow,
+    bundle: Rc<Bundle>,
+    key: String,
+    timeout: Span,
+    halt: watch::Receiver<Option<Halt>>,
+    fallback: Fallback,
+    /// The caller no longer goes forward: a child that has begun is finished, but none is begun.
+    only_finishes: bool,
+}
+
+impl ChildCaller {
+    pub fn new(driver: &Driver, unit: UnitId, timeout: Span) -> Self {
+        let Recorder { runner, row, run, fallback, .. } = &driver.recorder;
+        let is_main = run.step(unit).phase == Phase::Main;
+        Self {
+            runner: runner.clone(),
+            caller: row.clone(),
+            bundle: driver.bundle.clone(),
+            key: Self::key(&driver.recorder, unit),
+            timeout,
+            halt: driver.halt.subscribe(),
+            fallback: Fallback { error: fallback.error.clone(), goes_forward: fallback.goes_forward || !is_main },
+            only_finishes: is_main && run.error().is_some(),
+        }
+    }
+
+    pub fn key(caller: &Recorder, unit: UnitId) -> String {
+        format!("{}/{}", caller.row.id, caller.run.call_key(unit))
+    }
+
+    async fn take_child(&self, with: &CallWith) -> Result<Option<Driver>, RunError> {
+        let known = match async { self.runner.journal()?.run_with_key(&self.key).await }.await {
+            Err(error) if self.fallback.goes_forward => {
+                self.fallback.note(error);
+                None
+            }
+            known => known?,
+        };
+        match known {
+            Some(row) => {
+                let mut driver = self.runner.take(&row, OTHER_RUNNER_WAIT, self.fallback.clone()).await?;
+                driver.recover().await?;
+                Ok(Some(driver))
+            }
+            None if self.only_finishes => Ok(None),
+            None => self.begin_child(with).await.map(Some),
+        }
+    }
+
+    async fn begin_child(&self, with: &CallWith) -> Result<Driver, RunError> {
+        if self.caller.start.depth >= CALL_DEPTH_MAX {
+            return Err(RunError::invalid(format!("calls nest past the limit of {CALL_DEPTH_MAX}")));
+        }
+        let library = &self.runner.site.library;
+        let bundle = match self.bundle.callees.get(&with.workflow) {
+            Some(frozen) => frozen.clone(),
+            None if with.workflow == self.caller.workflow => Bundle::clone(&self.bundle),
+            None => library.load_from(&with.workflow, self.bundle.folder.as_deref())?,
+        };
+        let mut binder = library.config.binder(&bundle.workflow.definition)?;
+        let params = binder.take_map(&Node::from(&Value::Object(with.params.clone()))).and_then(|()| binder.finish());
+        let params = params.map_err(|fault| fault.in_file(&with.workflow))?;
+        let new = NewRun { bundle, params, key: Some(self.key.clone()) };
+        self.runner.begin_regardless(new, Some(&self.caller), self.fallback.clone()).await
+    }
+
+    fn cancel_request(&self, reason: String, no_undo: bool) -> Request {
+        Request::Cancel {
+            operator: Operator { who: format!("run {}", self.caller.short_id()), reason: Some(reason) },
+            no_undo,
+        }
+    }
+
+    fn outcome_of(&self, child: &RunRow, ending: Ending) -> Outcome {
+        match ending.state {
+            Verdict::Succeeded => Outcome::Succeeded(ending.outputs.into()),
+            Verdict::Cancelled if matches!(*self.halt.borrow(), Some(Halt::Cancel { .. })) => Outcome::Cancelled,
+            _ => Outcome::Failed(Failure {
+                permanent: ending.code == ExitCode::UNDO_FAILED,
+                code: Some(ending.code).filter(|code| ![ExitCode::FAILED, ExitCode::CANCELLED].contains(code)),
+                ..Failure::new(format!(
+                    "run {} of {}: {}",
+                    child.short_id(),
+                    child.workflow,
+                    ending.error.unwrap_or_default()
+                ))
+            }),
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Caller for ChildCaller {
+    async fn call(&self, with: CallWith) -> Result<Outcome, Failure> {
+        let drive = async {
+            let Some(driver) = self.take_child(&with).await? else { return Ok(None) };
+            let (to_child, mut halt) = (driver.to_self.clone(), self.halt.clone());
+            let pass_on_cancel = async {
+                loop {
+                    if let Some(Halt::Cancel { no_undo }) = *halt.borrow_and_update() {
+                        to_child.send(self.cancel_request("its caller was cancelled".to_owned(), no_undo)).ok();
+                    }
+                    if halt.changed().await.is_err() {
+                        return pending().await;
+                    }
+                }
+            };
+            let time_out = async {
+                tokio::time::sleep(self.timeout.0).await;
+                to_child.send(self.cancel_request(format!("the call timed out after {}", self.timeout), false)).ok();
+                pending().await
+            };
+            // Only the child can finish this race, so its commits are never dropped.
+            tokio::select! {
+                biased;
+                never = pass_on_cancel => never,
+                never = time_out => never,
+                driven = Box::pin(driver.drive()) => driven.map(Some),
+            }
+        };
+        let driven = match drive.await {
+            Ok(Some(driven)) => driven,
+            Ok(None) => return Ok(Outcome::Cancelled),
+            // An error of the journal is never a step's failure.
+            Err(RunError::Journal(error)) => {
+                self.fallback.note(error);
+                return Ok(Outcome::Cancelled);
+            }
+            Err(RunError::Signalled(signal)) => return Ok(Outcome::Interrupted(Halt::Signal(signal).into())),
+            Err(error) => return Err(Failure::permanent(error.to_string())),
+        };
+        Ok(match driven.stopped {
+            Stopped::Ended(ending) => self.outcome_of(&driven.row, ending),
+            Stopped::Parked(parked, wake_ms) => {
+                let wait = if parked == Parked::Reboot { Wait::ChildReboot } else { Wait::ChildPerson };
+                Outcome::Waiting(wait, wake_ms.map_or(self.timeout, Span::from_millis))
+            }
+            Stopped::Signalled(signal) => Outcome::Interrupted(Halt::Signal(signal).into()),
+        })
+    }
+}

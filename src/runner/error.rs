@@ -1,0 +1,35 @@
+//! Why a run could not be started or taken over.
+
+use crate::engine::Failure;
+use crate::host::os::StopSignal;
+use crate::journal::JournalError;
+use crate::workflow::Invalid;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{0}")]
+    Busy(String),
+    #[error("{0}")]
+    NotFinished(String),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    /// The machine refused something outside any step.
+    #[error("{0}")]
+    Host(String),
+    #[error("stopped by a signal")]
+    Signalled(StopSignal),
+}
+
+impl RunError {
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid(Invalid(message.into()))
+    }
+}
+
+impl From<Failure> for RunError {
+    fn from(failure: Failure) -> Self {
+        Self::Host(failure.message)
+    }
+}

@@ -1,0 +1,171 @@
+//! Finds workflows: by path, among the installed ones, or among those in the binary.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::config::{ConfigDir, read_document};
+use crate::actions::Actions;
+use crate::journal::Bundle;
+use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX};
+use crate::workflow::{self, ActionKind, Call, Checked, Fault, Invalid};
+
+/// The name and text of each file in `workflows/`.
+const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
+pub const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+#[derive(Clone)]
+pub struct Library {
+    pub config: ConfigDir,
+}
+
+pub struct Source {
+    /// What messages call it.
+    pub title: String,
+    /// `None` for a shipped workflow.
+    pub path: Option<PathBuf>,
+    pub bytes: Vec<u8>,
+}
+
+impl Source {
+    fn read(path: &Path) -> Result<Self, Invalid> {
+        Ok(Self {
+            title: path.display().to_string(),
+            bytes: read_document(path)?,
+            path: std::path::absolute(path).ok(),
+        })
+    }
+
+    pub fn parse(&self) -> Result<Checked, Invalid> {
+        workflow::parse(&self.bytes, &Actions).map_err(|fault| fault.in_file(&self.title))
+    }
+}
+
+pub fn is_path(reference: &str) -> bool {
+    reference.contains(['/', '\\']) || has_extension(reference.as_ref())
+}
+
+fn has_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+}
+
+/// The calls that lead to the workflow being read.
+#[derive(Default)]
+struct Descent {
+    /// Each caller's title, and whether its call may not happen.
+    callers: Vec<(String, bool)>,
+    loaded: usize,
+}
+
+impl Library {
+    /// Reads a workflow and all that it calls by a fixed name.
+    pub fn load(&self, reference: &str) -> Result<Bundle, Invalid> {
+        self.load_from(reference, None)
+    }
+
+    /// As [`Self::load`], for a reference that a file in `folder` makes.
+    pub fn load_from(&self, reference: &str, folder: Option<&Path>) -> Result<Bundle, Invalid> {
+        self.bundle(&self.find(reference, folder)?, &mut Descent::default())
+    }
+
+    pub fn load_per_boot(&self, reference: &str) -> Result<Bundle, Invalid> {
+        self.load_from(reference, Some(&self.config.workflows()))
+    }
+
+    pub fn per_boot_names(&self) -> Vec<String> {
+        let name = |reference: String| {
+            self.load_per_boot(&reference).map_or(reference, |bundle| bundle.workflow.definition.name)
+        };
+        self.config.on_boot().unwrap_or_default().into_iter().map(name).collect()
+    }
+
+    /// Every workflow that has a name here. An installed one hides a shipped one.
+    pub fn names(&self) -> Vec<String> {
+        let files = self.config.workflows().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let installed =
+            files.filter(|path| has_extension(path)).filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()));
+        let mut names: Vec<String> = installed.chain(SHIPPED.iter().map(|&(name, _)| name.to_owned())).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    pub fn find(&self, reference: &str, folder: Option<&Path>) -> Result<Source, Invalid> {
+        if is_path(reference) {
+            return Source::read(&folder.map_or_else(|| reference.into(), |folder| folder.join(reference)));
+        }
+        let folders = folder.map(Path::to_owned).into_iter().chain([self.config.workflows()]);
+        let mut candidates =
+            folders.flat_map(|folder| EXTENSIONS.map(|extension| folder.join(format!("{reference}.{extension}"))));
+        if let Some(path) = candidates.find(|path| path.exists()) {
+            return Source::read(&path);
+        }
+        match SHIPPED.iter().find(|(name, _)| *name == reference) {
+            Some((name, text)) => {
+                Ok(Source { title: format!("{name} (shipped)"), path: None, bytes: text.as_bytes().into() })
+            }
+            None if folder.is_none() && Path::new(reference).is_file() => Source::read(reference.as_ref()),
+            None => {
+                Err(Invalid(Fault::unknown("workflow", reference, self.names().iter().map(String::as_str)).message))
+            }
+        }
+    }
+
+    fn bundle(&self, source: &Source, descent: &mut Descent) -> Result<Bundle, Invalid> {
+        let Checked { frozen, calls } = source.parse()?;
+        let folder = source.path.as_deref().and_then(Path::parent).map(Path::to_owned);
+        let mut bundle = Bundle { workflow: frozen, folder, callees: BTreeMap::new() };
+        for call in calls {
+            descent.callers.push((identity(source), call.is_conditional));
+            let added = self.add_callee(&mut bundle, &call, descent);
+            descent.callers.pop();
+            added.map_err(|fault| {
+                fault.about(format_args!("step `{}`", call.step)).at(call.line).in_file(&source.title)
+            })?;
+        }
+        Ok(bundle)
+    }
+
+    fn add_callee(&self, caller: &mut Bundle, call: &Call, descent: &mut Descent) -> Result<(), Fault> {
+        let as_fault = |invalid: Invalid| Fault::new(invalid.0);
+        if !caller.callees.contains_key(&call.workflow) {
+            let source = self.find(&call.workflow, caller.folder.as_deref()).map_err(as_fault)?;
+            if let Some(start) = descent.callers.iter().position(|(title, _)| *title == identity(&source)) {
+                // A recursion cannot be frozen in advance. If it can end, its depth is checked as it runs.
+                let can_end = descent.callers[start..].iter().any(|&(_, is_conditional)| is_conditional);
+                let endless = format!(
+                    "a cycle of calls through `{}` would pass the limit of {CALL_DEPTH_MAX} deep",
+                    call.workflow
+                );
+                return if can_end { Ok(()) } else { Err(Fault::new(endless)) };
+            }
+            descent.loaded += 1;
+            if descent.callers.len() > CALL_DEPTH_MAX || descent.loaded > CALLEES_MAX {
+                return Err(Fault::new(format!(
+                    "calls are over the limit of {CALL_DEPTH_MAX} deep or {CALLEES_MAX} workflows"
+                )));
+            }
+            caller.callees.insert(call.workflow.clone(), self.bundle(&source, descent).map_err(as_fault)?);
+        }
+        let callee = &caller.callees[&call.workflow].workflow;
+        if !callee.rebooting_calls.is_empty() || callee.actions.values().any(|action| action.kind == ActionKind::Reboot)
+        {
+            caller.workflow.rebooting_calls.push(call.step.clone());
+        }
+        let mut binder = self.config.binder(&callee.definition).map_err(as_fault)?;
+        match &call.params {
+            Some(whole) if whole.text().is_some() && !whole.is_null() => Ok(()),
+            params => params
+                .iter()
+                .try_for_each(|params| binder.take_unrendered(params))
+                .and_then(|()| binder.finish().map(drop)),
+        }
+    }
+}
+
+fn identity(source: &Source) -> String {
+    source
+        .path
+        .as_ref()
+        .and_then(|path| path.canonicalize().ok())
+        .map_or_else(|| source.title.clone(), |path| path.display().to_string())
+}

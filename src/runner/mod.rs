@@ -1,0 +1,108 @@
+//! The one loop (decide, commit, act), and the ways into it: start, resume, boot and an operator's moves.
+
+mod boot;
+mod child;
+pub mod config;
+mod delay;
+mod drive;
+mod error;
+pub mod library;
+mod operator;
+mod recorder;
+mod resume;
+mod start;
+mod supervise;
+mod trace;
+
+use std::rc::Rc;
+
+use tokio::sync::watch;
+
+pub use boot::boot;
+pub use drive::{Driven, Stopped};
+pub use error::RunError;
+pub use operator::Moved;
+pub use resume::Resume;
+pub use start::NewRun;
+
+use crate::engine::Operator;
+use crate::host::Host;
+use crate::host::os::{self, StopSignal, StopSignals};
+use crate::journal::{Journal, JournalError, StateDir};
+use library::Library;
+
+/// Where runs take place.
+#[derive(Clone)]
+pub struct Site {
+    pub host: Rc<Host>,
+    pub state: StateDir,
+    pub library: Library,
+    /// A person is at a terminal, so a run waits for an approval instead of exiting.
+    pub attended: bool,
+}
+
+/// A process's means of driving runs.
+pub struct Runner {
+    site: Site,
+    /// Only `boot` goes on without a journal.
+    journal: Result<Journal, JournalError>,
+    signal: watch::Receiver<Option<StopSignal>>,
+}
+
+impl Runner {
+    /// Does `work` with the journal open. Meanwhile a signal stops runs in good order.
+    pub async fn with<T>(site: Site, work: impl AsyncFnOnce(&Rc<Self>) -> Result<T, RunError>) -> Result<T, RunError> {
+        let journal = open_journal(&site.state).await?;
+        let runner = Self::new(site, Ok(journal))?;
+        let done = work(&runner).await;
+        runner.close().await;
+        done
+    }
+
+    fn new(site: Site, journal: Result<Journal, JournalError>) -> Result<Rc<Self>, RunError> {
+        let mut signals =
+            StopSignals::listen().map_err(|error| RunError::Host(format!("cannot listen for signals: {error}")))?;
+        let (sender, signal) = watch::channel(None);
+        tokio::task::spawn_local(async move {
+            sender.send_replace(Some(signals.next().await));
+            sender.closed().await;
+        });
+        Ok(Rc::new(Self { site, journal, signal }))
+    }
+
+    pub fn journal(&self) -> Result<&Journal, JournalError> {
+        self.journal.as_ref().map_err(Clone::clone)
+    }
+
+    async fn close(self: Rc<Self>) {
+        if let Some(Self { journal: Ok(journal), .. }) = Rc::into_inner(self) {
+            journal.close().await;
+        }
+    }
+
+    fn signalled(&self) -> Option<StopSignal> {
+        *self.signal.borrow()
+    }
+
+    /// Does work that is safe to drop, unless a signal comes first.
+    async fn unless_signalled<T>(&self, work: impl Future<Output = T>) -> Result<T, RunError> {
+        let mut signal = self.signal.clone();
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            _ = signal.wait_for(Option::is_some) => Err(RunError::Signalled(self.signalled().unwrap_or(StopSignal::Terminate))),
+        }
+    }
+}
+
+/// A journal that can only be read still lets an unfinished run unwind, so that its node comes back.
+async fn open_journal(state: &StateDir) -> Result<Journal, JournalError> {
+    match Journal::open(state).await {
+        Err(error @ JournalError::Unavailable(_)) => Journal::read(state).await.ok().flatten().ok_or(error),
+        opened => opened,
+    }
+}
+
+pub fn operator(reason: Option<String>) -> Operator {
+    Operator { who: os::user_name(), reason }
+}

@@ -1,0 +1,122 @@
+//! A run in memory, and the records that it is ahead of the journal by.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use tracing::{debug, info, warn};
+
+use super::{RunError, Runner, delay};
+use crate::engine::{Entry, Event, Interruption, Outcome, Record, Run, UnitId};
+use crate::journal::{JournalError, RunRow};
+use crate::workflow::{Phase, Span};
+
+/// How a run meets a journal that fails.
+#[derive(Clone, Default)]
+pub struct Fallback {
+    /// Shared by a run and its children: once one of them is unrecorded, all are.
+    pub error: Rc<OnceCell<JournalError>>,
+    /// The run brings a node back, so it goes forward unrecorded instead of unwinding.
+    pub goes_forward: bool,
+}
+
+impl Fallback {
+    /// The first error is the one that is reported.
+    pub fn note(&self, error: JournalError) {
+        self.error.get_or_init(|| error);
+    }
+
+    pub fn per_boot() -> Self {
+        Self { goes_forward: true, ..Self::default() }
+    }
+}
+
+pub struct Recorder {
+    pub runner: Rc<Runner>,
+    pub row: RunRow,
+    pub run: Run,
+    pub fallback: Fallback,
+    uncommitted: Vec<Record>,
+    /// Attempts whose intent is among the uncommitted records, with their timeouts.
+    intents: Vec<(UnitId, Span)>,
+    committed_phase: Phase,
+    is_recording: bool,
+}
+
+impl Recorder {
+    pub fn new(runner: Rc<Runner>, row: RunRow, run: Run, fallback: Fallback) -> Self {
+        let (uncommitted, intents, committed_phase) = (Vec::new(), Vec::new(), run.phase());
+        Self { runner, row, run, fallback, uncommitted, intents, committed_phase, is_recording: true }
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.is_recording
+    }
+
+    pub fn record(&mut self, entry: Entry) -> Result<(), RunError> {
+        let record = Record { seq: self.run.seq() + 1, at: self.runner.site.host.now(), entry };
+        self.run
+            .apply(&record)
+            .map_err(|illegal| JournalError::Damaged(format!("run {}: {illegal}", self.row.short_id())))?;
+        if let (Event::AttemptStarted { timeout_ms, .. }, Some(label)) = (&record.entry.event, &record.entry.step) {
+            self.intents.extend(self.run.find(label).map(|unit| (unit, Span::from_millis(*timeout_ms))));
+        }
+        self.uncommitted.push(record);
+        Ok(())
+    }
+
+    pub fn conclude(&mut self, unit: UnitId, outcome: Outcome) -> Result<(), RunError> {
+        self.record(self.run.conclude(unit, outcome, delay::pick))
+    }
+
+    /// Commits, and returns the attempts that may now act. `None` means that the journal has just
+    /// failed, and what was decided since the last commit has to be decided again.
+    pub async fn commit(&mut self) -> Result<Option<Vec<(UnitId, Span)>>, RunError> {
+        if self.is_recording && self.fallback.error.get().is_none() && !self.uncommitted.is_empty() {
+            let machine = &self.runner.site.host.machine;
+            machine.at_journal_boundary();
+            match async { self.runner.journal()?.append(&self.row, &self.uncommitted).await }.await {
+                Ok(()) => self.committed_phase = self.run.phase(),
+                Err(error) => self.fallback.note(error),
+            }
+            machine.at_journal_boundary();
+        }
+        if let Some(error) = self.fallback.error.get().filter(|_| self.is_recording).cloned() {
+            self.stop_recording(&error)?;
+            return Ok(None);
+        }
+        for record in std::mem::take(&mut self.uncommitted) {
+            announce(&self.row, &record.entry);
+        }
+        Ok(Some(std::mem::take(&mut self.intents)))
+    }
+
+    fn stop_recording(&mut self, error: &JournalError) -> Result<(), RunError> {
+        self.is_recording = false;
+        warn!("{}: going on unrecorded: {error}", self.row.workflow);
+        if let Err(error) = self.runner.site.state.run(self.row.id).mark_unwind_only() {
+            warn!(
+                "cannot mark run {} as unrecorded: {error}; cancel it when the journal works again",
+                self.row.short_id()
+            );
+        }
+        if self.fallback.goes_forward {
+            return Ok(());
+        }
+        self.uncommitted
+            .retain(|record| !matches!(record.entry.event, Event::AttemptStarted { .. } | Event::RunEnded(_)));
+        for (unit, _) in std::mem::take(&mut self.intents) {
+            self.conclude(unit, Outcome::Interrupted(Interruption::Withdrawn))?;
+        }
+        self.record(Event::JournalFailed { error: error.to_string(), phase: self.committed_phase }.into())
+    }
+}
+
+/// The progress line of a record.
+pub fn announce(row: &RunRow, Entry { step, event }: &Entry) {
+    let caller = if row.parent.is_some() { format!("{}/", row.workflow) } else { String::new() };
+    match (step, event) {
+        (_, Event::PhaseEntered { phase: Phase::Finally } | Event::RetryDue) => debug!("{}: {event}", row.workflow),
+        (Some(step), _) => info!("{caller}{step}: {event}"),
+        (None, _) => info!("run {} of {}: {event}", row.short_id(), row.workflow),
+    }
+}

@@ -1,0 +1,154 @@
+//! Starting a run, or finding the one that the request already has.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::drive::Driver;
+use super::recorder::{Fallback, Recorder, announce};
+use super::supervise::read_secret;
+use super::{Driven, Resume, RunError, Runner, Site, trace};
+use crate::engine::{Event, Record};
+use crate::journal::{Bundle, JournalError, Refusal, RunRow, Start};
+use crate::limits::OTHER_RUNNER_WAIT;
+use crate::workflow::definition::Definition;
+use crate::workflow::params::ParamType;
+use crate::workflow::{Invalid, Object};
+
+pub struct NewRun {
+    pub bundle: Bundle,
+    pub params: Object,
+    pub key: Option<String>,
+}
+
+impl Site {
+    /// Refuses what cannot run here, and makes each secret's path one that holds from any folder.
+    pub fn check_fit(&self, definition: &Definition, params: &mut Object, cwd: &Path) -> Result<(), Invalid> {
+        if let Some(os) = definition.os.filter(|&os| os != self.host.facts.os) {
+            return Err(Invalid(format!("{} is for {os}, and this host runs {}", definition.name, self.host.facts.os)));
+        }
+        let is_secret = |name: &str| definition.params.get(name).is_some_and(|param| param.kind == ParamType::Secret);
+        for (name, value) in params.iter_mut().filter(|(name, _)| is_secret(name)) {
+            if let Some(path) = value.as_str().filter(|path| !path.is_empty()) {
+                let path = cwd.join(path).to_string_lossy().into_owned();
+                read_secret(name, &path).map_err(Invalid)?;
+                *value = path.into();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Runner {
+    /// Runs a workflow, or goes on with the run that has its key or is an unfinished one just like it.
+    pub async fn run(self: &Rc<Self>, mut new: NewRun) -> Result<Driven, RunError> {
+        let row = self.new_row(&mut new, None)?;
+        let is_alike = |other: &RunRow| other.workflow == row.workflow && other.start.params == row.start.params;
+        match self.begin(row.clone(), new.bundle, Fallback::default(), true).await? {
+            Ok(driver) => driver.drive().await,
+            Err(Refusal::KeyTaken(known)) if is_alike(&known) => {
+                self.resume(&known, Resume { patience: OTHER_RUNNER_WAIT, ..Resume::by_run() }).await
+            }
+            Err(Refusal::KeyTaken(known)) => Err(RunError::invalid(format!(
+                "this key belongs to run {} of {}, which has other parameters; use those, or another key",
+                known.short_id(),
+                known.workflow
+            ))),
+            Err(Refusal::LockHeld(holders)) => {
+                let alike =
+                    holders.iter().find(|holder| holder.parent.is_none() && row.key.is_none() && is_alike(holder));
+                match (alike, holders.first()) {
+                    (Some(unfinished), _) => self.resume(unfinished, Resume::by_run()).await,
+                    (None, holder) => Err(busy(holder.unwrap_or(&row))),
+                }
+            }
+        }
+    }
+
+    /// Begins a child or a per-boot run, whoever holds its lock.
+    pub(super) async fn begin_regardless(
+        self: &Rc<Self>,
+        mut new: NewRun,
+        caller: Option<&RunRow>,
+        fallback: Fallback,
+    ) -> Result<Driver, RunError> {
+        let row = self.new_row(&mut new, caller)?;
+        self.begin(row.clone(), new.bundle, fallback, false).await?.map_err(|_| busy(&row))
+    }
+
+    fn new_row(&self, new: &mut NewRun, caller: Option<&RunRow>) -> Result<RunRow, Invalid> {
+        let (id, facts, definition) = (Uuid::now_v7(), &self.site.host.facts, &new.bundle.workflow.definition);
+        let here = || std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
+        let cwd = caller.map_or_else(here, |caller| caller.start.cwd.clone());
+        self.site.check_fit(definition, &mut new.params, cwd.as_ref())?;
+        let own_lock = definition.lock.as_ref().unwrap_or(&definition.name);
+        Ok(RunRow {
+            number: 0,
+            id,
+            workflow: definition.name.clone(),
+            lock: caller.map_or(own_lock, |caller| &caller.lock).clone(),
+            key: new.key.take(),
+            parent: caller.map(|caller| caller.id),
+            start: Start {
+                params: std::mem::take(&mut new.params),
+                host_name: facts.name.clone(),
+                host_os: facts.os,
+                machine_id: facts.machine_id.clone(),
+                cwd,
+                trace_id: caller
+                    .map_or_else(|| trace::trace_id(id).to_string(), |caller| caller.start.trace_id.clone()),
+                root: caller.map_or(id, |caller| caller.start.root),
+                depth: caller.map_or(0, |caller| caller.start.depth + 1),
+            },
+            ending: None,
+            ended: None,
+            ended_boot: None,
+        })
+    }
+
+    async fn begin(
+        self: &Rc<Self>,
+        mut row: RunRow,
+        bundle: Bundle,
+        fallback: Fallback,
+        needs_lock: bool,
+    ) -> Result<Result<Driver, Refusal>, RunError> {
+        let folder = self.site.state.run(row.id);
+        let first = Record { seq: 1, at: self.site.host.now(), entry: Event::RunStarted.into() };
+        // Locked before it is admitted, so that nobody ever sees it without a runner.
+        let mut lock = None;
+        let admit = async {
+            lock = folder.lock(Duration::ZERO).await?;
+            let journal = fallback.error.get().cloned().map_or_else(|| self.journal(), Err)?;
+            self.site.host.machine.at_journal_boundary();
+            journal.admit(&row, &serde_json::to_string(&bundle)?, &first, needs_lock).await
+        };
+        match admit.await {
+            Ok(Ok(number)) => row.number = number,
+            Err(error) if fallback.goes_forward => fallback.note(error),
+            Ok(Err(refusal)) => {
+                folder.discard(lock);
+                return Ok(Err(refusal));
+            }
+            Err(error) => {
+                folder.discard(lock);
+                return Err(error.into());
+            }
+        }
+        self.site.host.machine.at_journal_boundary();
+        announce(&row, &first.entry);
+        let mut run = row.unstarted(bundle.workflow.clone())?;
+        run.apply(&first).map_err(|illegal| JournalError::Damaged(illegal.to_string()))?;
+        Ok(Ok(Driver::new(Recorder::new(self.clone(), row, run, fallback), bundle, lock)))
+    }
+}
+
+pub(super) fn busy(holder: &RunRow) -> RunError {
+    let (id, short) = (holder.id, holder.short_id());
+    RunError::Busy(format!(
+        "run {id} of {} holds the lock `{}`; see `nodesaga status {short}`, then wait for it, resume it or cancel it",
+        holder.workflow, holder.lock
+    ))
+}

@@ -1,0 +1,181 @@
+//! One attempt: its inputs, its timeout, and its end when it is told to stop.
+
+use std::future::pending;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::child::ChildCaller;
+use super::drive::Driver;
+use super::recorder::Recorder;
+use super::trace;
+use crate::actions::{self, Attempt, Caller, Identity, Mask, Progress};
+use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, Secrets, UnitId};
+use crate::host::os::StopSignal;
+use crate::host::read_bounded;
+use crate::journal::RunRow;
+use crate::limits::SECRET_BYTES_MAX;
+use crate::workflow::params::ParamType;
+use crate::workflow::{ActionKind, Span, document};
+
+const REBOOT_REQUEST_MAX: Span = Span::minutes(2);
+/// How long an attempt whose processes are gone gets to hand over their last output.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(50);
+
+/// Why the attempts in flight are to end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Halt {
+    Signal(StopSignal),
+    Cancel { no_undo: bool },
+}
+
+impl From<Halt> for Interruption {
+    fn from(halt: Halt) -> Self {
+        if halt == Halt::Signal(StopSignal::Terminate) { Self::Signal } else { Self::Operator }
+    }
+}
+
+/// Reads what the attempt needs from the run now, and returns the work, which borrows nothing.
+pub fn attempt(driver: &Driver, unit: UnitId, timeout: Span) -> impl Future<Output = Outcome> + use<> {
+    let (cx, mut inputs) = prepare(driver, unit, timeout);
+    let step = driver.recorder.run.step(unit);
+    let (action, is_call) = (step.spec.action.clone(), step.kind == ActionKind::Call);
+    let (halt, runner) = (driver.halt.subscribe(), driver.recorder.runner.clone());
+    let child_key = is_call.then(|| ChildCaller::key(&driver.recorder, unit));
+    async move {
+        if let (Some(key), Ok(journal)) = (child_key, runner.journal())
+            && journal.run_with_key(&key).await.is_ok_and(|child| child.is_some())
+        {
+            // A child that has begun is finished, whatever `done_if` would say by now.
+            inputs.done_if = None;
+        }
+        let outcome = match bounded(actions::perform(&action, inputs, &cx), &cx, halt).await {
+            Outcome::Failed(_) if !is_call && cx.host.machine.is_shutting_down().await => {
+                Outcome::Interrupted(Interruption::Signal)
+            }
+            outcome => outcome,
+        };
+        cx.mask.outcome(outcome)
+    }
+}
+
+pub async fn request_reboot(driver: &Driver, unit: UnitId) -> Result<(), Failure> {
+    let (cx, inputs) = prepare(driver, unit, REBOOT_REQUEST_MAX);
+    let with = inputs.with?;
+    let request =
+        async { actions::request_reboot(&with, &cx).await.map_or_else(Outcome::Failed, |()| Outcome::AlreadyDone) };
+    let runner = &driver.recorder.runner;
+    // The shutdown that was asked for may end the command that asked for it, or signal this process.
+    match runner
+        .unless_signalled(bounded(request, &cx, driver.halt.subscribe()))
+        .await
+        .map(|outcome| cx.mask.outcome(outcome))
+    {
+        Ok(Outcome::Failed(failure)) if !cx.host.machine.is_shutting_down().await => Err(failure),
+        _ => Ok(()),
+    }
+}
+
+/// Runs `work` until it ends, times out or is halted, and leaves none of its processes behind.
+async fn bounded(
+    work: impl Future<Output = Outcome>,
+    cx: &Attempt,
+    mut halt: watch::Receiver<Option<Halt>>,
+) -> Outcome {
+    let mut work = pin!(work);
+    let halted = tokio::select! {
+        biased;
+        outcome = &mut work => return outcome,
+        Ok(halt) = halt.wait_for(Option::is_some) => *halt,
+        () = tokio::time::sleep(cx.timeout.0) => None,
+    };
+    let waited_on = cx.last_waited_on().map(|what| format!(", waiting on {what}")).unwrap_or_default();
+    if !cx.begin_ending() {
+        return work.await;
+    }
+    // The work is polled meanwhile, so that what its processes say as they die is logged.
+    let mut has_ended = false;
+    let polled = async {
+        (&mut work).await;
+        has_ended = true;
+        pending().await
+    };
+    let attempt_id = cx.identity.attempt_id();
+    let ended = tokio::select! {
+        ended = cx.host.processes.end_attempt(&attempt_id) => ended,
+        never = polled => never,
+    };
+    if !has_ended {
+        tokio::time::timeout(LAST_OUTPUT_WAIT, work).await.ok();
+    }
+    match (ended, halted) {
+        (_, Some(halt @ Halt::Signal(_))) | (Ok(()), Some(halt)) => Outcome::Interrupted(halt.into()),
+        (Err(stuck), _) => Outcome::Failed(stuck),
+        (Ok(()), None) => Outcome::Failed(Failure::new(format!("timed out after {}{waited_on}", cx.timeout))),
+    }
+}
+
+fn prepare(driver: &Driver, unit: UnitId, timeout: Span) -> (Attempt, Inputs) {
+    let Recorder { runner, row, run, .. } = &driver.recorder;
+    let secrets = read_secrets(run);
+    let is_call = run.step(unit).kind == ActionKind::Call;
+    let mut inputs = run.inputs(unit, &secrets);
+    if is_call {
+        // A child's parameters are stored, so it is given a secret's path and reads it for itself.
+        inputs.with = run.inputs(unit, &Secrets::new()).with;
+    }
+    let cx = Attempt {
+        host: runner.site.host.clone(),
+        state: runner.site.state.clone(),
+        identity: identity(row, run, unit),
+        timeout,
+        cwd: working_folder(&driver.recorder),
+        mask: Mask::new(&secrets),
+        caller: is_call.then(|| Box::new(ChildCaller::new(driver, unit, timeout)) as Box<dyn Caller>),
+        progress: Progress::default(),
+    };
+    (cx, inputs)
+}
+
+pub fn identity(row: &RunRow, run: &Run, unit: UnitId) -> Identity {
+    let (number, seq) = (run.unit(unit).attempts, run.unit(unit).attempt_seq);
+    let traceparent = trace::traceparent(&row.start.trace_id, row.id, seq);
+    Identity { run: row.id, root: row.start.root, step: run.label(unit), number, seq, traceparent }
+}
+
+/// If the folder that the run began in is gone, relative paths must not come to mean `/`.
+fn working_folder(recorder: &Recorder) -> PathBuf {
+    let begun_in = Path::new(&recorder.row.start.cwd);
+    if begun_in.is_dir() {
+        begun_in.to_owned()
+    } else {
+        recorder.runner.site.state.run(recorder.row.id).path().to_owned()
+    }
+}
+
+/// Every secret is read for every attempt, since a step can print one that it does not name.
+fn read_secrets(run: &Run) -> Secrets {
+    let declared = run.workflow().definition.params.iter().filter(|(_, param)| param.kind == ParamType::Secret);
+    let paths = declared.filter_map(|(name, _)| Some((name, run.origin().params.get(name)?.as_str()?)));
+    paths.map(|(name, path)| (name.clone(), read_secret(name, path))).collect()
+}
+
+/// The error leaves the path out, since someone may have typed the secret itself in its place.
+pub fn read_secret(name: &str, path: &str) -> Result<String, String> {
+    let unreadable =
+        |cause: String| format!("cannot read the secret `{name}`: {cause}; give it as the path of a text file");
+    if path.is_empty() {
+        return Ok(String::new());
+    }
+    // It is read again for each attempt, and a pipe would be empty or never answer.
+    if Path::new(path).metadata().is_ok_and(|file| !file.is_file()) {
+        return Err(unreadable("it is not a regular file".to_owned()));
+    }
+    let bytes = read_bounded(path.as_ref(), SECRET_BYTES_MAX).map_err(|error| unreadable(error.to_string()))?;
+    if bytes.len() > SECRET_BYTES_MAX {
+        return Err(unreadable(format!("it is over the limit of {} KiB", SECRET_BYTES_MAX >> 10)));
+    }
+    Ok(document::decode(&bytes).map_err(|fault| unreadable(fault.message))?.trim_end_matches('\n').to_owned())
+}

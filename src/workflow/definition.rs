@@ -1,0 +1,281 @@
+//! A workflow as it is written. These types are the file format.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::params::Param;
+use super::{Object, Span, document, template};
+
+/// The newest version of the file format.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Definition {
+    /// The version of the file format.
+    #[serde(default = "first_format")]
+    pub format: u32,
+    pub name: String,
+    #[serde(default)]
+    pub description: String,
+    /// Refuse to run on any other OS.
+    pub os: Option<Os>,
+    /// One unfinished run holds a lock at a time. The default is the name.
+    pub lock: Option<String>,
+    #[serde(default)]
+    pub params: IndexMap<String, Param>,
+    /// Names for exit codes from 3 to 239, beside the built-in ones.
+    #[serde(default)]
+    pub exit_codes: IndexMap<String, u8>,
+    /// The code for a failed step that names none.
+    pub exit_code: Option<String>,
+    /// How often in a row a step may be interrupted.
+    #[serde(default = "default_max_interruptions")]
+    pub max_interruptions: u32,
+    /// A run found interrupted for longer is paused for a person.
+    pub resume_within: Option<Span>,
+    pub steps: Vec<StepDefinition>,
+    /// Steps that run however the run ends.
+    #[serde(default)]
+    pub finally: Vec<StepDefinition>,
+    /// What a caller gets.
+    #[serde(default)]
+    pub outputs: Object,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+fn default_max_interruptions() -> u32 {
+    5
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Os {
+    Linux,
+    Windows,
+}
+
+impl fmt::Display for Os {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Linux => "linux",
+            Self::Windows => "windows",
+        })
+    }
+}
+
+/// Keys that are not set are left out of the journal, where a workflow may have 20,000 steps.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StepDefinition {
+    /// Required, except in an undo.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// What the step does, in words for an operator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    pub action: String,
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub with: Object,
+    /// Steps that must have ended first. The default is the step above.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<OneOrMany<String>>,
+    /// An expression; false skips the step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+    /// For one attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Templated<Span>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Box<Retry>>,
+    /// An expression over `output`; false fails the attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+    /// A command, asked before each attempt. If it exits 0 the action is not run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub done_if: Option<Templated<Vec<String>>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_interrupt: OnInterrupt,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_reboot: Option<AfterReboot>,
+    /// Once this step has begun, no step before it is redone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkpoint: bool,
+    /// A checkpoint, and no step before it is undone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub irreversible: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<OneOrMany<StepDefinition>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub continue_on_error: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<String>,
+    /// A list, or an expression that gives one. The step runs once for each `item`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_each: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pace: Option<Box<Pace>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnInterrupt {
+    /// Try again, without using up an attempt.
+    #[default]
+    Rerun,
+    /// Fail the step, so that it runs at most once.
+    Fail,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AfterReboot {
+    #[default]
+    Keep,
+    /// Do the step again, since a reboot undoes it.
+    Redo,
+    /// Once this step has begun, a reboot sends the run back to its first step.
+    StartOver,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Retry {
+    /// In all, counting the first.
+    pub attempts: Templated<u32>,
+    pub delay: Templated<Span>,
+    /// Each delay is this many times the one before.
+    pub factor: Templated<f64>,
+    pub max_delay: Option<Templated<Span>>,
+    /// Each delay is moved by up to this fraction, either way.
+    pub jitter: Templated<f64>,
+    /// Retry a command only if it exits with one of these.
+    pub on_exit_codes: Option<Templated<Vec<i64>>>,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            attempts: Templated::new(1),
+            delay: Templated::new("1s"),
+            factor: Templated::new(1),
+            max_delay: None,
+            jitter: Templated::new(0),
+            on_exit_codes: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Pace {
+    /// How many items run at once.
+    pub parallel: Templated<u32>,
+    /// How many failed items are borne before no more start.
+    pub max_failures: Templated<u32>,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { parallel: Templated::new(1), max_failures: Templated::new(0) }
+    }
+}
+
+/// A `T`, or a template that gives one. A literal is checked when the file is read.
+#[derive(Debug, Clone, Serialize)]
+#[serde(transparent, bound = "")]
+pub struct Templated<T> {
+    pub source: Value,
+    #[serde(skip)]
+    result: PhantomData<T>,
+}
+
+impl<T> Templated<T> {
+    fn new(source: impl Into<Value>) -> Self {
+        Self { source: source.into(), result: PhantomData }
+    }
+}
+
+impl<T: DeserializeOwned> Templated<T> {
+    pub fn literal(&self) -> Option<T> {
+        document::from_value(&self.source).ok()
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Templated<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let source = Value::deserialize(deserializer)?;
+        if !template::occurs_in(&source) {
+            document::from_value::<T>(&source).map_err(de::Error::custom)?;
+        }
+        Ok(Self::new(source))
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Templated<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("Templated_{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [generator.subschema_for::<T>(), {"type": "string", "pattern": r"\{[{%]"}]})
+    }
+}
+
+/// A list, which may be written as its only item.
+#[derive(Debug, Clone, Serialize)]
+pub struct OneOrMany<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
+    // Not `untagged`, which would lose the line and the cause of an error in an item.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Either<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("one item or a list")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(items))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, item: A) -> Result<Vec<T>, A::Error> {
+                Ok(vec![T::deserialize(MapAccessDeserializer::new(item))?])
+            }
+
+            fn visit_str<E: de::Error>(self, item: &str) -> Result<Vec<T>, E> {
+                Ok(vec![T::deserialize(de::value::StrDeserializer::new(item))?])
+            }
+        }
+
+        deserializer.deserialize_any(Either(PhantomData)).map(Self)
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("OneOrMany_{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()]})
+    }
+}

@@ -1,0 +1,152 @@
+//! Builds the tree from the YAML parser's events, within the limits.
+
+use std::collections::{HashMap, HashSet};
+
+use granit_parser::{Event, Parser, ScalarStyle, Tag};
+
+use super::{Entry, Kind, Node};
+use crate::limits::{ALIASED_BYTES_MAX, NESTING_MAX};
+use crate::workflow::Fault;
+
+/// Parses one YAML or JSON document. An empty text gives a null node.
+pub fn parse(text: &str) -> Result<Node, Fault> {
+    let mut builder = Builder::default();
+    for parsed in Parser::new_from_str(text) {
+        let (event, span) = parsed.map_err(|error| {
+            Fault::new(format!("not valid YAML or JSON: {}", error.info())).at(line_number(error.marker().line()))
+        })?;
+        let line = line_number(span.start.line());
+        builder.take(event, line).map_err(|fault| fault.at(line))?;
+    }
+    Ok(builder.root.unwrap_or(Node { line: 1, kind: Kind::Plain(String::new()) }))
+}
+
+fn line_number(line: usize) -> u32 {
+    u32::try_from(line).unwrap_or(0)
+}
+
+/// A list or a map that has not ended yet. A map's keys and values alternate.
+struct Open {
+    line: u32,
+    anchor: usize,
+    children: Vec<Node>,
+}
+
+#[derive(Default)]
+struct Builder {
+    open: Vec<Open>,
+    anchors: HashMap<usize, Node>,
+    copied_bytes: usize,
+    root: Option<Node>,
+}
+
+impl Builder {
+    fn take(&mut self, event: Event<'_>, line: u32) -> Result<(), Fault> {
+        match event {
+            Event::DocumentStart { .. } if self.root.is_some() => {
+                Err(Fault::new("a second document starts here; keep one in each file"))
+            }
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let plain = !is_string_tag(tag.as_deref())? && matches!(style, ScalarStyle::Plain { .. });
+                let kind = if plain { Kind::Plain } else { Kind::Quoted }(value.into_owned());
+                self.add(Node { line, kind }, anchor_id)
+            }
+            Event::SequenceStart { anchor_id, tag, .. } | Event::MappingStart { anchor_id, tag, .. } => {
+                is_string_tag(tag.as_deref())?;
+                self.open.push(Open { line, anchor: anchor_id, children: Vec::new() });
+                self.check_depth(0)
+            }
+            Event::SequenceEnd { .. } => self.close(|items| Ok(Kind::List(items))),
+            Event::MappingEnd { .. } => self.close(pair_up),
+            Event::Alias { anchor_id, .. } => {
+                let target = self.anchors.get(&anchor_id).ok_or_else(|| Fault::new("this alias contains itself"))?;
+                let copy = target.clone();
+                self.charge(&copy)?;
+                self.add(copy, 0)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn close(&mut self, build: fn(Vec<Node>) -> Result<Kind, Fault>) -> Result<(), Fault> {
+        let Some(Open { line, anchor, children }) = self.open.pop() else { return Ok(()) };
+        self.add(Node { line, kind: build(children)? }, anchor)
+    }
+
+    fn add(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {
+        if anchor != 0 {
+            self.charge(&node)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        match self.open.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None => self.root = Some(node),
+        }
+        Ok(())
+    }
+
+    fn charge(&mut self, copy: &Node) -> Result<(), Fault> {
+        let (bytes, depth) = measure(copy);
+        self.copied_bytes += bytes;
+        if self.copied_bytes > ALIASED_BYTES_MAX {
+            return Err(Fault::new(format!("aliases expand past the limit of {} MiB", ALIASED_BYTES_MAX >> 20)));
+        }
+        self.check_depth(depth)
+    }
+
+    fn check_depth(&self, below: usize) -> Result<(), Fault> {
+        if self.open.len() + below > NESTING_MAX {
+            return Err(Fault::new(format!("nested past the limit of {NESTING_MAX} levels")));
+        }
+        Ok(())
+    }
+}
+
+fn is_string_tag(tag: Option<&Tag>) -> Result<bool, Fault> {
+    match tag {
+        None => Ok(false),
+        Some(tag) if tag.is_yaml_core_schema_tag("str") => Ok(true),
+        Some(_) => Err(Fault::new("YAML tags are not supported; put a value that starts with `!` in quotes")),
+    }
+}
+
+/// The memory that a node takes, and how deep it nests.
+fn measure(node: &Node) -> (usize, usize) {
+    let add = |(bytes, depth): (usize, usize), (more, below): (usize, usize)| (bytes + more, depth.max(below + 1));
+    let own = size_of::<Entry>();
+    match &node.kind {
+        Kind::Plain(text) | Kind::Quoted(text) => (own + text.len(), 0),
+        Kind::List(items) => items.iter().map(measure).fold((own, 1), add),
+        Kind::Map(entries) => {
+            let keys: usize = entries.iter().map(|entry| entry.key.len()).sum();
+            entries.iter().map(|entry| measure(&entry.value)).fold((own + keys, 1), add)
+        }
+    }
+}
+
+fn pair_up(children: Vec<Node>) -> Result<Kind, Fault> {
+    let (mut entries, mut merged) = (Vec::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut children = children.into_iter();
+    while let (Some(Node { line, kind }), Some(value)) = (children.next(), children.next()) {
+        match kind {
+            Kind::Plain(key) if key == "<<" => {
+                for source in value.items() {
+                    let Kind::Map(inherited) = &source.kind else {
+                        return Err(Fault::new("`<<` takes a map or a list of maps").at(line));
+                    };
+                    merged.extend_from_slice(inherited);
+                }
+            }
+            Kind::Plain(key) | Kind::Quoted(key) => {
+                if !seen.insert(key.clone()) {
+                    return Err(Fault::new(format!("the key `{key}` is given twice; remove one")).at(line));
+                }
+                entries.push(Entry { key, line, value });
+            }
+            _ => return Err(Fault::new("a key must be text; put a value that starts with `{{` in quotes").at(line)),
+        }
+    }
+    entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+    Ok(Kind::Map(entries))
+}

@@ -1,0 +1,28 @@
+//! From the text of a workflow to a checked graph. Nothing here touches the machine.
+//!
+//! [`parse`] checks a file against the action catalog and gives a [`Frozen`] workflow, which the
+//! journal stores. [`Workflow::compile`] turns that into the graph that the engine walks.
+
+mod catalog;
+mod check;
+pub mod codes;
+pub mod definition;
+pub mod document;
+mod duration;
+mod fault;
+mod graph;
+mod names;
+pub mod params;
+pub mod template;
+#[cfg(test)]
+pub mod tests;
+
+pub use catalog::{ActionKind, ActionTraits, Catalog};
+pub use check::{Call, Checked, parse};
+pub use codes::ExitCode;
+pub use duration::Span;
+pub use fault::{Fault, Invalid};
+pub use graph::{Frozen, Phase, Step, StepIndex, Workflow};
+
+/// A JSON object, in the order in which it was written.
+pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -1,0 +1,178 @@
+//! Typed parameters: their declarations, and the values that a run is given.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::document::{self, Kind, Node};
+use super::{Fault, Object, Span};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Param {
+    #[serde(rename = "type")]
+    pub kind: ParamType,
+    /// Without one, the parameter is required.
+    pub default: Option<Value>,
+    #[serde(default)]
+    pub description: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ParamType {
+    String,
+    Int,
+    Bool,
+    Duration,
+    Version,
+    List,
+    Map,
+    /// The path of a file that holds the value.
+    Secret,
+}
+
+impl ParamType {
+    /// Reads a value from a file or a template.
+    pub fn read(self, node: &Node) -> Result<Value, Fault> {
+        match self {
+            Self::String | Self::Secret => node.read::<String>().map(Value::from),
+            Self::Int => node.read::<i64>().map(Value::from),
+            Self::Bool => node.read::<bool>().map(Value::from),
+            Self::Duration => node.read::<Span>().map(|span| span.to_string().into()),
+            Self::Version => node.read::<String>().and_then(|text| version(text.trim())),
+            Self::List => node.read::<Vec<Value>>().map(Value::from),
+            Self::Map => node.read::<Object>().map(Value::from),
+        }
+        .map_err(|fault| fault.at(node.line))
+    }
+
+    /// Reads the `V` of `-p K=V`. A list is `[a, b]` or `a,b`.
+    pub fn read_argument(self, text: &str) -> Result<Value, Fault> {
+        let plain = |text: &str| Node { line: 0, kind: Kind::Plain(text.trim().to_owned()) };
+        let node = match self {
+            Self::List if !text.trim_start().starts_with('[') => {
+                let items = text.split(',').filter(|item| !item.trim().is_empty()).map(plain).collect();
+                Node { line: 0, kind: Kind::List(items) }
+            }
+            Self::List | Self::Map => document::parse(text)?,
+            _ => Node { line: 0, kind: Kind::Quoted(text.to_owned()) },
+        };
+        self.read(&node)
+    }
+}
+
+/// Keeps a version as it was typed: `1.30`, `v1.33.4`, `1.33.4+rke2r1`.
+fn version(text: &str) -> Result<Value, Fault> {
+    let bare = text.strip_prefix('v').unwrap_or(text);
+    let (numbers, suffix) = bare.split_at(bare.find(['-', '+']).unwrap_or(bare.len()));
+    let parts: Vec<&str> = numbers.split('.').collect();
+    let well_formed = (2..=4).contains(&parts.len())
+        && parts.iter().all(|part| part.parse::<u32>().is_ok())
+        && suffix.len() != 1
+        && suffix.chars().all(|c| c.is_ascii_alphanumeric() || ".-+".contains(c));
+    if !well_formed {
+        return Err(Fault::new(format!("`{text}` is not a version; write one such as `1.30` or `v1.33.4`")));
+    }
+    Ok(text.into())
+}
+
+/// Collects values for a workflow's parameters. A later value replaces an earlier one.
+pub struct Binder<'a> {
+    declared: &'a IndexMap<String, Param>,
+    given: Object,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(declared: &'a IndexMap<String, Param>) -> Self {
+        Self { declared, given: Object::new() }
+    }
+
+    /// Takes each entry of a map.
+    pub fn take_map(&mut self, map: &Node) -> Result<(), Fault> {
+        map.read::<Object>()?;
+        map.entries().iter().try_for_each(|entry| {
+            self.take(&entry.key, |kind| kind.read(&entry.value)).map_err(|fault| fault.at(entry.line))
+        })
+    }
+
+    /// Takes one `K=V`.
+    pub fn take_argument(&mut self, argument: &str) -> Result<(), Fault> {
+        let (name, text) = argument
+            .split_once('=')
+            .ok_or_else(|| Fault::new(format!("`{argument}` has no value; write NAME=VALUE")))?;
+        self.take(name.trim(), |kind| kind.read_argument(text))
+    }
+
+    fn take(&mut self, name: &str, read: impl FnOnce(ParamType) -> Result<Value, Fault>) -> Result<(), Fault> {
+        let known = || self.declared.keys().map(String::as_str);
+        let param = self.declared.get(name).ok_or_else(|| Fault::unknown("parameter", name, known()))?;
+        let value = read(param.kind).map_err(|fault| fault.about(format_args!("parameter `{name}`")))?;
+        self.given.insert(name.to_owned(), value);
+        Ok(())
+    }
+
+    /// Takes a call's `params` as written, where a template stands for any value of the right type.
+    pub fn take_unrendered(&mut self, map: &Node) -> Result<(), Fault> {
+        map.entries().iter().try_for_each(|entry| {
+            let read =
+                |kind: ParamType| if entry.value.has_template() { Ok(Value::Null) } else { kind.read(&entry.value) };
+            self.take(&entry.key, read).map_err(|fault| fault.at(entry.line))
+        })
+    }
+
+    /// The values given so far, without defaults.
+    pub fn given(&self) -> &Object {
+        &self.given
+    }
+
+    /// A value for every parameter, in the order of their declarations.
+    pub fn finish(mut self) -> Result<Object, Fault> {
+        self.declared
+            .iter()
+            .map(|(name, param)| {
+                let value = match (self.given.remove(name), &param.default) {
+                    (Some(value), _) => value,
+                    (None, Some(default)) => param.kind.read(&default.into())?,
+                    (None, None) => {
+                        return Err(Fault::new(format!(
+                            "parameter `{name}` is required; give it with -p {name}=VALUE"
+                        )));
+                    }
+                };
+                Ok((name.clone(), value))
+            })
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::ParamType::*;
+
+    #[test]
+    fn arguments_are_read_by_their_type() {
+        let read = [
+            (String, "{{ 7 * 7 }}", json!("{{ 7 * 7 }}")),
+            (String, "", json!("")),
+            (Int, "-3", json!(-3)),
+            (Bool, "True", json!(true)),
+            (Duration, "90 s", json!("1m30s")),
+            (Version, "1.30", json!("1.30")),
+            (Version, "v1.33.4+rke2r1", json!("v1.33.4+rke2r1")),
+            (List, "a, 1.30,2", json!(["a", "1.30", 2])),
+            (List, "['a,b']", json!(["a,b"])),
+            (List, "", json!([])),
+            (Map, "{\"a\": 1}", json!({"a": 1})),
+        ];
+        for (kind, text, value) in read {
+            assert_eq!(kind.read_argument(text), Ok(value), "{text}");
+        }
+        for (kind, text) in [(Int, "1.5"), (Bool, "maybe"), (Duration, "5"), (Version, "1.x"), (Map, "a")] {
+            assert!(kind.read_argument(text).is_err(), "{text}");
+        }
+    }
+}

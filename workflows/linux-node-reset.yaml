@@ -1,0 +1,165 @@
+name: linux-node-reset
+description: >-
+  Give a Linux node fresh pods and fresh pod networking. The node stays in its cluster, and no
+  volume's data or CNI configuration is touched.
+os: linux
+lock: node
+
+params:
+  kubelet_unit: {type: string, default: kubelet}
+  runtime_unit: {type: string, default: containerd}
+  runtime_socket: {type: string, default: /run/containerd/containerd.sock}
+  runtime_clients:
+    description: The first of these that is installed removes the pods.
+    type: list
+    default: [crictl, ctr]
+  runtime_attempts:
+    description: How often to ask the runtime, a second apart, until it answers.
+    type: int
+    default: 60
+  service_timeout: {type: duration, default: 5m}
+  cleanup_timeout: {type: duration, default: 5m}
+  cni_state:
+    description: Folders in which CNI plugins keep addresses and results.
+    type: list
+    default: [/var/lib/cni/networks, /var/lib/cni/results, /var/lib/cni/cache, /var/lib/cni/flannel, /var/lib/cni/multus]
+  cni_links:
+    description: Links that a CNI plugin makes again. Never one that carries the node's own address.
+    type: list
+    default: [cni0, cbr0, kube-bridge, flannel.1, flannel-v6.1, vxlan.calico, vxlan-v6.calico, cilium_host, cilium_vxlan]
+  cni_namespace_prefix:
+    description: How the names of the pods' network namespaces begin.
+    type: string
+    default: cni-
+  healthz: {type: string, default: "http://127.0.0.1:10248/healthz"}
+  healthz_timeout: {type: duration, default: 5m}
+  healthz_stable_for:
+    description: How long healthz has to keep answering, so that a crash loop does not pass.
+    type: duration
+    default: 3s
+
+exit_codes:
+  NO_RUNTIME_CLIENT: 110
+  KUBELET_STOP_FAILED: 111
+  CNI_CLEANUP_FAILED: 112
+
+steps:
+  - id: client
+    description: find crictl, or else ctr
+    action: program.find
+    with: {names: "{{ params.runtime_clients }}"}
+    exit_code: NO_RUNTIME_CLIENT
+
+  - id: stop_kubelet
+    description: stop the kubelet, and keep it from starting if the node reboots
+    action: service.stop
+    with: {name: "{{ params.kubelet_unit }}", hold: true}
+    timeout: "{{ params.service_timeout }}"
+    exit_code: KUBELET_STOP_FAILED
+
+  # Often only the kubelet's unit starts the runtime, and after a reboot that unit is held.
+  - id: start_runtime
+    description: make sure that the container runtime runs
+    action: service.start
+    with: {name: "{{ params.runtime_unit }}"}
+    timeout: "{{ params.service_timeout }}"
+    exit_code: ERR_SYSTEMCTL_START_FAIL
+
+  - id: remove_pods_crictl
+    description: remove every pod, with crictl
+    when: steps.client.output.name == 'crictl'
+    action: exec
+    with:
+      command: [crictl, --runtime-endpoint, "unix://{{ params.runtime_socket }}", --timeout, 1m, rmp, --all, --force]
+    timeout: "{{ params.cleanup_timeout }}"
+    retry: &cleanup_retry {attempts: 5, delay: 1s, factor: 2}
+    exit_code: ERR_CRICTL_OPERATION_ERROR
+
+  # Listed and removed in one attempt, since a list from before a reboot names tasks that are gone.
+  - id: remove_pods_ctr
+    description: or with ctr
+    when: steps.client.output.name != 'crictl'
+    action: shell
+    with:
+      env: {CONTAINERD_ADDRESS: "{{ params.runtime_socket }}", CONTAINERD_NAMESPACE: k8s.io}
+      script: |
+        set -euf
+        tasks=$(ctr tasks list --quiet)
+        # containerd also deletes a task when it sees it die, so "not found" is no failure here.
+        [ -z "$tasks" ] || ctr tasks delete --force $tasks || [ -z "$(ctr tasks list --quiet)" ]
+        containers=$(ctr containers list --quiet)
+        [ -z "$containers" ] || ctr containers delete $containers
+    timeout: "{{ params.cleanup_timeout }}"
+    retry: *cleanup_retry
+    exit_code: ERR_CTR_OPERATION_ERROR
+
+  - id: remove_cni_links
+    description: delete the pods' network namespaces and the links that CNI made
+    action: shell
+    with:
+      env: {PREFIX: "{{ params.cni_namespace_prefix }}", LINKS: "{{ params.cni_links | join(' ') }}"}
+      script: |
+        set -eu
+        for namespace in /run/netns/"${PREFIX:?would match every namespace}"*; do
+          [ ! -e "$namespace" ] || ip netns delete "${namespace##*/}"
+        done
+        set -f
+        for link in $LINKS; do
+          [ ! -e "/sys/class/net/$link" ] || ip link delete dev "$link"
+        done
+    timeout: "{{ params.cleanup_timeout }}"
+    retry: {attempts: 3}
+    exit_code: CNI_CLEANUP_FAILED
+
+  - id: remove_cni_state
+    description: remove the addresses and results that CNI has stored
+    for_each: params.cni_state
+    action: file.remove
+    with: {path: "{{ item }}"}
+    timeout: "{{ params.cleanup_timeout }}"
+    exit_code: CNI_CLEANUP_FAILED
+
+  - id: restart_runtime
+    description: restart the container runtime
+    action: service.restart
+    with: {name: "{{ params.runtime_unit }}"}
+    timeout: "{{ params.service_timeout }}"
+    exit_code: ERR_SYSTEMCTL_START_FAIL
+
+  - id: runtime_answers
+    description: wait until it answers
+    action: exec
+    with:
+      command: ["{{ steps.client.output.name }}", version]
+      env:
+        CONTAINER_RUNTIME_ENDPOINT: "unix://{{ params.runtime_socket }}"
+        CONTAINERD_ADDRESS: "{{ params.runtime_socket }}"
+    timeout: 30s
+    retry: {attempts: "{{ params.runtime_attempts }}", delay: 1s}
+    after_reboot: redo
+    exit_code: ERR_SYSTEMCTL_START_FAIL
+
+  # From here on the kubelet makes pods and network state again, so a reboot spoils the reset.
+  - id: start_kubelet
+    description: start the kubelet
+    action: service.start
+    with: {name: "{{ params.kubelet_unit }}"}
+    timeout: "{{ params.service_timeout }}"
+    after_reboot: start_over
+    exit_code: ERR_KUBELET_START_FAIL
+
+  - id: kubelet_healthy
+    description: wait until its healthz answers
+    action: http.wait
+    with: {url: "{{ params.healthz }}", stable_for: "{{ params.healthz_stable_for }}"}
+    timeout: "{{ params.healthz_timeout }}"
+    exit_code: ERR_KUBELET_START_FAIL
+
+finally:
+  - id: ensure_kubelet
+    description: start the kubelet, if it is not running
+    action: service.start
+    with: {name: "{{ params.kubelet_unit }}"}
+    timeout: "{{ params.service_timeout }}"
+    retry: {attempts: 3}
+    exit_code: ERR_KUBELET_START_FAIL
