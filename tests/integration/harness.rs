@@ -1,0 +1,277 @@
+//! A private folder in which to run nodesaga, and ways to look at what it did.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use sqlx::{ConnectOptions, Connection};
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_nodesaga");
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+
+pub struct World {
+    folder: TempDir,
+    sandboxed: bool,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        Self { code: status.code(), stdout: text(stdout), stderr: text(stderr) }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.stderr.contains(text) || self.stdout.contains(text),
+            "no `{text}` in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+impl World {
+    pub fn new() -> Self {
+        let world = Self { folder: TempDir::new().unwrap(), sandboxed: false };
+        world.write("boot-id", "first\n");
+        world
+    }
+
+    /// With `w.yaml`: a workflow named `w`. In it, `LOG` is a step that appends its id to `effects`.
+    pub fn with(workflow: &str) -> Self {
+        let world = Self::new();
+        world.workflow("w", workflow);
+        world
+    }
+
+    /// Every command acts on the sandbox in `box`.
+    pub fn sandbox() -> Self {
+        let world = Self { sandboxed: true, ..Self::new() };
+        world.run("sandbox show").exits(0);
+        world
+    }
+
+    pub fn workflow(&self, name: &str, body: &str) {
+        let log = r#"action: shell, with: {script: 'echo "$NODESAGA_STEP" >>effects'}"#;
+        // Logs, and the first time stays until it is ended.
+        let hang = r#"action: shell, with: {script: 'echo "$NODESAGA_STEP" >>effects; [ -e hung ] || { echo $$ >pid; mv pid hung; sleep 100; }'}"#;
+        let body =
+            body.replace("LOG", log).replace("HANG", hang).replace("BREAK", "action: exec, with: {command: ['false']}");
+        self.write(&format!("{name}.yaml"), format!("name: {name}\n{body}\n"));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn edit(&self, name: &str, old: &str, new: &str) {
+        assert!(self.read(name).contains(old), "no `{old}` in {name}");
+        self.write(name, self.read(name).replace(old, new));
+    }
+
+    /// Every file under a folder, with its content.
+    pub fn files(&self, folder: &str) -> Vec<(String, String)> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(self.path(folder)).unwrap().map(Result::unwrap) {
+            let name = format!("{folder}/{}", entry.file_name().display());
+            match entry.file_type().unwrap() {
+                kind if kind.is_dir() => files.extend(self.files(&name)),
+                kind if kind.is_file() => files.push((name.clone(), self.read(&name))),
+                _ => {}
+            }
+        }
+        files.sort();
+        files
+    }
+
+    pub fn effects(&self) -> String {
+        self.read("effects").split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn reboot(&self) {
+        self.write("boot-id", self.read("boot-id").trim().to_owned() + "+");
+    }
+
+    /// Any program, in this world's folder and with its environment.
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).stdin(Stdio::null()).env_remove("RUST_LOG");
+        command.envs(
+            [
+                ("NODESAGA_STATE_DIR", "state"),
+                ("NODESAGA_CONFIG_DIR", "config"),
+                ("KUBECONFIG", "kubeconfig"),
+                ("TMPDIR", ""),
+            ]
+            .map(|(name, path)| (name, self.path(path))),
+        );
+        if !self.sandboxed {
+            command.env("NODESAGA_BOOT_ID_FILE", self.path("boot-id"));
+        }
+        command
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(self.sandboxed.then_some("--sandbox=box")).args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Ran {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Background {
+        Background::spawn(&mut self.command(arguments))
+    }
+
+    /// Starts a runner, and returns once it is inside a `HANG` step.
+    pub fn spawn_until_hung(&self, arguments: &str) -> Background {
+        let runner = self.spawn(arguments);
+        eventually("the step has started", || self.path("hung").exists());
+        runner
+    }
+
+    #[track_caller]
+    pub fn status(&self, run: &str) -> Value {
+        self.run(&format!("status {run} -o json")).exits(0).json()
+    }
+
+    pub fn runs(&self) -> Vec<Value> {
+        self.status("").as_array().unwrap().clone()
+    }
+
+    /// Changes the journal behind nodesaga's back.
+    pub fn sql(&self, statement: &'static str) {
+        let journal = self.path(if self.sandboxed { "box/state/journal.db" } else { "state/journal.db" });
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let mut connection = sqlx::sqlite::SqliteConnectOptions::new().filename(journal).connect().await.unwrap();
+            sqlx::raw_sql(statement).execute(&mut connection).await.unwrap();
+            connection.close().await.unwrap();
+        });
+    }
+}
+
+#[track_caller]
+pub fn step<'a>(status: &'a Value, id: &str) -> &'a Value {
+    status["steps"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|step| step["id"] == id)
+        .unwrap_or_else(|| panic!("no step {id}: {status:#}"))
+}
+
+#[track_caller]
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    within(Duration::from_secs(60), Duration::from_millis(10), what, holds);
+}
+
+#[track_caller]
+pub fn within(limit: Duration, interval: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < limit, "gave up waiting until {what}");
+        std::thread::sleep(interval);
+    }
+}
+
+pub fn is_alive(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{}/stat", pid.trim().parse::<u32>().unwrap()))
+        .is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// A process that does not outlive its test.
+pub struct Background(Option<Child>);
+
+impl Background {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(Some(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()))
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(self.0.as_ref().unwrap())
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.0.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
+    pub fn signal(mut self, signal: Signal) -> Ran {
+        if !self.has_exited() {
+            kill_process(self.pid(), signal).unwrap();
+        }
+        self.wait()
+    }
+
+    pub fn kill(self) -> Ran {
+        self.signal(Signal::KILL)
+    }
+
+    pub fn wait(mut self) -> Ran {
+        self.0.take().unwrap().wait_with_output().unwrap().into()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            child.kill().ok();
+            child.wait().ok();
+        }
+    }
+}
+
+/// Serves HTTP on loopback. `answer` is given the number of the request, from 0.
+pub fn serve(answer: impl Fn(usize) -> (u16, &'static str) + Send + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for (number, mut stream) in listener.incoming().flatten().enumerate() {
+            let (status, body) = answer(number);
+            if stream.read(&mut [0; 4096]).is_ok() {
+                write!(stream, "HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok();
+            }
+        }
+    });
+    url
+}

@@ -1,0 +1,274 @@
+//! A real node: systemd, containerd and a kubelet in a QEMU guest, joined to a real control plane.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::harness::{BINARY, PROJECT, Ran, World, step, within};
+
+/// One test, since the guest takes minutes to boot and join.
+#[test]
+#[ignore = "needs the QEMU guest: tests/testbed/run vm"]
+fn a_real_node_comes_back_whatever_interrupts_its_reset() {
+    let node = Node::join();
+    let stories = [
+        ("a power cut after the pods are removed", power_cut as fn(&Node)),
+        ("a runner killed on the same boot", killed_runner),
+        ("a kubelet in a crash loop", crash_loop),
+        ("start types, mounts and a full disk", host_actions),
+        ("host.reboot", planned_reboot),
+        ("a damaged journal with the kubelet held", damaged_journal),
+        ("uninstall", uninstall),
+    ];
+    for (name, story) in stories {
+        let start = Instant::now();
+        story(&node);
+        eprintln!("{name}: passed in {} s", start.elapsed().as_secs());
+    }
+}
+
+fn power_cut(node: &Node) {
+    let volume = "/var/lib/kubelet/pods/*/volumes/kubernetes.io~empty-dir/data";
+    let untouched = format!("cat {volume}/file /etc/cni/net.d/*");
+    node.ok(&format!("cd {volume} && echo precious >file && sync"));
+    let (before, old_container) = (node.ok(&untouched), node.container());
+
+    let run = node.reset_until_pods_are_gone();
+    assert_eq!(node.ok("ctr -n k8s.io containers list --quiet"), "");
+    node.script("vm.sh", &["powercut", &node.path("n1")]);
+    node.script("vm.sh", &["up", &node.cache, &node.path("n1")]);
+
+    // Watched from outside, so that nobody is logged in while the run goes on.
+    node.until("the pod runs again", || ![&old_container, ""].contains(&node.container().as_str()));
+    node.ok(&format!("nodesaga wait {run} --this-boot --timeout 5m"));
+    let status = node.status(&run);
+    assert_eq!(step(&status, "remove_pods_ctr")["attempts"], 1, "{status:#}");
+    assert_eq!(step(&status, "stop_kubelet")["attempts"], 2, "{status:#}");
+    assert_eq!(node.ok("grep -c '^containers delete' /var/log/ctr-calls"), "1");
+    assert_eq!(node.ok("journalctl -b -u kubelet | grep -c 'Started kubelet'"), "1", "the hold kept it down at boot");
+    assert_eq!(node.ok(&untouched), before);
+    assert_eq!(node.ok("ls /var/lib/cni/networks/pods | grep -c '^10\\.'; ls /run/netns | wc -l"), "1\n1");
+    node.assert_healthy();
+}
+
+fn killed_runner(node: &Node) {
+    let (old_container, old_bridge) = (node.container(), node.ok("cat /sys/class/net/cni0/ifindex"));
+    let run = node.reset_until_pods_are_gone();
+    node.ok("rm /run/stall && kill -KILL $(cat /run/runner.pid)");
+    node.ok(&format!("nodesaga wait {run} --timeout 10m"));
+    node.ssh("journalctl -b -u nodesaga-resume").says("of linux-node-reset: resumed");
+    node.ssh("kill -0 $(cat /run/stalled.pid)").exits(1);
+    node.until("the pod runs again", || ![&old_container, ""].contains(&node.container().as_str()));
+    assert_ne!(node.ok("cat /sys/class/net/cni0/ifindex"), old_bridge);
+    node.assert_healthy();
+}
+
+fn crash_loop(node: &Node) {
+    node.ok(
+        "cp /etc/kubernetes/kubelet.yaml /root/good.yaml && echo 'cgroupRoot: /missing' >>/etc/kubernetes/kubelet.yaml",
+    );
+    node.ssh("nodesaga reset --yes -p healthz_timeout=60s --result-file /root/result").exits(34);
+    node.ssh("cat /root/result").says("ExitCode: |34|, Output: |ERR_KUBELET_START_FAIL|, Error: |step kubelet_healthy");
+    assert_ne!(node.ok("journalctl -b -u kubelet | grep -c 'Scheduled restart job'"), "0");
+    node.ok("cp /root/good.yaml /etc/kubernetes/kubelet.yaml && nodesaga reset --yes");
+    node.assert_healthy();
+}
+
+fn host_actions(node: &Node) {
+    let failing = "- {id: fail, action: exec, with: {command: ['false']}}";
+    let disable = |unit| {
+        format!(
+            "- {{id: {unit}, action: service.disable, with: {{name: {unit}}}, undo: {{action: service.enable, with: {{name: {unit}}}}}}}"
+        )
+    };
+    let look = "- {id: look, action: exec, with: {command: [systemctl, is-enabled, kubelet], ok_exit_codes: [1]}}";
+    node.put(
+        "/root/w.yaml",
+        &format!("name: w\nsteps:\n{}\n{}\n{look}\n{failing}", disable("kubelet"), disable("containerd")),
+    );
+    node.ssh("nodesaga run /root/w.yaml").exits(1);
+    assert_eq!(step(&node.status("w"), "look")["output"]["stdout"], "disabled");
+    assert_eq!(node.ssh("systemctl is-enabled kubelet containerd").stdout, "enabled\ndisabled\n");
+
+    node.ok("mkdir -p /root/tree/mount /root/volume && touch /root/volume/data && mount --bind /root/volume /root/tree/mount");
+    node.put("/root/w.yaml", "name: w\nsteps: [{id: a, action: file.remove, with: {path: /root/tree}}]");
+    node.ssh("nodesaga run /root/w.yaml").exits(1).says("is a mount point");
+    node.ok("test -e /root/volume/data");
+
+    let fill = "- {id: fill, action: shell, with: {script: 'cat /dev/zero >/mnt/filler; true'}}";
+    node.put("/root/w.yaml", &format!("name: w\nsteps:\n{fill}\n- {{id: after, action: set}}"));
+    node.ok("mount -t tmpfs -o size=8m tmpfs /mnt && nodesaga --state-dir /mnt/state run /root/w.yaml");
+    node.ok("test ! -e /mnt/state/reserve && umount /mnt");
+}
+
+fn planned_reboot(node: &Node) {
+    // Ordered after everything that nodesaga's own unit could hold up.
+    let late = "[Unit]\nAfter=multi-user.target nodesaga-boot.service\n[Service]\nExecStart=/bin/sleep inf\n";
+    node.put("/etc/systemd/system/late.service", late);
+    node.put(
+        "/root/w.yaml",
+        "name: w\nsteps:\n- {id: reboot, action: host.reboot}\n- {id: late, action: service.start, with: {name: late}}",
+    );
+    let before = node.boot_id();
+    node.ssh("nodesaga --state-dir /root/elsewhere run /root/w.yaml").exits(1).says("nodesaga install");
+    node.ssh("nodesaga run /root/w.yaml; echo $? >/root/code; sync");
+    node.await_boot_after(&before);
+    node.ok("nodesaga wait w --this-boot --timeout 5m && systemctl is-active late");
+    let output = step(&node.status("w"), "reboot")["output"].clone();
+    assert_eq!((&output["boot_id_before"], &output["boot_id_after"]), (&before.into(), &node.boot_id().into()));
+    assert_eq!(node.ok("cat /root/code"), "240");
+    node.until("healthz answers", || node.ssh(HEALTHZ).stdout == "ok");
+}
+
+fn damaged_journal(node: &Node) {
+    node.ok("nodesaga install --on-boot linux-node-reset -p healthz_timeout=4m");
+    let (before, lost) = (node.boot_id(), node.reset_until_pods_are_gone());
+    node.ok("kill -TERM $(cat /run/runner.pid); systemctl stop nodesaga-resume.timer; while [ -e /proc/$(cat /run/runner.pid)/exe ]; do sleep 1; done");
+    assert_eq!(node.status(&lost)["state"], "interrupted");
+    node.ok("cd /var/lib/nodesaga && rm -f journal.db-* && dd if=/dev/urandom of=journal.db bs=4k count=2 conv=notrunc,fsync");
+    node.ssh("nodesaga status").exits(244);
+    node.ssh("systemctl reboot");
+    node.await_boot_after(&before);
+    node.until("the journal is new", || node.ssh("nodesaga status").code == Some(0));
+    node.ok(
+        "nodesaga wait linux-node-reset --this-boot --timeout 8m && test -s /var/lib/nodesaga/damaged-*/journal.db",
+    );
+    node.ssh("journalctl -b -u nodesaga-boot").says("the journal is damaged").says(&format!("held by run {lost}"));
+    node.assert_healthy();
+}
+
+fn uninstall(node: &Node) {
+    node.ok("nodesaga uninstall && test -s /var/lib/nodesaga/journal.db");
+    assert_eq!(
+        node.ok("find /etc/systemd/system -name 'nodesaga*'; systemctl list-timers --no-legend 'nodesaga*'"),
+        ""
+    );
+}
+
+const HEALTHZ: &str = "curl -sf http://127.0.0.1:10248/healthz";
+const POD: &str = r#"{"spec": {"volumes": [{"name": "data", "emptyDir": {}}], "automountServiceAccountToken": false,
+    "tolerations": [{"operator": "Exists"}],
+    "containers": [{"name": "web", "image": "localhost/busybox:1", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}]}}"#;
+
+/// Both pass every call on to the real program. One keeps count, outside the journal, and the other
+/// stops the reset at a known point for as long as /run/stall is there.
+const SPIES: [(&str, &str); 2] = [
+    ("ctr", "echo \"$*\" >>/var/log/ctr-calls; sync /var/log/ctr-calls /var/log; exec /usr/bin/ctr \"$@\""),
+    ("ip", "[ ! -e /run/stall ] || { echo $$ >/run/stalled.pid; exec sleep inf; }; exec /usr/bin/ip \"$@\""),
+];
+
+struct Node {
+    world: World,
+    cache: String,
+}
+
+impl Node {
+    fn join() -> Self {
+        let cache = std::env::var("NODESAGA_TESTBED").expect("run this with tests/testbed/run vm");
+        let node = Self { world: World::new(), cache };
+        let (cluster, guest) = (node.path("cluster"), node.path("n1"));
+        node.script("cluster.sh", &["up", &node.cache, &cluster]);
+        node.script("vm.sh", &["up", &node.cache, &guest, node.in_cluster("echo $API_PORT").stdout.trim()]);
+        node.script("vm.sh", &["join", &guest, &cluster]);
+        node.in_cluster(&format!("kubectl run web --image localhost/busybox:1 --overrides '{POD}'")).exits(0);
+        node.script("vm.sh", &["copy", &guest, BINARY, "/usr/local/bin/nodesaga"]);
+        for (name, script) in SPIES {
+            node.put(&format!("/usr/local/sbin/{name}"), &format!("#!/bin/sh\n{script}\n"));
+        }
+        node.ok("chmod +x /usr/local/sbin/* && sync && nodesaga install");
+        node.ok("systemd-analyze verify /etc/systemd/system/nodesaga-*");
+        node.until("the pod runs", || !node.container().is_empty());
+        node
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.world.path(name).display().to_string()
+    }
+
+    fn testbed(&self, script: &str, arguments: &[&str]) -> Ran {
+        Command::new(format!("{PROJECT}/tests/testbed/{script}")).args(arguments).output().unwrap().into()
+    }
+
+    #[track_caller]
+    fn script(&self, script: &str, arguments: &[&str]) {
+        self.testbed(script, arguments).exits(0);
+    }
+
+    fn in_cluster(&self, command: &str) -> Ran {
+        self.world
+            .program("bash")
+            .args(["-c", &format!(". cluster/env; PATH=$TESTBED_BIN:$PATH; {command}")])
+            .output()
+            .unwrap()
+            .into()
+    }
+
+    fn ssh(&self, command: &str) -> Ran {
+        self.testbed("vm.sh", &["ssh", &self.path("n1"), command])
+    }
+
+    #[track_caller]
+    fn ok(&self, command: &str) -> String {
+        self.ssh(command).exits(0).stdout.trim().to_owned()
+    }
+
+    fn put(&self, path: &str, content: &str) {
+        self.world.write("outgoing", content);
+        self.script("vm.sh", &["copy", &self.path("n1"), &self.path("outgoing"), path]);
+    }
+
+    #[track_caller]
+    fn until(&self, what: &str, holds: impl FnMut() -> bool) {
+        within(Duration::from_secs(600), Duration::from_secs(2), what, holds);
+    }
+
+    fn status(&self, run: &str) -> Value {
+        self.ssh(&format!("nodesaga status {run} -o json")).exits(0).json()
+    }
+
+    fn boot_id(&self) -> String {
+        self.ssh("cat /proc/sys/kernel/random/boot_id").stdout.trim().to_owned()
+    }
+
+    fn await_boot_after(&self, before: &str) {
+        self.until("the guest has rebooted", || ![before, ""].contains(&self.boot_id().as_str()));
+    }
+
+    /// The id of the pod's container as the API server has it; empty unless it runs.
+    fn container(&self) -> String {
+        self.in_cluster("kubectl get pod web -o 'jsonpath={.status.containerStatuses[?(@.state.running)].containerID}'")
+            .stdout
+    }
+
+    fn reset_until_pods_are_gone(&self) -> String {
+        self.until("the pod has its network", || self.ssh("test -e /sys/class/net/cni0").code == Some(0));
+        self.ok("rm -f /run/stalled.pid; touch /run/stall; nodesaga reset --yes >/root/reset.log 2>&1 </dev/null & echo $! >/run/runner.pid");
+        self.until("the pods are gone", || self.ssh("test -e /run/stalled.pid").code == Some(0));
+        let status = self.status("last");
+        assert_eq!(step(&status, "remove_pods_ctr")["state"], "succeeded", "{status:#}");
+        status["id"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    fn assert_healthy(&self) {
+        assert_eq!(self.ok(HEALTHZ), "ok");
+        assert_eq!(
+            self.ok(
+                "find /etc/systemd/system -name nodesaga-hold.conf; systemctl show -p NeedDaemonReload --value kubelet"
+            ),
+            "no"
+        );
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let logs = "nodesaga status last; tail -n 30 /root/reset.log; journalctl -n 60 -u 'nodesaga*'; journalctl -n 15 -u kubelet";
+            eprintln!("{}", self.ssh(logs).stdout);
+        }
+        self.testbed("vm.sh", &["powercut", &self.path("n1")]);
+        self.testbed("cluster.sh", &["down", &self.path("cluster")]);
+    }
+}
