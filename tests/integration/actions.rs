@@ -1,0 +1,76 @@
+//! The actions on files and HTTP.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use serde_json::json;
+
+use crate::harness::{Ran, World, serve, step};
+
+#[test]
+fn files_are_written_copied_and_read_with_their_modes() {
+    let world = World::with(
+        r#"steps:
+- {id: a, action: file.write, with: {path: deep/er/one, content: old, mode: 0750}}
+- {id: b, action: file.write, with: {path: deep/er/one, content: '{"v": 1}'}}
+- {id: c, action: file.copy, with: {from: deep/er/one, path: two}}
+- {id: d, action: file.read, with: {path: two}}"#,
+    );
+    let status = world.run("run w.yaml -o json").exits(0).json();
+    assert_eq!(step(&status, "d")["output"]["json"], json!({"v": 1}));
+    assert_eq!(world.path("two").metadata().unwrap().permissions().mode() & 0o777, 0o750);
+    assert_eq!(world.files("deep").len(), 1);
+}
+
+#[test]
+fn remove_follows_no_link_and_refuses_a_path_that_names_nothing() {
+    let world = World::with(
+        "params: {p: {type: string}}\nsteps: [{id: a, action: file.remove, with: {path: '{{ params.p }}'}}]",
+    );
+    world.write("kept/data", "precious");
+    world.write("tree/sub/file", "");
+    symlink(world.path("kept"), world.path("tree/sub/link")).unwrap();
+    symlink(world.path("kept"), world.path("link")).unwrap();
+    for path in ["tree", "link/", "missing/too"] {
+        world.run(&format!("run w.yaml -p p={path}")).exits(0);
+        assert!(!world.path(path).exists());
+    }
+    for path in ["", ".", "./", "kept/.."] {
+        world.run(&format!("run w.yaml -p p={path}")).exits(1).says("refusing to remove");
+    }
+    assert_eq!(world.read("kept/data"), "precious");
+}
+
+#[test]
+fn a_fetch_is_kept_only_if_its_checksum_is_right() {
+    const HELLO: &str = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
+    let url = serve(|request| [(200, "hullo"), (200, "hello")].get(request).copied().unwrap_or((500, "")));
+    let world = World::with(&format!(
+        "steps: [{{id: a, action: file.fetch, with: {{url: '{url}', path: got/file, sha256: {HELLO}}}}}]"
+    ));
+    world.write("got/file", "old");
+    world.run("run w.yaml").exits(1).says("nothing was written");
+    assert_eq!(world.files("got"), [("got/file".to_owned(), "old".to_owned())]);
+    for _ in ["from the server", "already there"] {
+        world.run("run w.yaml").exits(0);
+        assert_eq!(world.read("got/file"), "hello");
+    }
+}
+
+#[test]
+fn http_wait_polls_until_2xx_and_uses_no_proxy_for_loopback() {
+    let (url, proxy) = (serve(|request| (if request < 3 { 503 } else { 204 }, "")), serve(|_| (200, "")));
+    let world = World::with(&format!("steps: [{{id: a, action: http.wait, with: {{url: '{url}', interval: 10ms}}}}]"));
+    let mut command = world.command("run w.yaml -o json");
+    let ran =
+        Ran::from(command.env("http_proxy", proxy).env_remove("no_proxy").env_remove("NO_PROXY").output().unwrap());
+    assert_eq!(step(&ran.exits(0).json(), "a")["output"]["status"], 204);
+}
+
+#[test]
+fn a_server_that_keeps_failing_in_between_is_not_stable() {
+    let url = serve(|request| (if request % 2 == 0 { 200 } else { 500 }, ""));
+    let world = World::with(&format!(
+        "steps: [{{id: a, action: http.wait, with: {{url: '{url}', stable_for: 100ms}}, timeout: 1s}}]"
+    ));
+    world.run("run w.yaml").exits(1).says(&format!("timed out after 1s, waiting on {url}"));
+}

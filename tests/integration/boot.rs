@@ -1,0 +1,97 @@
+//! `boot` and the per-boot workflows.
+
+use crate::harness::{World, eventually};
+
+fn with_per_boot(workflow: &str) -> World {
+    let world = World::new();
+    world.workflow("config/workflows/each", workflow);
+    world.edit("config/workflows/each.yaml", "config/workflows/", "");
+    world.write("config/on-boot", "# comment\r\neach\r\n");
+    world
+}
+
+#[test]
+fn per_boot_workflows_run_first_whoever_holds_their_lock() {
+    let world = with_per_boot("lock: node\nsteps: [{id: each, LOG}]");
+    world.workflow("w", "lock: node\nsteps: [{id: a, HANG}, {id: b, BREAK}]");
+    world.spawn_until_hung("run w.yaml").kill();
+    world.reboot();
+    world.run("boot").exits(0);
+    assert_eq!((world.effects().as_str(), world.status("w")["state"].as_str()), ("a each a", Some("failed")));
+    world.run("resume").exits(0);
+    assert_eq!(world.effects(), "a each a", "resume never starts a run");
+}
+
+#[test]
+fn boot_resumes_an_unfinished_per_boot_run_even_a_child() {
+    let world = with_per_boot("steps: [{id: x, LOG}, {id: y, HANG}]");
+    world.workflow("w", "steps: [{id: call, action: workflow.call, with: {workflow: each}}, {id: after, LOG}]");
+    world.spawn_until_hung("run w.yaml").kill();
+    world.reboot();
+    world.run("boot").exits(0);
+    assert_eq!((world.effects().as_str(), world.runs().len()), ("x y y after", 2));
+}
+
+#[test]
+fn boot_starts_afresh_if_the_resumed_run_fails() {
+    let world = with_per_boot("steps: [{id: x, HANG, on_interrupt: fail}]");
+    world.spawn_until_hung("run each").kill();
+    world.reboot();
+    let waiter = world.spawn("wait each --this-boot");
+    world.run("boot").exits(0);
+    waiter.wait().exits(0);
+    assert_eq!(
+        world.runs().iter().map(|run| run["state"].as_str().unwrap()).collect::<Vec<_>>(),
+        ["succeeded", "failed"]
+    );
+}
+
+#[test]
+fn boot_waits_for_a_live_runner_and_resume_waits_for_boot() {
+    let world = with_per_boot(
+        "steps: [{id: a, action: shell, with: {script: 'echo a >>effects; until [ -e go ]; do sleep 0.02; done'}}]",
+    );
+    let runner = world.spawn("run each");
+    eventually("the step has started", || world.effects() == "a");
+    let boot = world.spawn("boot");
+    let verdict_lock = format!("state/runs/{}/verdict.lock", world.status("each")["id"].as_str().unwrap());
+    eventually("boot waits", || world.path(&verdict_lock).exists());
+    let mut resume = world.spawn("resume");
+    assert_eq!(world.status("each")["state"], "running");
+    assert!(!resume.has_exited());
+    world.write("go", "");
+    [runner, boot, resume].into_iter().for_each(|process| drop(process.wait().exits(0)));
+    assert_eq!(world.effects(), "a");
+}
+
+#[test]
+fn this_boot_never_takes_an_earlier_result() {
+    let world = with_per_boot("steps: [{id: a, BREAK, exit_code: ERR_KUBELET_START_FAIL}]");
+    world.run("boot").exits(34);
+    world.reboot();
+    world.run("wait each").exits(34);
+    world.run("wait each --this-boot --timeout 50ms").exits(241);
+    let waiter = world.spawn("wait each --this-boot --result-file result");
+    world.run("boot").exits(34);
+    waiter.wait().exits(34);
+    assert!(world.read("result").starts_with("ExitCode: |34|"));
+}
+
+#[test]
+fn install_runs_nothing_and_boot_uses_its_parameters() {
+    let world = World::sandbox();
+    world.workflow(
+        "w",
+        "params: {v: {type: version}}\nsteps: [{id: a, action: exec, with: {command: [use, '{{ params.v }}']}}]",
+    );
+    world.run("install --on-boot w.yaml").exits(2).says("parameter `v` is required");
+    assert!(!world.path("box/config").exists());
+    world.run("install --on-boot w.yaml -p v=1.30").exits(0);
+    world.run("install --on-boot w").exits(0);
+    assert_eq!((world.read("box/config/on-boot").as_str(), world.runs().len()), ("w\n", 0));
+    world.run("boot").exits(0);
+    world.run("uninstall --on-boot w").exits(0);
+    world.run("boot").exits(0);
+    world.run("uninstall").exits(0);
+    assert_eq!(world.read("box/history.log"), "install\ninstall\nrun use 1.30\nuninstall\n");
+}

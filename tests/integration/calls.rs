@@ -1,0 +1,125 @@
+//! Child runs.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::harness::{World, step};
+
+const CALLER: &str = "
+steps:
+- {id: before, LOG, undo: {LOG}}
+- {id: call, action: workflow.call, with: {workflow: child.yaml}}
+- {id: after, LOG}";
+
+fn calling(child: &str) -> World {
+    let world = World::with(CALLER);
+    world.workflow("child", child);
+    world
+}
+
+#[test]
+fn a_child_takes_typed_parameters_gives_outputs_and_joins_the_trace() {
+    let world = World::with(
+        "steps: [{id: call, action: workflow.call, for_each: [1, 2], with: {workflow: child, params: {n: '{{ item }}'}}}]",
+    );
+    world.workflow("child", "params: {n: {type: int}}\nsteps: [{id: a, action: set, with: {v: '{{ params.n * 2 }}'}}]\noutputs: {v: '{{ steps.a.output.v }}'}");
+    let status = world.run("run w.yaml -o json").exits(0).json();
+    assert_eq!(step(&status, "call")["output"], json!([{"v": 2}, {"v": 4}]));
+    let child = world.status("child");
+    assert_eq!((&child["parent"], &child["trace_id"]), (&status["id"], &status["trace_id"]));
+}
+
+#[test]
+fn an_interrupted_child_is_resumed_by_its_caller() {
+    for (signal, resume) in [(Signal::KILL, "resume"), (Signal::TERM, "resume child"), (Signal::INT, "resume w")] {
+        let world = calling("steps: [{id: x, LOG}, {id: y, HANG}]");
+        world.spawn_until_hung("run w.yaml").signal(signal);
+        world.run(resume).exits(0);
+        assert_eq!((world.effects().as_str(), world.runs().len()), ("before x y y after", 2));
+    }
+}
+
+#[test]
+fn a_callee_is_frozen_when_its_caller_starts() {
+    let world = calling("steps: [{id: x, LOG}]");
+    world.edit("w.yaml", "- {id: call", "- {id: ask, action: approve}\n- {id: call");
+    world.run("run w.yaml").exits(241);
+    std::fs::remove_file(world.path("child.yaml")).unwrap();
+    world.run("approve w").exits(0);
+    assert_eq!(world.effects(), "before x after");
+}
+
+#[test]
+fn a_retry_is_a_new_child_and_a_child_s_code_is_passed_on() {
+    let world = calling("exit_code: ERR_KUBELET_START_FAIL\nsteps: [{id: x, LOG, undo: {LOG}}, {id: y, BREAK}]");
+    world.edit("w.yaml", "child.yaml}", "child.yaml}, retry: {attempts: 2, delay: 0s}");
+    world.run("run w.yaml").exits(34);
+    assert_eq!((world.effects().as_str(), world.runs().len()), ("before x x.undo x x.undo before.undo", 3));
+}
+
+#[test]
+fn a_child_whose_undo_fails_stops_its_caller_s_undo() {
+    let world = calling("steps: [{id: x, BREAK, undo: {BREAK}}]");
+    world.run("run w.yaml").exits(246);
+    assert_eq!(world.effects(), "before");
+}
+
+#[test]
+fn a_cancel_reaches_the_child_first_alive_or_not() {
+    for is_alive in [true, false] {
+        let world = calling("steps: [{id: x, HANG, undo: {LOG}}]");
+        let runner = world.spawn_until_hung("run w.yaml");
+        let _runner = if is_alive { Some(runner) } else { runner.kill().code.and(None) };
+        world.run("cancel w").exits(0);
+        world.run("wait w").exits(243);
+        assert_eq!(
+            (world.effects().as_str(), world.status("child")["state"].as_str()),
+            ("before x x.undo before.undo", Some("cancelled"))
+        );
+    }
+}
+
+#[test]
+fn a_call_that_times_out_cancels_its_child() {
+    let world = calling("steps: [{id: x, action: sleep, with: {for: 1h}, undo: {LOG}}]");
+    world.edit("w.yaml", "child.yaml}", "child.yaml}, timeout: 1s");
+    world.run("run w.yaml").exits(1).says("timed out after 1s");
+    assert_eq!(world.effects(), "before x.undo before.undo");
+}
+
+#[test]
+fn a_child_s_approval_and_reboot_are_its_caller_s_too() {
+    let world = calling(
+        "steps: [{id: ask, action: approve}, {id: r, action: host.reboot, with: {command: ['true']}}, {id: x, LOG}]",
+    );
+    world.run("run w.yaml").exits(241);
+    world.run("resume").exits(0);
+    world.run("approve w").exits(240);
+    world.run("resume").exits(240);
+    world.reboot();
+    world.run("boot").exits(0);
+    assert_eq!(world.effects(), "before x after");
+    world.run("trace w").says("the host has rebooted, as asked");
+}
+
+#[test]
+fn a_bad_call_is_refused_before_anything_runs() {
+    calling("params: {n: {type: int}}\nsteps: [{id: x, LOG}]")
+        .run("run w.yaml")
+        .exits(2)
+        .says("w.yaml:5: step `call`: parameter `n` is required");
+    calling("steps: [{id: x, action: workflow.call, with: {workflow: w.yaml}}]")
+        .run("run w.yaml")
+        .exits(2)
+        .says("a cycle of calls");
+}
+
+#[test]
+fn a_recursion_ends_at_the_limit() {
+    let world = World::with(
+        "params: {n: {type: int}}
+steps: [{id: again, when: params.n > 0, action: workflow.call, with: {workflow: w, params: {n: '{{ params.n - 1 }}'}}}]",
+    );
+    world.run("run w.yaml -p n=16").exits(0);
+    world.run("run w.yaml -p n=17").exits(1).says("limit of 16");
+}

@@ -1,0 +1,92 @@
+//! Files as people save them, and mistakes as people make them.
+
+use serde_json::json;
+
+use crate::harness::{World, step};
+
+const WORKFLOW: &str = "name: w
+params:
+  version: {type: version, default: 1.20}
+  wait: {type: duration, default: 90s}
+  word: {type: string, default: 1.10}
+steps:
+  - id: a
+    action: shell
+    with:
+      env: {V: '{{ params.version }} {{ params.wait }} {{ params.word }}', W: 1.40}
+      script: |
+        echo é \\
+          $V $W
+";
+
+fn saved_as(text: &str) -> [Vec<u8>; 4] {
+    let windows = text.replace('\n', "\r\n");
+    let utf16 = format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    [text.into(), format!("\u{feff}{text}").into(), windows.into(), utf16]
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    for (workflow, params) in saved_as(WORKFLOW).into_iter().zip(saved_as("version: 1.30\nwait: 2 min\n")) {
+        let world = World::new();
+        world.write("w.yaml", workflow);
+        world.write("p.yaml", params);
+        let stdout = |arguments: &str| {
+            step(&world.run(&format!("run w.yaml -o json {arguments}")).exits(0).json(), "a")["output"]["stdout"]
+                .clone()
+        };
+        assert_eq!(stdout(""), "é 1.20 1m30s 1.10 1.40");
+        assert_eq!(stdout("--params p.yaml -p word=1.50"), "é 1.30 2m 1.50 1.40");
+    }
+}
+
+#[test]
+fn a_workflow_may_be_json() {
+    let world = World::new();
+    world.write("w.json", json!({"name": "w", "steps": [{"id": "a", "action": "set", "with": {"n": 1}}]}).to_string());
+    assert_eq!(step(&world.run("run w.json -o json").exits(0).json(), "a")["output"], json!({"n": 1}));
+}
+
+#[test]
+fn bad_input_exits_2_with_its_place_and_cause_and_changes_nothing() {
+    let steps = [
+        ("action: exce", "did you mean `exec`?"),
+        ("action: exec", "`command` is missing"),
+        ("action: exec, with: {comand: ['{{ run.id }}']}", "did you mean `command`?"),
+        ("action: exec, with: {command: ls -l}", "expected a list"),
+        ("action: exec, with: {command: 'ls {{ run.id }}'}", "expected a list"),
+        ("action: exec, with: {command: []}", "the list is empty"),
+        ("action: exec, with: {command: ['{{ run.id }}'], sync: often}", "true or false"),
+        ("action: sleep, with: {for: 5}", "write `5s`"),
+        ("action: file.fetch, with: {url: x, path: y, sha256: abc}", "64 hexadecimal digits"),
+        ("action: assert, with: {that: params.x}", "unknown parameter `x`"),
+        ("action: workflow.call, with: {workflow: linux-node-rest}", "did you mean `linux-node-reset`?"),
+        ("action: set, with: {a: 1, a: 2}", "given twice"),
+        ("action: set]", "not valid YAML"),
+    ];
+    let world = World::new();
+    for (keys, cause) in steps {
+        world.workflow("w", &format!("steps:\n- {{id: first, LOG}}\n- {{id: second, {keys}}}"));
+        for command in ["run w.yaml", "validate w.yaml"] {
+            world.run(command).exits(2).says("w.yaml:4: ").says(cause);
+        }
+    }
+    world.write("w.yaml", WORKFLOW);
+    world.write("p.yaml", "version: 1.30\nwait: 30\n");
+    world.run("run w.yaml --params p.yaml").exits(2).says("p.yaml:2: parameter `wait`").says("write `30s`");
+    world.run("run w.yaml -p verison=1.30").exits(2).says("did you mean `version`?");
+    world.run("run w.yaml -p version").exits(2).says("NAME=VALUE");
+    world.run("run missing.yaml").exits(2).says("cannot read missing.yaml");
+    world.workflow("w", "os: windows\nsteps: [{id: a, LOG}]");
+    world.run("run w.yaml").exits(2).says("is for windows");
+    assert!(!world.path("state").exists() && !world.path("effects").exists());
+}
+
+#[test]
+fn input_past_a_limit_is_refused_by_the_limit_s_name() {
+    let world = World::with(&format!("steps:\n{}", "- {}\n".repeat(20_001)));
+    world.run("validate w.yaml").exits(2).says("limit of 20000 steps");
+    world.run("validate /dev/zero").exits(2).says("limit of 4 MiB");
+    world.workflow("w", "steps: [{id: a, action: set, for_each: range(20001)}]");
+    world.run("run w.yaml").exits(1).says("limit of 20000");
+}

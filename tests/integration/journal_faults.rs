@@ -1,0 +1,116 @@
+//! Rule 10: trouble with the journal must not keep a node down.
+
+use crate::harness::World;
+
+/// From here on, the commit that would start step `c` fails.
+const BREAK_COMMIT: &str =
+    "CREATE TRIGGER fault BEFORE INSERT ON events WHEN NEW.step = 'c' BEGIN SELECT RAISE(ABORT, 'injected'); END";
+const MEND: &str = "DROP TRIGGER fault";
+
+fn with_failing_commit(workflow: &str) -> World {
+    let world = World::with(workflow);
+    world.run("boot").exits(0);
+    world.sql(BREAK_COMMIT);
+    world
+}
+
+const SAGA: &str = "
+steps: [{id: a, LOG, undo: {LOG}}, {id: b, LOG, undo: {LOG}}, {id: c, LOG, irreversible: true, undo: {LOG}}]
+finally: [{id: f, LOG}]";
+
+#[test]
+fn a_failed_commit_unwinds_unrecorded_and_the_run_never_goes_forward_again() {
+    let world = with_failing_commit(SAGA);
+    world.run("run w.yaml").exits(244).says("injected");
+    assert_eq!(world.effects(), "a b b.undo a.undo f");
+    assert!(!world.path("state/reserve").exists());
+    world.sql(MEND);
+    world.write("effects", "");
+    world.run("resume").exits(244);
+    assert_eq!(world.effects(), "b.undo a.undo f");
+    assert_eq!(world.status("w")["exit_name"], "JOURNAL_ERROR");
+    assert!(!world.run("trace w -o json").stdout.contains("attempt_failed"));
+}
+
+#[test]
+fn a_child_s_failed_commit_unwinds_its_caller_and_an_undo_may_still_call() {
+    let world = with_failing_commit(
+        "steps:
+- {id: p, LOG, undo: {action: workflow.call, with: {workflow: mend}}}
+- {id: call, action: workflow.call, with: {workflow: child}, retry: {attempts: 3}}",
+    );
+    world.workflow("child", SAGA);
+    world.workflow("mend", "steps: [{id: mend, LOG}]");
+    world.run("run w.yaml").exits(244);
+    assert_eq!(world.effects(), "p a b b.undo a.undo f mend");
+    assert!(!world.run("trace w -o json").stdout.contains("attempt_failed"));
+}
+
+#[test]
+fn a_per_boot_workflow_goes_on_unrecorded() {
+    let world = with_failing_commit(SAGA);
+    world.write("config/on-boot", world.path("w.yaml").to_str().unwrap());
+    world.run("boot").exits(244);
+    assert_eq!(world.effects(), "a b c f");
+
+    world.write("effects", "");
+    world.write("not-a-folder", "");
+    world.run("boot --state-dir not-a-folder/state").exits(244);
+    assert_eq!(world.effects(), "a b c f");
+}
+
+#[test]
+fn boot_sets_a_damaged_journal_aside_and_frees_the_kubelet() {
+    let damage: [fn(&World); 2] = [
+        |world| {
+            world.write("box/state/journal.db", "no database at all, but long enough to be read as one ".repeat(99))
+        },
+        |world| world.sql("DELETE FROM events WHERE seq = 2"),
+    ];
+    for damage in damage {
+        let world = World::sandbox();
+        world.workflow(
+            "w",
+            "steps: [{id: a, action: service.stop, with: {name: kubelet, hold: true}}, {id: b, action: approve}]",
+        );
+        world.run("run w.yaml").exits(241);
+        world.run("sandbox reboot").says("stopped, held");
+        world.run("boot").exits(0);
+        world.run("sandbox show").says("stopped, held");
+
+        damage(&world);
+        for command in ["status", "resume", "run w.yaml", "cancel w"] {
+            world.run(command).exits(244).says("damaged");
+        }
+        let damaged = world.read("box/state/journal.db");
+        world.run("boot").exits(0).says("has been moved to").says("starting kubelet");
+        assert_eq!(world.run("sandbox show -o json").json()["services"]["kubelet"]["running"], true);
+        assert!(
+            world.files("box/state").iter().any(|(name, content)| name.contains("/damaged-") && *content == damaged)
+        );
+        assert!(world.runs().is_empty());
+    }
+}
+
+#[test]
+fn everything_refuses_a_newer_journal_and_leaves_it_alone() {
+    let world = World::with("steps: [{id: a, LOG}]");
+    world.run("run w.yaml").exits(0);
+    world.sql("PRAGMA user_version = 999");
+    let before = world.read("state/journal.db");
+    for command in ["status", "resume", "boot", "run w.yaml", "wait w"] {
+        world.run(command).exits(244).says("a newer nodesaga");
+    }
+    assert_eq!((world.read("state/journal.db"), world.effects().as_str()), (before, "a"));
+}
+
+#[test]
+fn the_state_folder_is_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let world = World::with("steps: [{id: a, LOG}]");
+    world.run("run w.yaml").exits(0);
+    let mode = |name| world.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!(["state", "state/journal.db"].map(mode), [0o700, 0o600]);
+    std::fs::set_permissions(world.path("state"), std::fs::Permissions::from_mode(0o777)).unwrap();
+    world.run("run w.yaml").exits(244).says("anyone can write to it");
+}

@@ -1,0 +1,85 @@
+//! Locks and keys: one process for a run, one unfinished run for a lock.
+
+use crate::harness::{World, eventually};
+
+const GATED: &str = "
+params: {n: {type: int, default: 1}}
+steps:
+- {id: a, action: shell, with: {script: 'echo a >>effects; until [ -e go ]; do sleep 0.02; done'}}";
+
+#[test]
+fn of_twenty_at_once_one_runs_and_the_rest_are_busy() {
+    let world = World::with(GATED);
+    let mut runners: Vec<_> = (0..20).map(|_| world.spawn("run w.yaml")).collect();
+    eventually("all but one have exited", || {
+        runners.iter_mut().map(|runner| runner.has_exited()).filter(|&exited| exited).count() >= 19
+    });
+    world.write("go", "");
+    let mut ran: Vec<_> = runners.into_iter().map(|runner| runner.wait()).collect();
+    ran.sort_by_key(|ran| ran.code);
+    ran.remove(0).exits(0);
+    let runs = world.runs();
+    for loser in ran {
+        loser.exits(242).says(runs[0]["id"].as_str().unwrap());
+    }
+    assert_eq!((runs.len(), world.effects().as_str()), (1, "a"));
+    assert_eq!(world.path("state/runs").read_dir().unwrap().count(), 1);
+    assert_eq!(world.run("boot").exits(0).stderr, "", "boot checks every page");
+}
+
+#[test]
+fn an_unfinished_run_holds_its_lock_without_a_runner() {
+    let world = World::with("lock: node\nparams: {n: {type: int, default: 1}}\nsteps: [{id: a, HANG}]");
+    world.workflow("rival", "lock: node\nsteps: [{id: rival, LOG}]");
+    world.workflow("other", "steps: [{id: other, LOG}]");
+    let runner = world.spawn_until_hung("run w.yaml");
+    world.run("resume w").exits(242);
+    world.run("resume").exits(0);
+    runner.kill();
+    world.run("run rival.yaml").exits(242).says("of w holds the lock `node`");
+    world.run("run w.yaml -p n=2").exits(242);
+    world.run("run other.yaml").exits(0);
+    world.run("run w.yaml -p n=1").exits(0);
+    world.run("run rival.yaml").exits(0);
+    assert_eq!((world.effects().as_str(), world.runs().len()), ("a other a rival", 3));
+}
+
+#[test]
+fn a_key_waits_for_and_then_reports_its_one_run() {
+    let world = World::with(GATED);
+    let runners = [world.spawn("run w.yaml --key k"), world.spawn("run w.yaml --key k")];
+    eventually("the step has started", || world.effects() == "a");
+    world.write("go", "");
+    runners.into_iter().for_each(|runner| drop(runner.wait().exits(0)));
+    world.run("run w.yaml --key k").exits(0);
+    world.run("run w.yaml --key k -p n=2").exits(2).says("other parameters");
+    assert_eq!(world.effects(), "a");
+}
+
+#[test]
+fn runs_are_pruned_by_age_unless_they_are_unfinished() {
+    let world = World::with("steps: [{id: a, action: set}]");
+    world.workflow("asking", "steps: [{id: a, action: approve}]");
+    world.run("run asking.yaml").exits(241);
+    world.run("run w.yaml").exits(0);
+    world.sql("UPDATE runs SET ended_us = 1 WHERE ended_us IS NOT NULL");
+    let newest = world.run("run w.yaml -o json").exits(0).json();
+    let runs = world.runs();
+    assert_eq!((runs.len(), &runs[0]["id"], runs[1]["workflow"].as_str()), (2, &newest["id"], Some("asking")));
+    assert_eq!(world.path("state/runs").read_dir().unwrap().count(), 2);
+}
+
+#[test]
+fn runs_are_pruned_by_number() {
+    let world = World::with("steps: [{id: a, action: set}]");
+    let oldest = world.run("run w.yaml -o json").exits(0).json();
+    world.sql(
+        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 999)
+         INSERT INTO runs (id, workflow, lock, start, ended_us, ending)
+         SELECT printf('%032d', i), workflow, lock, start, ended_us, ending FROM runs, n",
+    );
+    world.run("run w.yaml").exits(0);
+    let runs = world.status("--limit 2000");
+    assert_eq!(runs.as_array().unwrap().len(), 1000);
+    world.run(&format!("status {}", oldest["id"].as_str().unwrap())).exits(2);
+}
