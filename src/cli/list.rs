@@ -28,9 +28,12 @@ pub fn run(cx: &Context) -> Outcome {
         let path = source.as_ref().ok().and_then(|source| source.path.clone());
         let listed = Listed { on_boot: on_boot.contains(&name), name, path, ..Listed::default() };
         match source.and_then(|source| source.parse()).map(|checked| checked.frozen.definition) {
-            Ok(definition) => {
-                Listed { os: definition.os, description: definition.description, params: definition.params, ..listed }
-            }
+            Ok(definition) => Listed {
+                os: definition.os,
+                description: definition.description.unwrap_or_default(),
+                params: definition.params,
+                ..listed
+            },
             Err(invalid) => Listed { error: Some(invalid.0), ..listed },
         }
     };

@@ -45,7 +45,7 @@ fn plan(new: &NewRun, host: &str) -> String {
     let params: String = new.params.iter().map(|(name, value)| format!("  {name}: {value}\n")).collect();
     format!(
         "{}\n\nOn {host}, this will:\n{}and however that goes:\n{}\nwith:\n{params}\nReset {host}? [y/N] ",
-        definition.description.trim(),
+        definition.description.as_deref().unwrap_or(&definition.name).trim(),
         lines(&definition.steps),
         lines(&definition.finally)
     )

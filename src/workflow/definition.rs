@@ -24,8 +24,7 @@ pub struct Definition {
     #[serde(default = "first_format")]
     pub format: u32,
     pub name: String,
-    #[serde(default)]
-    pub description: String,
+    pub description: Option<String>,
     /// Refuse to run on any other OS.
     pub os: Option<Os>,
     /// One unfinished run holds a lock at a time. The default is the name.

@@ -15,8 +15,7 @@ pub struct Param {
     pub kind: ParamType,
     /// Without one, the parameter is required.
     pub default: Option<Value>,
-    #[serde(default)]
-    pub description: String,
+    pub description: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -159,6 +158,7 @@ mod tests {
             (String, "{{ 7 * 7 }}", json!("{{ 7 * 7 }}")),
             (String, "", json!("")),
             (Int, "-3", json!(-3)),
+            (Int, "70.0", json!(70)),
             (Bool, "True", json!(true)),
             (Duration, "90 s", json!("1m30s")),
             (Version, "1.30", json!("1.30")),

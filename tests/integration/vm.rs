@@ -46,7 +46,7 @@ fn power_cut(node: &Node) {
     assert_eq!(step(&status, "remove_pods_ctr")["attempts"], 1, "{status:#}");
     assert_eq!(step(&status, "stop_kubelet")["attempts"], 2, "{status:#}");
     assert_eq!(node.ok("grep -c '^containers delete' /var/log/ctr-calls"), "1");
-    assert_eq!(node.ok("journalctl -b -u kubelet | grep -c 'Started kubelet'"), "1", "the hold kept it down at boot");
+    assert_eq!(node.ok("journalctl -b _PID=1 | grep -c 'Started kubelet'"), "1", "the hold kept it down at boot");
     assert_eq!(node.ok(&untouched), before);
     assert_eq!(node.ok("ls /var/lib/cni/networks/pods | grep -c '^10\\.'; ls /run/netns | wc -l"), "1\n1");
     node.assert_healthy();

@@ -35,6 +35,11 @@ fn boolean(text: &str) -> Option<bool> {
     }
 }
 
+/// A division in a template gives `3.0`.
+fn whole_number(text: &str) -> Option<i128> {
+    text.trim().trim_end_matches(".0").parse().ok()
+}
+
 impl Node {
     fn mismatch(&self, expected: &str) -> Fault {
         let found = match &self.kind {
@@ -56,7 +61,7 @@ impl Node {
 macro_rules! whole_numbers {
     ($($method:ident => $visit:ident: $type:ty),*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-            let number = self.scalar("a whole number", |text| text.trim().parse::<i128>().ok())?;
+            let number = self.scalar("a whole number", whole_number)?;
             let fitted = <$type>::try_from(number)
                 .map_err(|_| self.mismatch(&format!("a number from {} to {}", <$type>::MIN, <$type>::MAX)))?;
             visitor.$visit(fitted)

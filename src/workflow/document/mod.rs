@@ -146,6 +146,7 @@ mod tests {
             ("a: 1\nb: 2\na: 3".to_owned(), "twice", Some(3)),
             ("a: 1\n---\nb: 2".to_owned(), "second document", Some(2)),
             ("a: {{ params.x }}".to_owned(), "quotes", Some(1)),
+            ("a:\u{a0}1\nb: 2".to_owned(), "line 1 has a no-break space", Some(2)),
             ("a: !secret x".to_owned(), "tag", Some(1)),
             ("[".repeat(100) + &"]".repeat(100), "limit of 64", Some(1)),
             (deep_by_alias, "limit of 64", Some(2)),

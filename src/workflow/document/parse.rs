@@ -13,7 +13,12 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
     let mut builder = Builder::default();
     for parsed in Parser::new_from_str(text) {
         let (event, span) = parsed.map_err(|error| {
-            Fault::new(format!("not valid YAML or JSON: {}", error.info())).at(line_number(error.marker().line()))
+            // Text copied from a web page brings these along, and they look like spaces.
+            let hint = text.lines().position(|line| line.contains('\u{a0}'));
+            let hint =
+                hint.map(|index| format!("; line {} has a no-break space, which is no space to YAML", index + 1));
+            Fault::new(format!("not valid YAML or JSON: {}{}", error.info(), hint.unwrap_or_default()))
+                .at(line_number(error.marker().line()))
         })?;
         let line = line_number(span.start.line());
         builder.take(event, line).map_err(|fault| fault.at(line))?;
