@@ -22,8 +22,10 @@ pub const DURATION_MAX: Duration = DAY.saturating_mul(3650);
 pub const TEMPLATE_FUEL_MAX: u64 = 2_000_000;
 pub const RENDERED_BYTES_MAX: usize = 8 * MIB;
 
-/// Each command holds four descriptors, and a process often gets only 1,024.
+/// In one run.
 pub const ATTEMPTS_IN_FLIGHT_MAX: usize = 128;
+/// In one process. Each holds four descriptors, and a process often gets only 1,024.
+pub const COMMANDS_AT_ONCE_MAX: usize = 144;
 pub const LOG_HEAD_BYTES: usize = 512 * KIB;
 pub const LOG_TAIL_BYTES: usize = 512 * KIB;
 pub const OUTPUT_BYTES_MAX: usize = MIB;

@@ -4,6 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use uuid::Uuid;
@@ -18,6 +20,9 @@ use crate::workflow::Span;
 /// Starts or resumes the child run of one call, and drives it as far as it goes.
 #[async_trait(?Send)]
 pub trait Caller {
+    /// Whether it is too late for `done_if`: a child has begun, or none is going to.
+    async fn is_settled_on_calling(&self) -> bool;
+
     async fn call(&self, with: CallWith) -> Result<Outcome, Failure>;
 }
 
@@ -73,7 +78,8 @@ pub struct Progress {
     log: RefCell<Log>,
     waiting_on: RefCell<Option<String>>,
     must_finish: Cell<bool>,
-    is_ending: Cell<bool>,
+    is_ending: Arc<AtomicBool>,
+    works_off_thread: Cell<bool>,
 }
 
 impl Attempt {
@@ -112,11 +118,27 @@ impl Attempt {
 
     /// Returns false if the attempt has to be left to finish. Otherwise it starts nothing more.
     pub fn begin_ending(&self) -> bool {
-        self.progress.is_ending.set(!self.progress.must_finish.get());
-        self.progress.is_ending.get()
+        let may_end = !self.progress.must_finish.get();
+        self.progress.is_ending.store(may_end, Ordering::Relaxed);
+        may_end
+    }
+
+    /// For changes made on another thread, which dropping the action would not stop. The flag is
+    /// set when the attempt is to end, and the action is then waited for.
+    pub(super) fn stop_flag(&self) -> Arc<AtomicBool> {
+        self.progress.works_off_thread.set(true);
+        self.progress.is_ending.clone()
+    }
+
+    pub fn works_off_thread(&self) -> bool {
+        self.progress.works_off_thread.get()
     }
 
     pub(super) fn check_not_ending(&self) -> Result<(), Failure> {
-        if self.progress.is_ending.get() { Err(Failure::new("the attempt is being ended")) } else { Ok(()) }
+        if self.progress.is_ending.load(Ordering::Relaxed) {
+            Err(Failure::new("the attempt is being ended"))
+        } else {
+            Ok(())
+        }
     }
 }

@@ -275,6 +275,9 @@ impl Action for Remove {
         if matches!(with.path.trim().trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next(), Some("" | "." | "..")) {
             return Err(Failure::permanent(format!("refusing to remove `{}`; name a file or a folder", with.path)));
         }
-        Ok(Removed { existed: off_thread("remove", &cx.locate(&with.path)?, os::remove_tree).await? })
+        let stop = cx.stop_flag();
+        Ok(Removed {
+            existed: off_thread("remove", &cx.locate(&with.path)?, move |path| os::remove_tree(path, &stop)).await?,
+        })
     }
 }

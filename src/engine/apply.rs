@@ -91,7 +91,7 @@ impl Run {
     fn allows(&self, unit: UnitId, event: &Event) -> bool {
         use Progress as P;
         let is_list = self.step(unit).spec.for_each.is_some() && self.units[unit].item.is_none();
-        let can_start = |progress: &P| matches!(progress, P::Pending | P::Redo | P::Interrupted(_) | P::RetryDue);
+        let can_start = |progress: &P| progress.awaits_turn() || matches!(progress, P::Interrupted(_) | P::RetryDue);
         match (&self.units[unit].progress, event) {
             (P::Pending, Event::StepSkipped) => true,
             (P::Pending, Event::StepExpanded { .. }) => is_list,
@@ -160,6 +160,7 @@ impl Run {
 
     fn begin(&mut self, id: UnitId, seq: u64, at: &Now) {
         self.start_over_armed |= self.step(id).after_reboot == AfterReboot::StartOver;
+        self.units[id].started_while_halting = self.is_halting();
         let unit = &mut self.units[id];
         if unit.attempts == 0 {
             self.begun.push(id);

@@ -71,7 +71,7 @@ impl Run {
     }
 
     /// Whether no new step may start in this phase.
-    pub(super) fn is_halting(&self) -> bool {
+    pub fn is_halting(&self) -> bool {
         self.rewind_due == Some(Rewind::StartOver)
             || match self.phase {
                 Phase::Main => self.trouble.is_some(),
@@ -121,7 +121,7 @@ impl Run {
             return (self.unsettled == 0 && self.running == 0).then(|| self.leave_phase());
         };
         match &self.units[unit].group {
-            Some(group) => group.next().map_or_else(|| Some(self.close_group(unit)), |member| self.start(member)),
+            Some(group) => group.next().map_or_else(|| self.close_group(unit), |member| self.start(member)),
             None => self.start(unit),
         }
     }
@@ -136,11 +136,14 @@ impl Run {
         }
         let lets_finish = !starting_over && self.cancel.is_none() && !self.rebooted_in_trouble && !self.journal_failed;
         open.find_map(|unit| match (&self.units[unit].progress, &self.units[unit].group) {
+            (Progress::Waiting(Wait::ChildPerson), _) if !self.units[unit].started_while_halting => {
+                Some(self.entry(unit, Event::AttemptInterrupted { cause: Interruption::Reattach }))
+            }
             (Progress::Running | Progress::Waiting(Wait::ChildReboot | Wait::ChildPerson), _) => None,
-            (Progress::Interrupted(_), _) if self.step(unit).kind == ActionKind::Call => self.start(unit),
+            _ if self.has_unfinished_child(unit) => self.start(unit),
             (Progress::Interrupted(_), _) if lets_finish && self.is_released(unit) => self.start(unit),
             (_, Some(group)) if group.open > 0 => None,
-            (_, Some(group)) if group.is_over() && !self.is_cancelling() => Some(self.close_group(unit)),
+            (_, Some(group)) if group.is_over() && !self.is_cancelling() => self.close_group(unit),
             _ => Some(self.entry(unit, Event::StepCancelled)),
         })
     }
@@ -197,7 +200,7 @@ impl Run {
             let error = format!("interrupted {} times in a row", unit.interruptions);
             return Ok(Event::StepFailed { error, code: ExitCode::TOO_MANY_INTERRUPTIONS });
         }
-        let in_doubt = matches!(unit.progress, Progress::Interrupted(cause) if cause != Interruption::Withdrawn);
+        let in_doubt = matches!(unit.progress, Progress::Interrupted(cause) | Progress::Queued(cause) if cause != Interruption::Withdrawn);
         if in_doubt && step.spec.on_interrupt == OnInterrupt::Fail {
             return Err(Fault::new("interrupted, and `on_interrupt: fail` does not allow another attempt"));
         }
@@ -231,16 +234,34 @@ impl Run {
         })
     }
 
-    fn close_group(&self, unit: UnitId) -> Entry {
+    fn has_unfinished_child(&self, unit: UnitId) -> bool {
+        let is_cut_off = match self.units[unit].progress {
+            Progress::Interrupted(_) => true,
+            Progress::Queued(cause) => cause != Interruption::Withdrawn,
+            _ => false,
+        };
+        is_cut_off && self.step(unit).kind == ActionKind::Call
+    }
+
+    fn close_group(&self, unit: UnitId) -> Option<Entry> {
         let members = self.members(unit);
+        if let Some(&queued) = members.iter().find(|&&member| self.units[member].progress.is_open()) {
+            return if self.has_unfinished_child(queued) {
+                self.start(queued)
+            } else {
+                Some(self.entry(queued, Event::StepCancelled))
+            };
+        }
+        let is_whole = members.iter().all(|&member| self.units[member].progress != Progress::Cancelled);
+        let unfailed = if is_whole { Event::StepSucceeded } else { Event::StepCancelled };
         let failed: Vec<UnitId> =
             members.iter().copied().filter(|&member| self.units[member].progress == Progress::Failed).collect();
         let first = failed.first().and_then(|&member| Some((member, self.units[member].failure.clone()?)));
-        let event = first.map_or(Event::StepSucceeded, |(member, Fatal { error, code })| Event::StepFailed {
+        let event = first.map_or(unfailed, |(member, Fatal { error, code })| Event::StepFailed {
             error: format!("{} of {} items failed; {}: {error}", failed.len(), members.len(), self.label(member)),
             code,
         });
-        self.entry(unit, event)
+        Some(self.entry(unit, event))
     }
 
     fn leave_phase(&self) -> Entry {

@@ -1,15 +1,19 @@
 //! Going back: what a reboot makes a run do again, and what a failure makes it undo.
 
+use std::collections::BTreeSet;
+
 use super::event::Rewind;
 use super::run::Trouble;
-use super::unit::{Fatal, Progress};
-use super::{Run, UnitId};
-use crate::workflow::definition::AfterReboot;
-use crate::workflow::{ExitCode, Phase, Step};
+use super::unit::{Fatal, Progress, Unit};
+use super::{Interruption, Run, UnitId};
+use crate::workflow::definition::{AfterReboot, OnInterrupt};
+use crate::workflow::{ActionKind, ExitCode, Phase, Step, StepIndex};
 
 impl Run {
     pub(super) fn note_reboot(&mut self, planned: bool) {
-        self.unplanned_reboots += u32::from(!planned);
+        // A reboot that repeats the call that asked for it would never be the last, planned or not.
+        let repeats_a_call = || self.undone_by_reboot().iter().any(|&unit| self.step(unit).kind == ActionKind::Call);
+        self.unplanned_reboots += u32::from(!planned || self.start_over_armed || repeats_a_call());
         self.rebooted_in_trouble |= self.trouble.is_some() || self.has_too_many_reboots();
         self.rewind_due = if self.start_over_armed && !self.has_too_many_reboots() && !self.journal_failed {
             Some(Rewind::StartOver)
@@ -31,12 +35,20 @@ impl Run {
         let units = self.undone_by_reboot();
         let redoes = |phase| self.phase == phase || units.iter().any(|&unit| self.step(unit).phase == phase);
         let phase = [Phase::Main, Phase::Undo].into_iter().find(|&phase| redoes(phase)).unwrap_or(Phase::Finally);
+        let parents: BTreeSet<UnitId> = units.iter().filter_map(|&unit| self.units[unit].member_of).collect();
         for unit in units {
             self.units[unit].keeps_output = true;
             self.reset(unit, Progress::Redo);
-            if let Some(parent) = self.units[unit].member_of {
-                self.move_to(parent, Progress::Expanded);
-            }
+        }
+        parents.iter().for_each(|&parent| self.move_to(parent, Progress::Expanded));
+        for unit in self.open.clone() {
+            let cause = match self.units[unit].progress {
+                _ if !self.units[unit].member_of.is_some_and(|parent| parents.contains(&parent)) => continue,
+                Progress::Interrupted(cause) => cause,
+                Progress::Delayed | Progress::RetryDue => Interruption::Withdrawn,
+                _ => continue,
+            };
+            self.move_to(unit, Progress::Queued(cause));
         }
         self.lay_out(phase);
     }
@@ -58,15 +70,23 @@ impl Run {
         self.rewind_due = self.rewind_due.map(|_| Rewind::Redo);
         self.fail_run(Fatal { error: error.to_owned(), code: ExitCode::JOURNAL_ERROR });
         if recorded_phase == Phase::Main && self.phase == Phase::Finally && self.undo_plan.is_none() {
-            self.forget(|step| step.phase == Phase::Finally);
             self.lay_out(Phase::Main);
         }
     }
 
+    /// `finally` steps that ended while the run looked like a success have to come after its undo too.
+    fn forget_finally(&mut self) {
+        let repeats = |(step, unit): (&Step, &Unit)| {
+            step.phase == Phase::Finally && step.spec.on_interrupt == OnInterrupt::Rerun && unit.progress.is_ended()
+        };
+        let repeated: Vec<bool> = self.workflow().steps.iter().zip(&self.units).map(repeats).collect();
+        self.forget(|step| repeated[step]);
+    }
+
     /// Makes these steps pending again. Their outputs stay, for the undo of what they had done.
-    fn forget(&mut self, which: impl Fn(&Step) -> bool) {
+    fn forget(&mut self, which: impl Fn(StepIndex) -> bool) {
         for unit in 0..self.units.len() {
-            if which(self.step(unit)) {
+            if which(self.units[unit].step) {
                 let state = &mut self.units[unit];
                 (state.group, state.undone, state.failure, state.keeps_output) = (None, None, None, false);
                 self.reset(unit, Progress::Pending);
@@ -130,6 +150,7 @@ impl Run {
 
     /// Chains the undo of each begun step or item, newest first.
     pub(super) fn plan_undo(&mut self) {
+        self.forget_finally();
         let irreversible = self.before_begun(|step| step.spec.irreversible);
         let mut plan = Vec::new();
         for target in self.begun.clone().into_iter().rev() {

@@ -104,12 +104,12 @@ impl Run {
 
     fn count_member(&mut self, parent: UnitId, previous: &Progress, next: &Progress) {
         let Some(mut group) = self.units[parent].group.take() else { return };
-        group.open = (group.open + u32::from(next.is_open())).saturating_sub(u32::from(previous.is_open()));
+        group.open = (group.open + u32::from(next.is_in_window())).saturating_sub(u32::from(previous.is_in_window()));
         group.failed += u32::from(*next == Progress::Failed);
-        if next.is_unstarted() {
+        if next.awaits_turn() {
             group.cursor = 0;
         }
-        while group.members.get(group.cursor).is_some_and(|&member| !self.units[member].progress.is_unstarted()) {
+        while group.members.get(group.cursor).is_some_and(|&member| !self.units[member].progress.awaits_turn()) {
             group.cursor += 1;
         }
         self.units[parent].group = Some(group);

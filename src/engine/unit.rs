@@ -21,6 +21,8 @@ pub(super) enum Progress {
     Redo,
     Running,
     Interrupted(Interruption),
+    /// An item that was under way at a reboot, and lets those before it be redone first.
+    Queued(Interruption),
     Waiting(Wait),
     /// Between a failed attempt and the next.
     Delayed,
@@ -40,6 +42,16 @@ impl Progress {
 
     pub fn is_ended(&self) -> bool {
         matches!(self, Self::Succeeded | Self::Skipped | Self::Failed | Self::Cancelled)
+    }
+
+    /// For an item: it is for its `for_each` to start it.
+    pub fn awaits_turn(&self) -> bool {
+        self.is_unstarted() || matches!(self, Self::Queued(_))
+    }
+
+    /// For an item: it takes a place in the window.
+    pub fn is_in_window(&self) -> bool {
+        !self.awaits_turn() && !self.is_ended()
     }
 
     pub fn is_open(&self) -> bool {
@@ -94,6 +106,8 @@ pub(super) struct Unit {
     /// The record that started its latest attempt.
     pub attempt_seq: u64,
     pub attempt_boot: Option<BootId>,
+    /// A call that was taken up again then has told its child so.
+    pub started_while_halting: bool,
     pub reboot_requested: bool,
 
     pub output: Arc<Value>,

@@ -183,7 +183,7 @@ impl Run {
             (Some(Undone::Failed), _) => State::UndoFailed,
             (_, Progress::Pending) => State::Pending,
             (_, Progress::Succeeded | Progress::Redo) => State::Succeeded,
-            (_, Progress::Interrupted(_)) => State::Interrupted,
+            (_, Progress::Interrupted(_) | Progress::Queued(_)) => State::Interrupted,
             (_, Progress::Waiting(Wait::Sleep { .. })) => State::Running,
             (_, Progress::Waiting(_)) => State::Waiting,
             (_, Progress::Running | Progress::Delayed | Progress::RetryDue | Progress::Expanded) => State::Running,

@@ -179,8 +179,8 @@ pub trait Processes {
     /// Ends an attempt's processes, politely at first. They may be another runner's.
     async fn end_attempt(&self, attempt_id: &str) -> Result<(), Failure>;
 
-    /// Waits for an attempt's processes to end by themselves.
-    async fn outwait_attempt(&self, attempt_id: &str, limit: Duration) -> Result<(), Failure>;
+    /// Waits for an attempt's command to exit by itself, but not for what it has started.
+    async fn outwait_command(&self, attempt_id: &str, limit: Duration) -> Result<(), Failure>;
 
     /// The words that run `script` in the OS's shell.
     fn shell(&self, script: &str) -> Vec<String>;

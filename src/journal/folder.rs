@@ -62,6 +62,26 @@ impl StateDir {
     }
 }
 
+/// What the journal could not be told about a run. It is the name of an empty file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mark {
+    /// Steps may have run that the journal does not know of.
+    UnwindOnly,
+    /// The run has gone on to its end unrecorded.
+    Over,
+}
+
+const UNMARKED: &str = "forward";
+
+impl Mark {
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::UnwindOnly => "unwind-only",
+            Self::Over => "over",
+        }
+    }
+}
+
 /// A run's lock, doorbell and logs.
 #[derive(Debug, Clone)]
 pub struct RunFolder(PathBuf);
@@ -91,7 +111,7 @@ impl RunFolder {
         prepare().map_err(JournalError::folder(&self.0))?;
         let lock = FileLock::wait_for(&self.0.join("lock"), patience).await?;
         // Made now, since renaming it needs no space when the disk is full.
-        File::create_new(self.0.join("forward")).ok();
+        File::create_new(self.0.join(UNMARKED)).ok();
         Ok(lock)
     }
 
@@ -99,15 +119,19 @@ impl RunFolder {
         FileLock::is_held(&self.0.join("lock"))
     }
 
-    /// Notes, outside the journal, that steps have run which the journal does not know of.
-    pub fn mark_unwind_only(&self) -> io::Result<()> {
-        let mark = self.0.join("unwind-only");
-        fs::rename(self.0.join("forward"), &mark).or_else(|_| File::create(&mark).map(drop))?;
+    /// A mark is never taken back.
+    pub fn set_mark(&self, mark: Mark) -> io::Result<()> {
+        let present = self.mark();
+        if present >= Some(mark) {
+            return Ok(());
+        }
+        let (old, new) = (self.0.join(present.map_or(UNMARKED, Mark::file_name)), self.0.join(mark.file_name()));
+        fs::rename(old, &new).or_else(|_| File::create(&new).map(drop))?;
         self.0.ancestors().take(3).try_for_each(sync_folder)
     }
 
-    pub fn is_unwind_only(&self) -> bool {
-        self.0.join("unwind-only").exists()
+    pub fn mark(&self) -> Option<Mark> {
+        [Mark::Over, Mark::UnwindOnly].into_iter().find(|mark| self.0.join(mark.file_name()).exists())
     }
 
     /// Removes the folder of a run that is not, or no longer, in the journal.

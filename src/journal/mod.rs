@@ -11,7 +11,7 @@ use sqlx::SqliteConnection;
 use tokio::sync::Mutex;
 
 pub use error::JournalError;
-pub use folder::{FileLock, RunFolder, StateDir};
+pub use folder::{FileLock, Mark, RunFolder, StateDir};
 pub use inbox::Request;
 pub use runs::{Bundle, Refusal, RunRow, Start};
 

@@ -4,7 +4,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tracing::{error, warn};
-use uuid::Uuid;
 
 use super::recorder::Fallback;
 use super::start::NewRun;
@@ -78,8 +77,8 @@ impl Runner {
                 return booted;
             }
         }
-        let done: Vec<Uuid> = booted.per_boot.iter().flatten().map(|driven| driven.row.id).collect();
-        booted.resumed = self.resume_unfinished(false, &done).await.unwrap_or_else(|error| vec![Err(error)]);
+        let done = booted.per_boot.iter().flatten().map(|driven| driven.row.id).collect();
+        booted.resumed = self.sweep(false, done).await.unwrap_or_else(|error| vec![Err(error)]);
         booted
     }
 
@@ -118,9 +117,10 @@ impl Runner {
         if let Some(row) = unfinished {
             verdict_lock = FileLock::wait_for(&self.site.state.run(row.id).verdict_lock(), Duration::ZERO).await.ok();
             let how = Resume { patience: OTHER_RUNNER_WAIT, is_per_boot: true, ..Resume::by_name(false) };
-            let driven = self.resume(&row, how).await?;
-            if !matches!(&driven.stopped, Stopped::Ended(ending) if ending.state != Verdict::Succeeded) {
-                return Ok(driven);
+            match self.resume(&row, how).await {
+                Ok(driven) if calls_for_a_new_run(&driven) => {}
+                Err(RunError::Journal(error)) => warn!("cannot resume run {}: {error}", row.short_id()),
+                result => return result,
             }
         }
         let bundle = loaded?;
@@ -130,4 +130,11 @@ impl Runner {
         drop(verdict_lock);
         driver.drive().await
     }
+}
+
+/// A run that has asked for this very boot would only ask again, and again.
+fn calls_for_a_new_run(Driven { run, stopped, .. }: &Driven) -> bool {
+    let has_rebooted =
+        run.listed_units().into_iter().any(|unit| run.step(unit).runs_alone && run.unit(unit).attempts > 0);
+    matches!(stopped, Stopped::Ended(ending) if ending.state != Verdict::Succeeded) && !has_rebooted
 }

@@ -13,9 +13,10 @@ use super::start::NewRun;
 use super::supervise::Halt;
 use super::{RunError, Runner, Stopped};
 use crate::actions::{CallWith, Caller};
-use crate::engine::{Ending, Failure, Operator, Outcome, Parked, UnitId, Verdict, Wait};
-use crate::journal::{Bundle, Request, RunRow};
+use crate::engine::{Ending, Failure, Operator, Outcome, Parked, State, UnitId, Verdict, Wait};
+use crate::journal::{Bundle, JournalError, Request, RunRow};
 use crate::limits::{CALL_DEPTH_MAX, OTHER_RUNNER_WAIT};
+use crate::workflow::definition::AfterReboot;
 use crate::workflow::document::Node;
 use crate::workflow::{ExitCode, Phase, Span};
 
@@ -24,6 +25,7 @@ pub struct ChildCaller {
     caller: RunRow,
     bundle: Rc<Bundle>,
     key: String,
+    is_redone: bool,
     timeout: Span,
     halt: watch::Receiver<Option<Halt>>,
     fallback: Fallback,
@@ -39,38 +41,63 @@ impl ChildCaller {
             runner: runner.clone(),
             caller: row.clone(),
             bundle: driver.bundle.clone(),
-            key: Self::key(&driver.recorder, unit),
+            key: format!("{}/{}", row.id, run.call_key(unit)),
+            is_redone: run.step(unit).after_reboot == AfterReboot::Redo,
             timeout,
             halt: driver.halt.subscribe(),
             fallback: Fallback { error: fallback.error.clone(), goes_forward: fallback.goes_forward || !is_main },
-            only_finishes: is_main && run.error().is_some(),
+            only_finishes: run.is_halting(),
         }
     }
 
-    pub fn key(caller: &Recorder, unit: UnitId) -> String {
-        format!("{}/{}", caller.row.id, caller.run.call_key(unit))
+    /// The call's key, and the child that has it.
+    async fn find_child(&self) -> Result<(String, Option<RunRow>), JournalError> {
+        let is_undone = |child: &RunRow| {
+            let succeeded = child.ending.as_ref().is_some_and(|ending| ending.state == Verdict::Succeeded);
+            self.is_redone && succeeded && child.ended_boot.as_deref() != Some(&self.runner.site.host.facts.boot_id)
+        };
+        let mut key = self.key.clone();
+        loop {
+            match self.runner.journal()?.run_with_key(&key).await? {
+                // It ended just before a reboot, and its caller never heard.
+                Some(child) if is_undone(&child) && !self.only_finishes => key.push('+'),
+                child => return Ok((key, child)),
+            }
+        }
     }
 
     async fn take_child(&self, with: &CallWith) -> Result<Option<Driver>, RunError> {
-        let known = match async { self.runner.journal()?.run_with_key(&self.key).await }.await {
+        let found = match self.find_child().await {
             Err(error) if self.fallback.goes_forward => {
                 self.fallback.note(error);
-                None
+                (self.key.clone(), None)
             }
-            known => known?,
+            found => found?,
         };
-        match known {
-            Some(row) => {
-                let mut driver = self.runner.take(&row, OTHER_RUNNER_WAIT, self.fallback.clone()).await?;
-                driver.recover().await?;
-                Ok(Some(driver))
-            }
-            None if self.only_finishes => Ok(None),
-            None => self.begin_child(with).await.map(Some),
+        let row = match found {
+            (_, Some(row)) => row,
+            (_, None) if self.only_finishes => return Ok(None),
+            (key, None) => return self.begin_child(with, key).await.map(Some),
+        };
+        let mut driver = self.runner.take(&row, OTHER_RUNNER_WAIT, self.fallback.clone()).await?;
+        let run = &driver.recorder.run;
+        let is_overdue = self.runner.site.host.now().ms_since(run.last()) >= self.timeout.millis();
+        if run.state() == State::Waiting && is_overdue {
+            driver.to_self.send(self.timed_out()).ok();
         }
+        if self.only_finishes {
+            driver.instead_of_parking =
+                Some(self.cancel_request("its caller has stopped going forward".to_owned(), false));
+        }
+        driver.recover().await?;
+        Ok(Some(driver))
     }
 
-    async fn begin_child(&self, with: &CallWith) -> Result<Driver, RunError> {
+    fn timed_out(&self) -> Request {
+        self.cancel_request(format!("the call timed out after {}", self.timeout), false)
+    }
+
+    async fn begin_child(&self, with: &CallWith, key: String) -> Result<Driver, RunError> {
         if self.caller.start.depth >= CALL_DEPTH_MAX {
             return Err(RunError::invalid(format!("calls nest past the limit of {CALL_DEPTH_MAX}")));
         }
@@ -83,7 +110,7 @@ impl ChildCaller {
         let mut binder = library.config.binder(&bundle.workflow.definition)?;
         let params = binder.take_map(&Node::from(&Value::Object(with.params.clone()))).and_then(|()| binder.finish());
         let params = params.map_err(|fault| fault.in_file(&with.workflow))?;
-        let new = NewRun { bundle, params, key: Some(self.key.clone()) };
+        let new = NewRun { bundle, params, key: Some(key) };
         self.runner.begin_regardless(new, Some(&self.caller), self.fallback.clone()).await
     }
 
@@ -98,6 +125,9 @@ impl ChildCaller {
         match ending.state {
             Verdict::Succeeded => Outcome::Succeeded(ending.outputs.into()),
             Verdict::Cancelled if matches!(*self.halt.borrow(), Some(Halt::Cancel { .. })) => Outcome::Cancelled,
+            _ if self.only_finishes && [ExitCode::CANCELLED, ExitCode::JOURNAL_ERROR].contains(&ending.code) => {
+                Outcome::Cancelled
+            }
             _ => Outcome::Failed(Failure {
                 permanent: ending.code == ExitCode::UNDO_FAILED,
                 code: Some(ending.code).filter(|code| ![ExitCode::FAILED, ExitCode::CANCELLED].contains(code)),
@@ -114,6 +144,10 @@ impl ChildCaller {
 
 #[async_trait(?Send)]
 impl Caller for ChildCaller {
+    async fn is_settled_on_calling(&self) -> bool {
+        self.only_finishes || self.find_child().await.is_ok_and(|(_, child)| child.is_some())
+    }
+
     async fn call(&self, with: CallWith) -> Result<Outcome, Failure> {
         let drive = async {
             let Some(driver) = self.take_child(&with).await? else { return Ok(None) };
@@ -130,7 +164,7 @@ impl Caller for ChildCaller {
             };
             let time_out = async {
                 tokio::time::sleep(self.timeout.0).await;
-                to_child.send(self.cancel_request(format!("the call timed out after {}", self.timeout), false)).ok();
+                to_child.send(self.timed_out()).ok();
                 pending().await
             };
             // Only the child can finish this race, so its commits are never dropped.
@@ -156,7 +190,7 @@ impl Caller for ChildCaller {
             Stopped::Ended(ending) => self.outcome_of(&driven.row, ending),
             Stopped::Parked(parked, wake_ms) => {
                 let wait = if parked == Parked::Reboot { Wait::ChildReboot } else { Wait::ChildPerson };
-                Outcome::Waiting(wait, wake_ms.map_or(self.timeout, Span::from_millis))
+                Outcome::Waiting(wait, wake_ms.map_or(self.timeout, Span::from_millis).min(self.timeout))
             }
             Stopped::Signalled(signal) => Outcome::Interrupted(Halt::Signal(signal).into()),
         })

@@ -45,6 +45,8 @@ pub struct Driver {
     /// Requests from the calling run, which need no inbox.
     from_caller: mpsc::UnboundedReceiver<Request>,
     pub to_self: mpsc::UnboundedSender<Request>,
+    /// What to do, once, if the run comes to wait for a person.
+    pub instead_of_parking: Option<Request>,
     attempts: JoinSet<(UnitId, Outcome)>,
     pub halt: watch::Sender<Option<Halt>>,
     stopping: Option<StopSignal>,
@@ -65,6 +67,7 @@ impl Driver {
             has_mail: true,
             from_caller,
             to_self,
+            instead_of_parking: None,
             attempts,
             halt,
             stopping: None,
@@ -100,6 +103,9 @@ impl Driver {
                 (Decision::Record(_) | Decision::Conclude(..), _) => {}
             }
         };
+        if matches!(stopped, Stopped::Ended(_)) {
+            self.recorder.note_end();
+        }
         let Recorder { row, run, fallback, .. } = self.recorder;
         Ok(Driven { row, run, stopped, unrecorded: fallback.error.get().cloned() })
     }
@@ -117,9 +123,22 @@ impl Driver {
                 }
                 Decision::Record(entry) => self.recorder.record(entry)?,
                 Decision::Conclude(unit, outcome) => self.recorder.conclude(unit, outcome)?,
+                Decision::Park(Parked::Person, _) if self.refuse_to_park()? => {}
                 decision => return Ok(decision),
             }
         }
+    }
+
+    /// Returns whether it has done something about a wait that nobody is going to end.
+    fn refuse_to_park(&mut self) -> Result<bool, RunError> {
+        let approval = self.recorder.run.waits().find(|(_, wait)| matches!(wait, Wait::Approval { .. }));
+        if let Some((unit, _)) =
+            approval.filter(|_| !self.recorder.is_recording() && self.recorder.run.pause().is_none())
+        {
+            let failure = Failure::permanent("no approval can reach a run that is not recorded");
+            return self.recorder.conclude(unit, Outcome::Failed(failure)).map(|()| true);
+        }
+        self.instead_of_parking.take().map_or(Ok(false), |request| self.obey(request).map(|()| true))
     }
 
     /// Frees what the run still holds. Returns false if the run may not end after all.

@@ -149,6 +149,12 @@ impl Library {
         let callee = &caller.callees[&call.workflow].workflow;
         if !callee.rebooting_calls.is_empty() || callee.actions.values().any(|action| action.kind == ActionKind::Reboot)
         {
+            if call.is_repeated_by_reboot {
+                return Err(Fault::new(format!(
+                    "`{}` reboots, so `redo` or `start_over` would repeat it without end",
+                    call.workflow
+                )));
+            }
             caller.workflow.rebooting_calls.push(call.step.clone());
         }
         let mut binder = self.config.binder(&callee.definition).map_err(as_fault)?;

@@ -12,6 +12,7 @@ mod recorder;
 mod resume;
 mod start;
 mod supervise;
+mod sweep;
 mod trace;
 
 use std::rc::Rc;

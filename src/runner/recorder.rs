@@ -6,9 +6,9 @@ use std::rc::Rc;
 use tracing::{debug, info, warn};
 
 use super::{RunError, Runner, delay};
-use crate::engine::{Entry, Event, Interruption, Outcome, Record, Run, UnitId};
-use crate::journal::{JournalError, RunRow};
-use crate::workflow::{Phase, Span};
+use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Run, UnitId, Verdict};
+use crate::journal::{JournalError, Mark, RunRow};
+use crate::workflow::{ExitCode, Object, Phase, Span};
 
 /// How a run meets a journal that fails.
 #[derive(Clone, Default)]
@@ -90,15 +90,49 @@ impl Recorder {
         Ok(Some(std::mem::take(&mut self.intents)))
     }
 
-    fn stop_recording(&mut self, error: &JournalError) -> Result<(), RunError> {
-        self.is_recording = false;
-        warn!("{}: going on unrecorded: {error}", self.row.workflow);
-        if let Err(error) = self.runner.site.state.run(self.row.id).mark_unwind_only() {
+    /// Keeps the next `resume` from unwinding a node that is already back.
+    pub fn note_end(&self) {
+        if !self.is_recording {
+            self.mark(Mark::Over);
+        }
+    }
+
+    /// Ends, without running anything, a run that has already gone to its end unrecorded.
+    pub fn record_unrecorded_end(&mut self) -> Result<(), RunError> {
+        self.fallback.goes_forward = true;
+        if self.run.ending().is_some() {
+            return Ok(());
+        }
+        self.run.recovery(&self.runner.site.host.now()).into_iter().try_for_each(|entry| self.record(entry))?;
+        let error = Some("the journal failed, and the run went on to its end unrecorded".to_owned());
+        self.record(
+            Event::RunEnded(Ending {
+                state: Verdict::Failed,
+                code: ExitCode::JOURNAL_ERROR,
+                error,
+                outputs: Object::new(),
+            })
+            .into(),
+        )
+    }
+
+    fn mark(&self, mark: Mark) {
+        // A child that brings the node back has to go forward on any later resume too.
+        if self.fallback.goes_forward && self.row.parent.is_some() {
+            return;
+        }
+        if let Err(error) = self.runner.site.state.run(self.row.id).set_mark(mark) {
             warn!(
                 "cannot mark run {} as unrecorded: {error}; cancel it when the journal works again",
                 self.row.short_id()
             );
         }
+    }
+
+    fn stop_recording(&mut self, error: &JournalError) -> Result<(), RunError> {
+        self.is_recording = false;
+        warn!("{}: going on unrecorded: {error}", self.row.workflow);
+        self.mark(Mark::UnwindOnly);
         if self.fallback.goes_forward {
             return Ok(());
         }

@@ -10,8 +10,8 @@ use super::recorder::{Fallback, Recorder};
 use super::start::busy;
 use super::{Driven, RunError, Runner, Stopped, operator, supervise};
 use crate::actions::is_killable;
-use crate::engine::{Decision, Event, Parked, Pause, Secrets, State};
-use crate::journal::{FileLock, RunRow};
+use crate::engine::{Decision, Event, Failure, Parked, Pause, Secrets, State};
+use crate::journal::{Mark, RunRow};
 use crate::limits::OTHER_RUNNER_WAIT;
 
 /// On whose behalf a run is resumed.
@@ -51,13 +51,26 @@ impl Runner {
     /// Goes on with a run, or reports one that has ended.
     pub async fn resume(self: &Rc<Self>, row: &RunRow, how: Resume) -> Result<Driven, RunError> {
         self.check_machine(row, how.force).await?;
+        if self.site.state.run(row.id).mark() == Some(Mark::Over) {
+            for descendant in self
+                .journal()?
+                .unfinished()
+                .await?
+                .iter()
+                .filter(|other| other.start.root == row.id && other.id != row.id)
+            {
+                let mut driver = self.take(descendant, how.patience, Fallback::default()).await?;
+                driver.recorder.record_unrecorded_end()?;
+                driver.drive().await?;
+            }
+        }
         let fallback = if how.is_per_boot { Fallback::per_boot() } else { Fallback::default() };
         let mut driver = self.take(row, how.patience, fallback).await?;
         let (now, run) = (self.site.host.now(), &driver.recorder.run);
         let has_requests = !self.journal()?.requests(row).await?.is_empty();
         let is_stale = run.state() == State::Running
             && run.workflow().definition.resume_within.is_some_and(|limit| run.overdue_ms(&now) > limit.millis());
-        let is_marked = self.site.state.run(row.id).is_unwind_only();
+        let is_marked = self.site.state.run(row.id).mark().is_some();
         let pause_change = match run.pause() {
             _ if run.ending().is_some() => None,
             Some(pause) if how.lifts(pause) => Some(Event::Unpaused { operator: operator(None) }),
@@ -79,58 +92,10 @@ impl Runner {
             return Ok(Driven { row, run, stopped, unrecorded: None });
         }
         driver.recover().await?;
-        if let Some(event) = pause_change {
+        if let Some(event) = pause_change.filter(|_| driver.recorder.run.ending().is_none()) {
             driver.recorder.record(event.into())?;
         }
         driver.drive().await
-    }
-
-    /// Goes on with every run that has no live runner and waits for no person, per-boot runs first.
-    pub async fn resume_all(self: &Rc<Self>, force: bool) -> Result<Vec<Result<Driven, RunError>>, RunError> {
-        let boot_lock = self.site.state.boot_lock();
-        if FileLock::is_held(&boot_lock) {
-            info!("waiting for `nodesaga boot` to finish");
-            let waited = self.unless_signalled(FileLock::wait_for(&boot_lock, OTHER_RUNNER_WAIT)).await??;
-            waited
-                .ok_or_else(|| RunError::Busy("`nodesaga boot` is still running; see `nodesaga status`".to_owned()))?;
-        }
-        self.resume_unfinished(force, &[]).await
-    }
-
-    pub(super) async fn resume_unfinished(
-        self: &Rc<Self>,
-        force: bool,
-        done: &[uuid::Uuid],
-    ) -> Result<Vec<Result<Driven, RunError>>, RunError> {
-        let mut rows = self.journal()?.unfinished().await?;
-        rows.retain(|row| row.parent.is_none() && !done.contains(&row.id));
-        let per_boot = if rows.is_empty() { Vec::new() } else { self.site.library.per_boot_names() };
-        rows.sort_by_key(|row| !per_boot.contains(&row.workflow));
-        let mut results = Vec::new();
-        for row in rows {
-            let how = Resume { force, is_per_boot: per_boot.contains(&row.workflow), ..Resume::default() };
-            let last_seq = self.journal()?.last_seq(&row).await?;
-            match self.resume(&row, how).await {
-                Err(RunError::Busy(_)) => {}
-                Ok(Driven { stopped: Stopped::Parked(Parked::Person, _), run, .. }) if run.seq() == last_seq => {}
-                result => {
-                    // A reboot that was asked for long ago and has not come must not hold up the other runs.
-                    let is_last = self.is_going_down(&result)
-                        && !result.as_ref().is_ok_and(|driven| driven.run.seq() == last_seq);
-                    results.push(result);
-                    if is_last {
-                        break;
-                    }
-                }
-            }
-        }
-        Ok(results)
-    }
-
-    /// Whether it is too late to take up another run.
-    pub(super) fn is_going_down(&self, last: &Result<Driven, RunError>) -> bool {
-        self.signalled().is_some()
-            || matches!(last, Ok(Driven { stopped: Stopped::Parked(Parked::Reboot, _) | Stopped::Signalled(_), .. }))
     }
 
     /// A cloned image brings its journal along, and the run in it is about another machine.
@@ -169,19 +134,26 @@ impl Driver {
         if run.ending().is_some() {
             return Ok(());
         }
+        let mark = runner.site.state.run(row.id).mark();
+        if mark == Some(Mark::Over) {
+            return self.recorder.record_unrecorded_end();
+        }
         let processes = &runner.site.host.processes;
         for unit in run.in_flight() {
             let attempt_id = supervise::identity(row, run, unit).attempt_id();
-            let gone = if run.inputs(unit, &Secrets::new()).with.is_ok_and(|with| !is_killable(&with)) {
-                info!("{}: waiting for whatever is left of its last attempt", run.label(unit));
-                runner.unless_signalled(processes.outwait_attempt(&attempt_id, OTHER_RUNNER_WAIT)).await?
-            } else {
-                processes.end_attempt(&attempt_id).await
-            };
-            gone.map_err(|failure| RunError::NotFinished(format!("step {}: {}", run.label(unit), failure.message)))?;
+            let still_there =
+                |failure: Failure| RunError::NotFinished(format!("step {}: {}", run.label(unit), failure.message));
+            if run.inputs(unit, &Secrets::new()).with.is_ok_and(|with| !is_killable(&with)) {
+                info!("{}: waiting for its last command to exit", run.label(unit));
+                runner
+                    .unless_signalled(processes.outwait_command(&attempt_id, OTHER_RUNNER_WAIT))
+                    .await?
+                    .map_err(still_there)?;
+            }
+            processes.end_attempt(&attempt_id).await.map_err(still_there)?;
         }
         let mut entries = run.recovery(&runner.site.host.now());
-        if runner.site.state.run(row.id).is_unwind_only() && !run.only_unwinds() {
+        if mark.is_some() && !run.only_unwinds() {
             let error = "the journal failed while this run was under way".to_owned();
             entries.push(Event::JournalFailed { error, phase: run.phase() }.into());
         }

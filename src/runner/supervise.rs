@@ -16,7 +16,7 @@ use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, Secrets, UnitId
 use crate::host::os::StopSignal;
 use crate::host::read_bounded;
 use crate::journal::RunRow;
-use crate::limits::SECRET_BYTES_MAX;
+use crate::limits::{KILL_WAIT, SECRET_BYTES_MAX};
 use crate::workflow::params::ParamType;
 use crate::workflow::{ActionKind, Span, document};
 
@@ -43,19 +43,20 @@ pub fn attempt(driver: &Driver, unit: UnitId, timeout: Span) -> impl Future<Outp
     let step = driver.recorder.run.step(unit);
     let (action, is_call) = (step.spec.action.clone(), step.kind == ActionKind::Call);
     let (halt, runner) = (driver.halt.subscribe(), driver.recorder.runner.clone());
-    let child_key = is_call.then(|| ChildCaller::key(&driver.recorder, unit));
     async move {
-        if let (Some(key), Ok(journal)) = (child_key, runner.journal())
-            && journal.run_with_key(&key).await.is_ok_and(|child| child.is_some())
+        if let Some(caller) = &cx.caller
+            && caller.is_settled_on_calling().await
         {
-            // A child that has begun is finished, whatever `done_if` would say by now.
             inputs.done_if = None;
         }
-        let outcome = match bounded(actions::perform(&action, inputs, &cx), &cx, halt).await {
-            Outcome::Failed(_) if !is_call && cx.host.machine.is_shutting_down().await => {
+        let outcome = match (bounded(actions::perform(&action, inputs, &cx), &cx, halt).await, runner.signalled()) {
+            (outcome, _) if is_call => outcome,
+            // The signal that stops this process has often reached the command first.
+            (Outcome::Failed(_), Some(signal)) => Outcome::Interrupted(Halt::Signal(signal).into()),
+            (Outcome::Failed(_), None) if cx.host.machine.is_shutting_down().await => {
                 Outcome::Interrupted(Interruption::Signal)
             }
-            outcome => outcome,
+            (outcome, _) => outcome,
         };
         cx.mask.outcome(outcome)
     }
@@ -103,12 +104,13 @@ async fn bounded(
         pending().await
     };
     let attempt_id = cx.identity.attempt_id();
-    let ended = tokio::select! {
+    let mut ended = tokio::select! {
         ended = cx.host.processes.end_attempt(&attempt_id) => ended,
         never = polled => never,
     };
-    if !has_ended {
-        tokio::time::timeout(LAST_OUTPUT_WAIT, work).await.ok();
+    let patience = if cx.works_off_thread() { KILL_WAIT } else { LAST_OUTPUT_WAIT };
+    if !has_ended && tokio::time::timeout(patience, work).await.is_err() && cx.works_off_thread() {
+        ended = Err(Failure::permanent("it does not stop, and may be stuck on a disk"));
     }
     match (ended, halted) {
         (_, Some(halt @ Halt::Signal(_))) | (Ok(()), Some(halt)) => Outcome::Interrupted(halt.into()),

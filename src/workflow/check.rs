@@ -24,16 +24,19 @@ pub struct Call {
     pub params: Option<Node>,
     /// It may not happen at all, so it can be the end of a recursion.
     pub is_conditional: bool,
+    /// A reboot may make the run do it again.
+    pub is_repeated_by_reboot: bool,
 }
 
 impl Call {
-    fn of(step: &Step, node: &Node) -> Option<Self> {
+    fn of(step: &Step, node: &Node, starts_over: bool) -> Option<Self> {
         let with = node.get("with").filter(|_| step.kind == ActionKind::Call)?;
         Some(Self {
             step: step.id.clone(),
             workflow: with.get("workflow")?.text().filter(|name| !template::is_template(name))?.to_owned(),
             line: with.line_of("workflow"),
             params: with.get("params").cloned(),
+            is_repeated_by_reboot: starts_over || step.after_reboot == AfterReboot::Redo,
             is_conditional: step.spec.when.is_some() || step.spec.for_each.is_some() || step.spec.done_if.is_some(),
         })
     }
@@ -66,7 +69,8 @@ pub fn parse(bytes: &[u8], catalog: &dyn Catalog) -> Result<Checked, Fault> {
     if let Some(outputs) = root.get("outputs") {
         Names { workflow: &workflow, local: &[] }.check_templates(outputs)?;
     }
-    let calls = workflow.steps.iter().zip(nodes).filter_map(|(step, node)| Call::of(step, node)).collect();
+    let starts_over = workflow.steps.iter().any(|step| step.after_reboot == AfterReboot::StartOver);
+    let calls = workflow.steps.iter().zip(nodes).filter_map(|(step, node)| Call::of(step, node, starts_over)).collect();
     Ok(Checked { frozen, calls })
 }
 

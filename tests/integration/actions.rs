@@ -74,3 +74,15 @@ fn a_server_that_keeps_failing_in_between_is_not_stable() {
     ));
     world.run("run w.yaml").exits(1).says(&format!("timed out after 1s, waiting on {url}"));
 }
+
+#[test]
+fn a_remove_that_times_out_has_stopped_before_its_undo_begins() {
+    let count = "action: shell, with: {script: 'for i in 1 2; do ls tree | wc -l >>effects; sleep 0.05; done'}";
+    let world = World::with(&format!(
+        "steps: [{{id: a, action: file.remove, with: {{path: tree}}, timeout: 1ms, undo: {{{count}}}}}]"
+    ));
+    (0..10_000).for_each(|file| world.write(&format!("tree/{file}"), ""));
+    world.run("run w.yaml").exits(1);
+    let effects = world.effects();
+    assert!(effects.split_once(' ').is_some_and(|(before, after)| before == after), "{effects}");
+}

@@ -95,3 +95,25 @@ fn install_runs_nothing_and_boot_uses_its_parameters() {
     world.run("uninstall").exits(0);
     assert_eq!(world.read("box/history.log"), "install\ninstall\nrun use 1.30\nuninstall\n");
 }
+
+#[test]
+fn one_long_run_does_not_hold_up_the_others() {
+    let world = World::with("steps: [{id: a, HANG}]");
+    world.workflow("slow", "steps: [{id: a, action: sleep, with: {for: 1h}}]");
+    let sleeper = world.spawn("run slow.yaml");
+    eventually("it sleeps", || world.run("trace slow").stdout.contains("sleeping"));
+    sleeper.kill();
+    world.spawn_until_hung("run w.yaml").kill();
+    let boot = world.spawn("boot");
+    world.run("wait w --timeout 1m").exits(0);
+    world.run("cancel slow").exits(0);
+    boot.wait().exits(243);
+}
+
+#[test]
+fn a_per_boot_workflow_that_reboots_and_then_fails_is_no_boot_loop() {
+    let world = with_per_boot("steps: [{id: r, action: host.reboot, with: {command: ['true']}}, {id: b, BREAK}]");
+    world.run("boot").exits(240);
+    world.reboot();
+    world.run("boot").exits(1);
+}

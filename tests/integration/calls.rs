@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{World, step};
+use crate::harness::{World, eventually, step};
 
 const CALLER: &str = "
 steps:
@@ -122,4 +122,66 @@ steps: [{id: again, when: params.n > 0, action: workflow.call, with: {workflow: 
     );
     world.run("run w.yaml -p n=16").exits(0);
     world.run("run w.yaml -p n=17").exits(1).says("limit of 16");
+}
+
+#[test]
+fn a_child_that_waits_for_a_person_holds_up_neither_a_failing_caller_nor_a_timeout() {
+    let world = calling("steps: [{id: x, action: approve, undo: {LOG}}]");
+    world.edit("w.yaml", "child.yaml}", "child.yaml}, timeout: 1s");
+    world.run("run w.yaml");
+    eventually("the call has timed out", || world.run("resume w").code == Some(1));
+    assert_eq!(world.effects(), "before x.undo before.undo");
+
+    let world = calling("steps: [{id: x, action: approve, undo: {LOG}}]");
+    world.edit(
+        "w.yaml",
+        "- {id: after",
+        "- {id: side, needs: before, action: exec, with: {command: [timeout, 1s, sleep, 9]}}\n- {id: after",
+    );
+    world.run("run w.yaml").exits(1);
+    assert_eq!(world.effects(), "before x.undo before.undo");
+}
+
+#[test]
+fn a_cancel_during_done_if_begins_no_child() {
+    let world = calling("steps: [{id: x, LOG}]");
+    world.edit("w.yaml", "child.yaml}", "child.yaml}, done_if: [sh, -c, 'touch hung; sleep 100']");
+    let runner = world.spawn_until_hung("run w.yaml");
+    world.run("cancel w").exits(0);
+    runner.wait().exits(243);
+    assert_eq!(world.effects(), "before before.undo");
+}
+
+#[test]
+fn a_call_is_redone_wherever_the_reboot_falls() {
+    for boundary in 1.. {
+        let world = World::sandbox();
+        world.workflow("w", "steps: [{id: a, action: workflow.call, with: {workflow: child}, after_reboot: redo}, {id: b, action: approve}]");
+        world.workflow("child", "steps: [{id: x, action: service.stop, with: {name: kubelet}}]");
+        let scenario = world.read("box/scenario.yaml");
+        world.write("box/scenario.yaml", format!("{scenario}crash_at_boundary: {boundary}\n"));
+        if world.run("run w.yaml").code.is_some() {
+            return assert!(boundary > 8);
+        }
+        world.write("box/scenario.yaml", scenario);
+        world.run("sandbox reboot").exits(0);
+        world.run("run w.yaml").exits(241);
+        world.run("approve w").exits(0);
+        assert_eq!(
+            world.run("sandbox show -o json").json()["services"]["kubelet"]["running"],
+            false,
+            "boundary {boundary}"
+        );
+    }
+}
+
+#[test]
+fn a_call_that_reboots_cannot_loop() {
+    let world = calling("steps: [{id: r, action: host.reboot, with: {command: ['true']}}]");
+    world.edit("w.yaml", "{id: before,", "{id: before, after_reboot: start_over,");
+    world.run("run w.yaml").exits(2).says("without end");
+    world.edit("w.yaml", "child.yaml", "'{{ \"child\" }}'");
+    world.run("run w.yaml").exits(240);
+    let codes: Vec<i32> = (0..10).map(|_| (world.reboot(), world.run("boot").code.unwrap()).1).collect();
+    assert_eq!(codes[8..], [240, 245]);
 }

@@ -33,7 +33,7 @@ fn an_orphan_is_found_even_without_its_environment() {
 
 #[test]
 fn a_command_that_may_not_be_killed_outlives_its_runner_and_is_waited_for() {
-    let script = "echo start >>effects; touch hung; until [ -e go ]; do echo tick; sleep 0.02; done; seq 99999; echo end >>effects";
+    let script = "sleep 1000 & echo start >>effects; touch hung; until [ -e go ]; do echo tick; sleep 0.02; done; seq 99999; echo end >>effects";
     let world = World::with(&format!(
         "steps: [{{id: a, action: shell, timeout: 1ms, with: {{script: '{script}', killable: false}}}}]"
     ));

@@ -5,7 +5,8 @@ use crate::harness::World;
 /// From here on, the commit that would start step `c` fails.
 const BREAK_COMMIT: &str =
     "CREATE TRIGGER fault BEFORE INSERT ON events WHEN NEW.step = 'c' BEGIN SELECT RAISE(ABORT, 'injected'); END";
-const MEND: &str = "DROP TRIGGER fault";
+const BREAK_ENDING: &str = "CREATE TRIGGER worse BEFORE INSERT ON events BEGIN SELECT RAISE(ABORT, 'injected'); END";
+const MEND: &str = "DROP TRIGGER fault; DROP TRIGGER IF EXISTS worse";
 
 fn with_failing_commit(workflow: &str) -> World {
     let world = World::with(workflow);
@@ -24,10 +25,11 @@ fn a_failed_commit_unwinds_unrecorded_and_the_run_never_goes_forward_again() {
     world.run("run w.yaml").exits(244).says("injected");
     assert_eq!(world.effects(), "a b b.undo a.undo f");
     assert!(!world.path("state/reserve").exists());
-    world.sql(MEND);
-    world.write("effects", "");
+    world.sql(BREAK_ENDING);
     world.run("resume").exits(244);
-    assert_eq!(world.effects(), "b.undo a.undo f");
+    world.sql(MEND);
+    world.run("resume").exits(244);
+    assert_eq!(world.effects(), "a b b.undo a.undo f", "a node that is back is left alone");
     assert_eq!(world.status("w")["exit_name"], "JOURNAL_ERROR");
     assert!(!world.run("trace w -o json").stdout.contains("attempt_failed"));
 }
@@ -42,8 +44,39 @@ fn a_child_s_failed_commit_unwinds_its_caller_and_an_undo_may_still_call() {
     world.workflow("child", SAGA);
     world.workflow("mend", "steps: [{id: mend, LOG}]");
     world.run("run w.yaml").exits(244);
+    world.sql(MEND);
+    world.run("resume").exits(244);
     assert_eq!(world.effects(), "p a b b.undo a.undo f mend");
+    assert!(world.runs().iter().all(|run| run["state"] == "failed"));
     assert!(!world.run("trace w -o json").stdout.contains("attempt_failed"));
+}
+
+#[test]
+fn a_run_that_dies_while_unrecorded_only_unwinds_and_its_undo_s_child_goes_on() {
+    let world = with_failing_commit(
+        "steps:
+- {id: a, LOG, undo: [{action: workflow.call, with: {workflow: mend}}, {LOG}]}
+- {id: b, BREAK}",
+    );
+    world.workflow("mend", "steps: [{id: c, HANG}]");
+    world.spawn_until_hung("run w.yaml").kill();
+    world.sql(MEND);
+    world.run("resume").exits(1);
+    assert_eq!(world.effects(), "a c c a.undo.2");
+
+    let world = with_failing_commit("steps: [{id: b, LOG, undo: {HANG}}, {id: c, LOG}]");
+    world.spawn_until_hung("run w.yaml").kill();
+    world.sql(MEND);
+    world.run("resume").exits(244);
+    assert_eq!(world.effects(), "b b.undo b.undo");
+}
+
+#[test]
+fn an_approval_that_nobody_can_give_does_not_keep_finally_from_running() {
+    let world =
+        with_failing_commit("steps: [{id: b, LOG, undo: {action: approve}}, {id: c, LOG}]\nfinally: [{id: f, LOG}]");
+    world.run("run w.yaml").exits(244);
+    assert_eq!(world.effects(), "b f");
 }
 
 #[test]

@@ -161,7 +161,21 @@ impl<'a> Judge<'a> {
                 (Some(label), event) => self.judge_step(label, event),
                 (None, Event::Rebooted { .. }) => self.boot += 1,
                 (None, Event::RunFailing { .. }) => self.failing = true,
-                (None, Event::PhaseEntered { phase: entered }) => phase = *entered,
+                (None, Event::PhaseEntered { phase: entered }) => {
+                    phase = *entered;
+                    let is_forgotten = |step: &Step| {
+                        phase == Phase::Undo
+                            && step.phase == Phase::Finally
+                            && step.spec.on_interrupt == OnInterrupt::Rerun
+                    };
+                    let forgotten: Vec<String> =
+                        self.seen.keys().filter(|label| is_forgotten(self.step(label))).cloned().collect();
+                    for label in forgotten {
+                        if matches!(self.seen[&label], Seen::Succeeded { .. } | Seen::Skipped | Seen::Failed) {
+                            self.seen.remove(&label);
+                        }
+                    }
+                }
                 (None, Event::CancelRequested { no_undo, .. }) => {
                     self.cancelled = true;
                     self.no_undo |= no_undo;

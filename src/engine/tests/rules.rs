@@ -197,6 +197,24 @@ steps:
 }
 
 #[test]
+fn items_are_redone_in_their_order() {
+    let steps = "steps: [{id: n, action: service, for_each: [a, b, c], retry: {attempts: 2}}]";
+    assert_eq!(code(steps, "n[a] n[b] n[c]? REBOOT n[a] n[b]? REBOOT n[a] n[b] n[c]"), 0);
+    assert_eq!(code(steps, "n[a] n[b]! REBOOT n[a] n[b] n[c]"), 0);
+}
+
+#[test]
+fn a_list_with_a_cancelled_item_has_not_succeeded() {
+    let steps = "steps: [{id: n, action: work, for_each: [a], retry: {attempts: 2}}, {id: b, action: work, needs: []}]";
+    assert_eq!(play(steps, "n[a]! b!").1.run.unit(0).state, State::Cancelled);
+}
+
+#[test]
+fn finally_comes_after_the_undo_of_a_redo_that_fails() {
+    assert_eq!(code(SAGA, "a b c f g? REBOOT a! ub1 ub2 ua f g"), 1);
+}
+
+#[test]
 fn an_impossible_history_is_an_error() {
     let mut simulation = Simulation::new(&format!("name: w\nexit_codes: {{A: 10, B: 11}}\n{SAGA}"));
     let succeeded = Event::AttemptSucceeded { output: json!(null) };

@@ -24,7 +24,7 @@ pub fn host(state_dir: &Path) -> Result<Host, Failure> {
         boot_id: super::overridden_boot_id()
             .unwrap_or_else(|| super::read_boot_id("/proc/sys/kernel/random/boot_id".as_ref()))?,
     };
-    let processes = Rc::new(process::Spawner::default());
+    let processes = Rc::new(process::Spawner::new());
     let systemd = Rc::new(systemd::Systemd { processes: processes.clone(), state_dir: state_dir.to_owned() });
     let network = Rc::new(Http::default());
     Ok(Host { facts, files: Files { root: None }, machine: systemd.clone(), services: systemd, processes, network })

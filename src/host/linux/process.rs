@@ -17,18 +17,20 @@ use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, ChildStderr, ChildStdout};
+use tokio::sync::Semaphore;
 
 use super::tree::{ATTEMPT_VARIABLE, Tree};
 use crate::engine::Failure;
 use crate::host::{Command, Exit, Processes, Sink, Stream};
-use crate::limits::KILL_GRACE;
+use crate::limits::{COMMANDS_AT_ONCE_MAX, KILL_GRACE};
 
 const CHUNK_BYTES: usize = 32 * 1024;
 /// After its tree has ended, only a process outside it can still hold a command's pipes open.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub struct Spawner {
+    /// Child runs each have their own limit on attempts, but share this process's descriptors.
+    room: Semaphore,
     /// The children that tokio will reap. Any other child of this process is an adopted stray.
     children: RefCell<HashSet<i32>>,
 }
@@ -47,6 +49,10 @@ impl Drop for Tracked<'_> {
 }
 
 impl Spawner {
+    pub fn new() -> Self {
+        Self { room: Semaphore::new(COMMANDS_AT_ONCE_MAX), children: RefCell::default() }
+    }
+
     fn spawn(&self, command: &mut tokio::process::Command) -> io::Result<Tracked<'_>> {
         // Adopt daemons, so that they cannot slip away by outliving their parent.
         set_child_subreaper(Some(getpid())).ok();
@@ -144,6 +150,7 @@ fn cannot_start(command: &Command, error: &io::Error) -> Failure {
 #[async_trait(?Send)]
 impl Processes for Spawner {
     async fn run(&self, command: &Command, sink: Sink<'_>) -> Result<Exit, Failure> {
+        let _room = self.room.acquire().await;
         let since_ms = super::os::uptime_ms();
         let mut leader = self.start(command).map_err(|error| cannot_start(command, &error))?;
         let (mut stdout, mut stderr) = (Pipe::new(leader.child.stdout.take()), Pipe::new(leader.child.stderr.take()));
@@ -171,7 +178,7 @@ impl Processes for Spawner {
         Tree::marked(attempt_id, &self.children).end(KILL_GRACE).await
     }
 
-    async fn outwait_attempt(&self, attempt_id: &str, limit: Duration) -> Result<(), Failure> {
+    async fn outwait_command(&self, attempt_id: &str, limit: Duration) -> Result<(), Failure> {
         Tree::marked(attempt_id, &self.children).outwait(limit).await
     }
 

@@ -6,14 +6,15 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, renameat, unlinkat};
 use rustix::io::Errno;
 
 const DEPTH_MAX: usize = 256;
 
-/// Returns whether anything was there.
-pub fn remove_tree(path: &Path) -> io::Result<bool> {
+/// Returns whether anything was there. Gives up as soon as `stop` is set.
+pub fn remove_tree(path: &Path, stop: &AtomicBool) -> io::Result<bool> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::Error::other("it is the root, or ends in `..`"));
     };
@@ -21,13 +22,22 @@ pub fn remove_tree(path: &Path) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
         opened => opened?,
     };
-    let existed = remove_entry(folder.as_fd(), name, path, 0)?;
+    let existed = remove_entry(folder.as_fd(), name, path, 0, stop)?;
     folder.sync_all()?;
     Ok(existed)
 }
 
 /// Works relative to open folders, so that a link swapped in meanwhile leads nowhere.
-fn remove_entry(parent: BorrowedFd<'_>, name: &OsStr, path: &Path, depth: usize) -> io::Result<bool> {
+fn remove_entry(
+    parent: BorrowedFd<'_>,
+    name: &OsStr,
+    path: &Path,
+    depth: usize,
+    stop: &AtomicBool,
+) -> io::Result<bool> {
+    if stop.load(Ordering::Relaxed) {
+        return Err(io::ErrorKind::Interrupted.into());
+    }
     let mounted =
         || io::Error::other(format!("{} is a mount point and was left alone; unmount it first", path.display()));
     match unlinkat(parent, name, AtFlags::empty()) {
@@ -48,7 +58,7 @@ fn remove_entry(parent: BorrowedFd<'_>, name: &OsStr, path: &Path, depth: usize)
     for child in
         names.iter().map(|name| OsStr::from_bytes(name.to_bytes())).filter(|name| *name != "." && *name != "..")
     {
-        remove_entry(folder.as_fd(), child, &path.join(child), depth + 1)?;
+        remove_entry(folder.as_fd(), child, &path.join(child), depth + 1, stop)?;
     }
     unlinkat(parent, name, AtFlags::REMOVEDIR)?;
     Ok(true)

@@ -4,7 +4,7 @@
 //! or descends from one that does. No process id is ever stored, so none can be stale.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ struct Process {
     pid: i32,
     parent: i32,
     group: i32,
+    session: i32,
     is_dead: bool,
     start_tick: u64,
 }
@@ -38,6 +39,7 @@ impl Process {
             is_dead: matches!(*fields.first()?, "Z" | "X") && matches!(*fields.get(17)?, "0" | "1"),
             parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
+            session: fields.get(3)?.parse().ok()?,
             start_tick: fields.get(19)?.parse().ok()?,
         })
     }
@@ -76,29 +78,37 @@ impl<'a> Tree<'a> {
         if !grace.is_zero() {
             // A stopped process has to run in order to obey.
             send(&self.living(), &[Signal::TERM, Signal::CONT]);
-            if self.await_none(grace, &[]).await.is_ok() {
+            if self.await_none(grace, &[], |_| true).await.is_ok() {
                 return Ok(());
             }
         }
         let stuck = |pid| {
             Failure::permanent(format!("process {pid} does not die, not even by SIGKILL; it may be stuck on a disk"))
         };
-        self.await_none(KILL_WAIT, &[Signal::KILL]).await.map_err(stuck)
+        self.await_none(KILL_WAIT, &[Signal::KILL], |_| true).await.map_err(stuck)
     }
 
     pub async fn outwait(mut self, limit: Duration) -> Result<(), Failure> {
         let running = |pid| Failure::new(format!("process {pid} still runs, and `killable: false` forbids ending it"));
-        self.await_none(limit, &[]).await.map_err(running)
+        // A command leads a group and no session. A daemon leads a session, or nothing.
+        self.await_none(limit, &[], |process| process.pid == process.group && process.pid != process.session)
+            .await
+            .map_err(running)
     }
 
     /// Fails with a process that is still there at the end.
-    async fn await_none(&mut self, limit: Duration, signals: &[Signal]) -> Result<(), i32> {
+    async fn await_none(
+        &mut self,
+        limit: Duration,
+        signals: &[Signal],
+        counts: fn(&Process) -> bool,
+    ) -> Result<(), i32> {
         let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
         loop {
             let living = self.living();
-            let Some(&survivor) = living.first() else { return Ok(()) };
+            let Some(survivor) = living.iter().find(|process| counts(process)) else { return Ok(()) };
             if start.elapsed() > limit {
-                return Err(survivor);
+                return Err(survivor.pid);
             }
             send(&living, signals);
             sleep(pause).await;
@@ -106,7 +116,7 @@ impl<'a> Tree<'a> {
         }
     }
 
-    fn living(&mut self) -> Vec<i32> {
+    fn living(&mut self) -> Vec<Process> {
         let (own_pid, own_group) = (getpid().as_raw_pid(), getpgrp().as_raw_pid());
         let children = self.children.borrow();
         let pids = fs::read_dir("/proc")
@@ -135,20 +145,20 @@ impl<'a> Tree<'a> {
                 || process.carries(self.attempt_id)
         };
         let mut found: Vec<Process> = others.extract_if(.., is_root).collect();
-        let mut living = HashSet::new();
+        let mut living = HashMap::new();
         while !found.is_empty() {
             self.groups.extend(found.iter().map(|process| process.group));
-            living.extend(found.iter().map(|process| process.pid));
+            living.extend(found.into_iter().map(|process| (process.pid, process)));
             found = others
-                .extract_if(.., |other| self.groups.contains(&other.group) || living.contains(&other.parent))
+                .extract_if(.., |other| self.groups.contains(&other.group) || living.contains_key(&other.parent))
                 .collect();
         }
-        living.into_iter().collect()
+        living.into_values().collect()
     }
 }
 
-fn send(pids: &[i32], signals: &[Signal]) {
-    for pid in pids.iter().filter_map(|&pid| Pid::from_raw(pid)) {
+fn send(processes: &[Process], signals: &[Signal]) {
+    for pid in processes.iter().filter_map(|process| Pid::from_raw(process.pid)) {
         for &signal in signals {
             kill_process(pid, signal).ok();
         }

@@ -152,7 +152,7 @@ impl Processes for Sandbox {
         Ok(())
     }
 
-    async fn outwait_attempt(&self, _: &str, _: Duration) -> Result<(), Failure> {
+    async fn outwait_command(&self, _: &str, _: Duration) -> Result<(), Failure> {
         Ok(())
     }
 
