@@ -1,4 +1,4 @@
-//! Every bound on a size, a count or a wait. `docs/workflows.md` lists those that users meet.
+//! The bounds on sizes, counts and waits that hold on every OS. `docs/workflows.md` lists those that users meet.
 
 use std::time::Duration;
 
@@ -24,17 +24,15 @@ pub const RENDERED_BYTES_MAX: usize = 8 * MIB;
 
 /// In one run.
 pub const ATTEMPTS_IN_FLIGHT_MAX: usize = 128;
-/// In one process. Each holds four descriptors, and a process often gets only 1,024.
-pub const COMMANDS_AT_ONCE_MAX: usize = 144;
 pub const LOG_HEAD_BYTES: usize = 512 * KIB;
 pub const LOG_TAIL_BYTES: usize = 512 * KIB;
 pub const OUTPUT_BYTES_MAX: usize = MIB;
+pub const LOG_FILE_BYTES_MAX: u64 = 16 << 20;
+pub const FOLDER_DEPTH_MAX: usize = 256;
 pub const FETCH_BYTES_MAX: u64 = 16 << 30;
 pub const ERROR_CHARS_MAX: usize = 2000;
 pub const SECRET_BYTES_MAX: usize = 64 * KIB;
 
-/// From asking a process tree to end until it is killed.
-pub const KILL_GRACE: Duration = Duration::from_secs(5);
 /// From killing a process tree until it counts as stuck in the kernel.
 pub const KILL_WAIT: Duration = Duration::from_secs(30);
 

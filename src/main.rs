@@ -3,6 +3,7 @@
 
 mod actions;
 mod cli;
+mod cluster;
 mod engine;
 mod host;
 mod journal;

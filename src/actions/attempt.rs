@@ -13,9 +13,12 @@ use uuid::Uuid;
 use super::log::{Log, WAITING_PREFIX};
 use super::{CallWith, Mask};
 use crate::engine::{Failure, Outcome};
-use crate::host::Host;
+use crate::host::{Host, Windows};
 use crate::journal::StateDir;
 use crate::workflow::Span;
+
+/// Short enough that what turns ready is noticed within 100 ms.
+pub(super) const LOOK_INTERVAL: Span = Span::from_millis(80);
 
 /// Starts or resumes the child run of one call, and drives it as far as it goes.
 #[async_trait(?Send)]
@@ -88,6 +91,25 @@ impl Attempt {
             return Err(Failure::permanent("the path is empty"));
         }
         Ok(self.host.files.locate(&self.cwd, path))
+    }
+
+    pub(super) fn windows(&self) -> Result<&Windows, Failure> {
+        self.host.windows.as_ref().ok_or_else(|| Failure::unavailable("this needs a Windows host"))
+    }
+
+    /// Looks until `look` gives a value instead of what it waits on. A failure that may pass is waited out too.
+    pub(super) async fn poll<T>(
+        &self,
+        mut look: impl AsyncFnMut() -> Result<Result<T, String>, Failure>,
+    ) -> Result<T, Failure> {
+        loop {
+            match look().await {
+                Ok(Ok(value)) => return Ok(value),
+                Err(failure) if failure.permanent => return Err(failure),
+                Ok(Err(what)) | Err(Failure { message: what, .. }) => self.waiting_on(what),
+            }
+            tokio::time::sleep(LOOK_INTERVAL.0).await;
+        }
     }
 
     /// Takes bytes that have been masked.

@@ -14,6 +14,7 @@ type Running<'a> = Pin<Box<dyn Future<Output = Result<Outcome, Failure>> + 'a>>;
 
 pub(super) struct Listing {
     name: &'static str,
+    only_reads: bool,
     traits: fn() -> ActionTraits,
     schema: fn() -> Value,
     read: fn(&Node) -> Result<(), Fault>,
@@ -24,6 +25,7 @@ impl Listing {
     pub const fn of<A: Action>() -> Self {
         Self {
             name: A::NAME,
+            only_reads: A::ONLY_READS,
             traits: || ActionTraits {
                 kind: A::KIND,
                 timeout: A::TIMEOUT,
@@ -44,6 +46,10 @@ fn find(name: &str) -> Option<(&'static Listing, &'static Value)> {
     static SCHEMAS: [OnceLock<Value>; ACTIONS.len()] = [const { OnceLock::new() }; ACTIONS.len()];
     let (listing, schema) = ACTIONS.iter().zip(&SCHEMAS).find(|(listing, _)| listing.name == name)?;
     Some((listing, schema.get_or_init(listing.schema)))
+}
+
+pub fn only_reads(action: &str) -> bool {
+    ACTIONS.iter().any(|listing| listing.name == action && listing.only_reads)
 }
 
 /// Asks `done_if`, and unless that says yes runs the action.

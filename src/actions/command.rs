@@ -252,6 +252,7 @@ pub struct Found {
 
 impl Action for FindProgram {
     const NAME: &'static str = "program.find";
+    const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     type With = FindWith;
     type Output = Found;
@@ -259,6 +260,6 @@ impl Action for FindProgram {
     async fn run(FindWith { names }: FindWith, cx: &Attempt) -> Result<Found, Failure> {
         let found =
             names.iter().find_map(|name| Some(Found { path: cx.host.processes.find(name)?, name: name.clone() }));
-        found.ok_or_else(|| Failure::permanent(format!("none of these is on the PATH: {}", names.join(", "))))
+        found.ok_or_else(|| Failure::unavailable(format!("none of these is on the PATH: {}", names.join(", "))))
     }
 }

@@ -13,6 +13,7 @@ pub struct Set;
 
 impl Action for Set {
     const NAME: &'static str = "set";
+    const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     type With = Object;
     type Output = Object;
@@ -35,6 +36,7 @@ pub struct AssertWith {
 
 impl Action for Assert {
     const NAME: &'static str = "assert";
+    const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     const EXPRESSIONS: &'static [&'static str] = &["that"];
     type With = AssertWith;

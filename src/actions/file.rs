@@ -116,30 +116,38 @@ pub struct Content {
 
 impl Action for Read {
     const NAME: &'static str = "file.read";
+    const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     type With = ReadWith;
     type Output = Content;
 
     async fn run(with: ReadWith, cx: &Attempt) -> Result<Content, Failure> {
-        let read = move |path: &Path| {
-            let bytes = match open_regular(path).and_then(|_| read_bounded(path, OUTPUT_BYTES_MAX)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound && with.if_present => {
-                    return Ok(Content::default());
-                }
-                bytes => bytes?,
-            };
-            if bytes.len() > OUTPUT_BYTES_MAX {
-                return Err(io::Error::other(format!("it is over the limit of {} MiB", OUTPUT_BYTES_MAX >> 20)));
+        let path = cx.locate(&with.path)?;
+        if with.if_present && !off_thread("read", &path, Path::try_exists).await? {
+            return Ok(Content::default());
+        }
+        match encoding_rs::UTF_8.decode(&read_whole(&path).await?) {
+            (content, _, false) => {
+                Ok(Content { exists: true, json: parse_json(&content), content: content.into_owned() })
             }
-            match encoding_rs::UTF_8.decode(&bytes) {
-                (content, _, false) => {
-                    Ok(Content { exists: true, json: parse_json(&content), content: content.into_owned() })
-                }
-                (_, encoding, true) => Err(io::Error::other(format!("it is not {} text", encoding.name()))),
+            (_, encoding, true) => {
+                Err(Failure::permanent(format!("{} is not {} text", path.display(), encoding.name())))
             }
-        };
-        off_thread("read", &cx.locate(&with.path)?, read).await
+        }
     }
+}
+
+pub async fn read_whole(path: &Path) -> Result<Vec<u8>, Failure> {
+    let bytes =
+        off_thread("read", path, |path| open_regular(path).and_then(|_| read_bounded(path, OUTPUT_BYTES_MAX))).await?;
+    if bytes.len() > OUTPUT_BYTES_MAX {
+        return Err(Failure::permanent(format!(
+            "{} is over the limit of {} MiB",
+            path.display(),
+            OUTPUT_BYTES_MAX >> 20
+        )));
+    }
+    Ok(bytes)
 }
 
 pub struct Write;

@@ -28,7 +28,7 @@ pub struct WaitWith {
 }
 
 fn default_interval() -> Span {
-    Span::from_millis(80)
+    super::attempt::LOOK_INTERVAL
 }
 
 fn default_request_timeout() -> Span {

@@ -6,17 +6,21 @@ mod command;
 mod control;
 mod data;
 mod file;
+mod hns;
 mod http;
+mod kubeclusterconfig;
+mod kubernetes;
 mod log;
 mod mask;
 mod service;
+mod windows;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use attempt::{Attempt, Caller, Identity, Progress};
-pub use catalog::{Actions, perform};
+pub use catalog::{Actions, only_reads, perform};
 pub use command::is_killable;
 pub use control::{CallWith, request_reboot};
 pub use log::WAITING_PREFIX;
@@ -48,6 +52,20 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<service::Restart>(),
     Listing::of::<service::Enable>(),
     Listing::of::<service::Disable>(),
+    Listing::of::<service::Wait>(),
+    Listing::of::<kubernetes::Get>(),
+    Listing::of::<kubeclusterconfig::Read>(),
+    Listing::of::<windows::Register>(),
+    Listing::of::<windows::Unregister>(),
+    Listing::of::<windows::Kill>(),
+    Listing::of::<windows::WaitForDhcpIpv6>(),
+    Listing::of::<hns::Networks>(),
+    Listing::of::<hns::RemovePolicyLists>(),
+    Listing::of::<hns::RemoveEndpoints>(),
+    Listing::of::<hns::RemoveNetwork>(),
+    Listing::of::<hns::CreateNetwork>(),
+    Listing::of::<hns::WaitForNetwork>(),
+    Listing::of::<hns::WaitForPortPools>(),
 ];
 
 trait Action: 'static {
@@ -55,6 +73,8 @@ trait Action: 'static {
     const TIMEOUT: Span = Span::minutes(10);
     const AFTER_REBOOT: AfterReboot = AfterReboot::Keep;
     const KIND: ActionKind = ActionKind::Ordinary;
+    /// It changes nothing and waits for nothing, so a dry run runs it.
+    const ONLY_READS: bool = false;
     /// Keys of `with` that are never templates.
     const VERBATIM: &'static [&'static str] = &[];
     /// Keys of `with` that are expressions.
@@ -66,6 +86,11 @@ trait Action: 'static {
     /// Reaches the world through `cx` alone. May be dropped at any await.
     async fn run(with: Self::With, cx: &Attempt) -> Result<Self::Output, Failure>;
 }
+
+/// The `with` of an action that takes nothing.
+#[derive(serde::Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NoKeys {}
 
 /// Most actions end with data. Those that belong to the engine name their outcome themselves.
 trait IntoOutcome {

@@ -1,10 +1,11 @@
-//! `service.start`, `service.stop`, `service.restart`, `service.enable` and `service.disable`.
+//! `service.start`, `service.stop`, `service.restart`, `service.enable`, `service.disable` and `service.wait`.
 
 use std::fs;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::{Action, Attempt};
@@ -94,6 +95,8 @@ pub struct StopWith {
     /// Keep it from starting at boot until the run starts it or ends.
     #[serde(default)]
     hold: bool,
+    /// End its processes if it has not stopped after this long.
+    kill_after: Option<Span>,
 }
 
 impl Action for Stop {
@@ -103,15 +106,60 @@ impl Action for Stop {
     type With = StopWith;
     type Output = Found;
 
-    async fn run(StopWith { name, if_present, hold }: StopWith, cx: &Attempt) -> Result<Found, Failure> {
+    async fn run(StopWith { name, if_present, hold, kill_after }: StopWith, cx: &Attempt) -> Result<Found, Failure> {
         let (services, with) = (&cx.host.services, With { name, if_present });
         let stop = async |_: &Service| {
             if hold {
                 services.hold(&with.name, cx.identity.run).await?;
             }
+            if let Some(patience) = kill_after {
+                if let Ok(stopped) = timeout(patience.0, services.stop(&with.name)).await {
+                    return stopped;
+                }
+                cx.waiting_on(format!("{}, which has not stopped in {patience} and is being killed", with.name));
+                services.kill(&with.name).await?;
+            }
             services.stop(&with.name).await
         };
         with.change(cx, stop).await
+    }
+}
+
+pub struct Wait;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WaitWith {
+    name: String,
+    /// How long it has to stay up.
+    #[serde(default)]
+    stable_for: Span,
+}
+
+impl Action for Wait {
+    const NAME: &'static str = "service.wait";
+    const TIMEOUT: Span = TIMEOUT;
+    const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
+    type With = WaitWith;
+    type Output = ();
+
+    async fn run(WaitWith { name, stable_for }: WaitWith, cx: &Attempt) -> Result<(), Failure> {
+        let mut up_since = None;
+        let look = async || {
+            let service = cx
+                .host
+                .services
+                .look(&name)
+                .await?
+                .ok_or_else(|| Failure::permanent(format!("there is no service `{name}`")))?;
+            up_since = service.is_up.then(|| up_since.unwrap_or_else(Instant::now));
+            Ok(match up_since {
+                Some(since) if since.elapsed() >= stable_for.0 => Ok(()),
+                Some(_) => Err(format!("service {name} to stay up for {stable_for}")),
+                None => Err(format!("service {name} to run")),
+            })
+        };
+        cx.poll(look).await
     }
 }
 

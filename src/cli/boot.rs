@@ -1,9 +1,16 @@
 use super::{Context, Exit, Outcome};
 use crate::runner::{self, Site};
 
-pub async fn run(cx: &Context) -> Outcome {
-    let site = Site { attended: false, ..cx.site()? };
-    let booted = runner::boot(site.clone()).await?;
+#[derive(clap::Args)]
+pub struct Args {
+    /// Treat this as a per-boot workflow too, without installing it
+    #[arg(long, value_name = "WORKFLOW")]
+    with: Vec<String>,
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let site = Site { attended: false, ..cx.site(None)? };
+    let booted = runner::boot(site.clone(), args.with).await?;
     let per_boot_count = booted.per_boot.len();
     let mut exits = Exit::report_all(booted.per_boot.into_iter().chain(booted.resumed).collect(), &site, cx);
     // Provisioning reads this code as the per-boot workflows' result.

@@ -45,7 +45,7 @@ impl Move {
     ) -> Outcome {
         let (reader, row) = cx.find_run(&self.run).await?;
         reader.close().await;
-        let site = cx.site()?;
+        let site = cx.site(None)?;
         let make_and_report =
             async |runner: &Rc<Runner>| match make(runner, &row, runner::operator(self.reason.clone())).await? {
                 Moved::Driven(driven) => Ok(Exit::report(&driven, &site, cx)),

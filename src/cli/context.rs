@@ -8,6 +8,7 @@ use std::rc::Rc;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
+use crate::cluster::ApiServer;
 use crate::host::sandbox::Sandbox;
 use crate::host::{Host, os};
 use crate::journal::{Journal, RunRow, StateDir};
@@ -15,6 +16,7 @@ use crate::report::text::printable;
 use crate::runner::config::ConfigDir;
 use crate::runner::library::Library;
 use crate::runner::{RunError, Site};
+use crate::workflow::definition::Os;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -40,6 +42,9 @@ pub struct Context {
     /// Print no progress
     #[arg(short, long, global = true)]
     pub quiet: bool,
+    /// Also append progress and errors to this file; `install` passes it on to `boot` and `resume`
+    #[arg(long, global = true, value_name = "FILE")]
+    pub log_file: Option<PathBuf>,
     /// Why a result could not be printed.
     #[arg(skip)]
     pub print_error: Cell<Option<io::ErrorKind>>,
@@ -55,7 +60,7 @@ pub fn absolute(path: &Path) -> Result<PathBuf, RunError> {
 /// A word as a shell needs it.
 pub fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:".contains(c));
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:".contains(c) || std::path::is_separator(c));
     printable(&if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) })
 }
 
@@ -70,20 +75,28 @@ impl Context {
 
     pub fn library(&self) -> Result<Library, RunError> {
         let chosen = self.sandbox.as_ref().map(|sandbox| sandbox.join("config")).or_else(|| self.config_dir.clone());
-        Ok(Library { config: ConfigDir(absolute(&chosen.unwrap_or_else(os::default_config_dir))?) })
+        let path = absolute(&chosen.unwrap_or_else(os::default_config_dir))?;
+        if self.sandbox.is_none() {
+            os::check_config_folder(&path)
+                .map_err(|error| RunError::invalid(format!("cannot trust {}: {error}", path.display())))?;
+        }
+        Ok(Library { config: ConfigDir(path) })
     }
 
-    pub fn host(&self) -> Result<Host, RunError> {
+    /// A sandbox that does not exist yet becomes one of `new_os`, or else of this machine's.
+    pub fn host(&self, new_os: Option<Os>) -> Result<Host, RunError> {
         let host = match &self.sandbox {
-            Some(folder) => Sandbox::open(&absolute(folder)?).and_then(Sandbox::into_host),
-            None => Host::real(self.state()?.path()),
+            Some(folder) => {
+                Sandbox::open(&absolute(folder)?, new_os.unwrap_or(os::NATIVE)).and_then(Sandbox::into_host)
+            }
+            None => Host::real(self.state()?.path(), Rc::new(ApiServer)),
         };
         host.map_err(|failure| RunError::invalid(failure.message))
     }
 
-    pub fn site(&self) -> Result<Site, RunError> {
+    pub fn site(&self, new_os: Option<Os>) -> Result<Site, RunError> {
         Ok(Site {
-            host: Rc::new(self.host()?),
+            host: Rc::new(self.host(new_os)?),
             state: self.state()?,
             library: self.library()?,
             attended: is_attended(),

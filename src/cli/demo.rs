@@ -12,27 +12,42 @@ use uuid::Uuid;
 use super::context::{Format, absolute, shell_word};
 use super::{Context, Exit, Outcome, sandbox};
 use crate::host::os;
-use crate::host::sandbox::{HISTORY_FILE, LINUX_SCENARIO, SCENARIO_FILE, Sandbox};
+use crate::host::sandbox::{HISTORY_FILE, SCENARIO_FILE, Sandbox, default_scenario};
 use crate::runner::RunError;
+use crate::workflow::definition::Os;
 
-/// The command that the reset is killed in. It comes after the pods are gone.
-const KILLED_IN: &str = "ip link delete";
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which reset to show
+    #[arg(long, default_value = "windows")]
+    os: Os,
+}
+
+/// What the reset is killed in. It comes after the pods are gone.
+fn killed_in(os: Os) -> &'static str {
+    match os {
+        Os::Linux => "ip link delete",
+        Os::Windows => "hns delete network",
+    }
+}
+
 const STAGE_MAX: Duration = Duration::from_secs(30);
 
 struct Demo<'a> {
     cx: &'a Context,
+    os: Os,
     program: PathBuf,
     folder: PathBuf,
 }
 
-pub async fn run(cx: &Context) -> Outcome {
+pub async fn run(args: &Args, cx: &Context) -> Outcome {
     let fresh = || std::env::temp_dir().join(format!("nodesaga-demo-{:08x}", Uuid::now_v7().as_u128() & 0xffff_ffff));
     let folder = absolute(&cx.sandbox.clone().unwrap_or_else(fresh))?;
     if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(RunError::invalid(format!("{} is not empty; the demo needs a fresh sandbox", folder.display())));
     }
     os::claim_private_folder(&folder).map_err(failed)?;
-    Demo { cx, program: std::env::current_exe().map_err(failed)?, folder }.show().await
+    Demo { cx, os: args.os, program: std::env::current_exe().map_err(failed)?, folder }.show().await
 }
 
 fn failed(cause: impl std::fmt::Display) -> RunError {
@@ -42,11 +57,14 @@ fn failed(cause: impl std::fmt::Display) -> RunError {
 impl Demo<'_> {
     async fn show(&self) -> Outcome {
         let folder = self.folder.display();
-        self.say(&format!("This node is a sandbox: a model in {folder}.\nNothing else on this machine is touched.\n"));
+        self.say(&format!(
+            "This node is a sandbox: a model of a {} node, in {folder}.\nNothing else on this machine is touched.\n",
+            self.os
+        ));
         self.say("\n1. Start a reset.\n\n");
         self.reset_until_killed().await?;
-        self.say("\n2. It is killed with SIGKILL half-way, and the node reboots. The kubelet is held down:\n\n");
-        let node = Sandbox::open(&self.folder)?;
+        self.say("\n2. It is killed with SIGKILL half-way, and the node reboots. The kubelet is down:\n\n");
+        let node = Sandbox::open(&self.folder, self.os)?;
         node.power_cycle()?;
         self.say(&sandbox::describe(&node.node()?));
         self.say("\n3. The OS runs `nodesaga boot`. The same run goes on, and does not remove the pods again.\n\n");
@@ -57,7 +75,7 @@ impl Demo<'_> {
 
         let program = format!("{} --sandbox {}", shell_word(&self.program), shell_word(&self.folder));
         self.say("\nThe journal is still there. Try:\n\n");
-        for command in ["trace last", "status last -o json", "sandbox show", "reset"] {
+        for command in ["trace last", "status last -o json", "sandbox show", "reset --dry-run"] {
             self.say(&format!("  {program} {command}\n"));
         }
         Ok(Exit::SUCCESS)
@@ -65,15 +83,16 @@ impl Demo<'_> {
 
     async fn reset_until_killed(&self) -> Result<(), RunError> {
         let (scenario, history) = (self.folder.join(SCENARIO_FILE), self.folder.join(HISTORY_FILE));
-        fs::write(&scenario, LINUX_SCENARIO.replace(KILLED_IN, &format!("{KILLED_IN}, takes: 1m"))).map_err(failed)?;
+        let stall = format!("\ncommands:\n  - {{contains: {}, takes: 1m}}", killed_in(self.os));
+        fs::write(&scenario, default_scenario(self.os).replace("\ncommands:", &stall)).map_err(failed)?;
         let mut runner =
             self.nodesaga(&["reset", "--yes", "-p", "healthz_stable_for=200ms"]).spawn().map_err(failed)?;
         tokio::select! {
             status = runner.wait() => return Err(failed(format!("the reset ended by itself: {}", status.map_err(failed)?))),
-            reached = timeout(STAGE_MAX, appears_in(&history, KILLED_IN)) => reached.map_err(failed)?,
+            reached = timeout(STAGE_MAX, appears_in(&history, killed_in(self.os))) => reached.map_err(failed)?,
         }
         runner.kill().await.map_err(failed)?;
-        fs::write(&scenario, LINUX_SCENARIO).map_err(failed)
+        fs::write(&scenario, default_scenario(self.os)).map_err(failed)
     }
 
     fn nodesaga(&self, arguments: &[&str]) -> Command {

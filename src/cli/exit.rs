@@ -7,7 +7,7 @@ use tracing::{error, info, warn};
 use super::Outcome;
 use super::context::{Context, Format};
 use crate::engine::{Ending, Parked, Verdict};
-use crate::host::os::StopSignal;
+use crate::host::StopSignal;
 use crate::report::{RunStatus, result_line};
 use crate::runner::{Driven, RunError, Site, Stopped};
 use crate::workflow::ExitCode;

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::context::absolute;
 use super::{Context, Exit, Outcome};
-use crate::host::Autostart;
+use crate::host::{Autostart, RESUME_TASK, os};
 use crate::runner::config::write_file;
 use crate::runner::library::{Source, is_path};
 use crate::runner::{RunError, Site};
@@ -18,6 +18,9 @@ pub struct Args {
     /// Set a parameter of that workflow on this machine
     #[arg(short, long = "param", value_name = "NAME=VALUE", requires = "on_boot")]
     param: Vec<String>,
+    /// On Windows, the name of the task that runs at boot [default: nodesaga-boot]
+    #[arg(long, value_name = "NAME")]
+    task_name: Option<String>,
 }
 
 /// A per-boot workflow that has been checked, and is still to be written.
@@ -28,7 +31,13 @@ struct PerBoot {
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let site = cx.site()?;
+    let workflow_os =
+        args.on_boot.as_ref().map(|reference| Ok::<_, RunError>(cx.library()?.load(reference)?.workflow.definition.os));
+    let site = cx.site(workflow_os.transpose()?.flatten())?;
+    if args.task_name.as_ref().is_some_and(|name| site.host.windows.is_none() || name.eq_ignore_ascii_case(RESUME_TASK))
+    {
+        return Err(RunError::invalid(format!("--task-name is for Windows, and cannot be {RESUME_TASK}")));
+    }
     let config = &site.library.config;
     let per_boot = args.on_boot.map(|reference| check(&reference, &args.param, &site)).transpose()?;
     let checked = site.host.machine.check_control().await;
@@ -37,7 +46,16 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         std::env::current_exe().map_err(|error| RunError::Host(format!("cannot find this program's file: {error}")))?;
 
     site.state.claim()?;
-    site.host.machine.install(&Autostart { program: &program, config_dir: &config.0 }).await?;
+    os::claim_config_folder(&config.0)
+        .map_err(|error| RunError::invalid(format!("cannot use {}: {error}", config.0.display())))?;
+    let log_file = cx.log_file.as_deref().map(absolute).transpose()?;
+    let autostart = Autostart {
+        program: &program,
+        config_dir: &config.0,
+        log_file: log_file.as_deref(),
+        task_name: args.task_name.as_deref(),
+    };
+    site.host.machine.install(&autostart).await?;
     if let Some(PerBoot { name, copy, params }) = per_boot {
         copy.iter().try_for_each(|(path, bytes)| write_file(path, bytes))?;
         if !params.is_empty() {

@@ -5,10 +5,13 @@ mod boot;
 mod cancel;
 mod context;
 mod demo;
+mod doctor;
+mod dry_run;
 mod exit;
 mod exit_codes;
 mod install;
 mod list;
+mod log_file;
 mod logging;
 mod logs;
 mod reset;
@@ -50,9 +53,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Watch a reset survive a crash and a reboot, on a model of a node
-    Demo,
+    Demo(demo::Args),
     /// Reset this node: remove its pods and their network state, and restart the kubelet
     Reset(reset::Args),
+    /// Check each thing that a reset of this node relies on, and change nothing
+    Doctor(run::Params),
     /// Run a workflow, or go on with an unfinished run of it
     Run(run::Args),
     /// Go on with a run, or with all that wait for no person
@@ -74,7 +79,7 @@ enum Command {
     /// Undo `install`; the journal stays
     Uninstall(uninstall::Args),
     /// Run the per-boot workflows, then resume the other runs
-    Boot,
+    Boot(boot::Args),
     /// Check workflows without running them
     Validate(validate::Args),
     /// List the installed and the shipped workflows
@@ -87,7 +92,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, context } = Cli::parse();
-    logging::init(context.quiet);
+    logging::init(context.quiet, context.log_file.as_deref());
     let exit = match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
         Ok(runtime) => {
             let exit = runtime.block_on(dispatch(command, &context)).unwrap_or_else(Exit::from);
@@ -102,7 +107,8 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, cx: &Context) -> Outcome {
     match command {
-        Command::Demo => demo::run(cx).await,
+        Command::Demo(args) => demo::run(&args, cx).await,
+        Command::Doctor(params) => doctor::run(&params, cx).await,
         Command::Reset(args) => reset::run(args, cx).await,
         Command::Run(args) => run::run(args, cx).await,
         Command::Resume(args) => resume::run(args, cx).await,
@@ -114,7 +120,7 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Approve(args) => approve::run(args, cx).await,
         Command::Install(args) => install::run(args, cx).await,
         Command::Uninstall(args) => uninstall::run(args, cx).await,
-        Command::Boot => boot::run(cx).await,
+        Command::Boot(args) => boot::run(args, cx).await,
         Command::Validate(args) => validate::run(&args, cx),
         Command::List => list::run(cx),
         Command::ExitCodes(args) => exit_codes::run(&args, cx),

@@ -1,12 +1,13 @@
 use std::io::{self, BufRead, Read, Write};
 
 use super::context::is_attended;
-use super::run::{Options, start};
+use super::run::Options;
 use super::{Context, Exit, Outcome};
+use crate::host::os;
 use crate::report::text::printable;
-use crate::runner::{NewRun, RunError};
+use crate::runner::{NewRun, RunError, Site};
 use crate::workflow::ExitCode;
-use crate::workflow::definition::StepDefinition;
+use crate::workflow::definition::{Os, StepDefinition};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,23 +18,24 @@ pub struct Args {
     options: Options,
 }
 
-pub async fn run(args: Args, cx: &Context) -> Outcome {
-    Ok(args.options.result.record(reset(&args, cx).await))
+pub fn workflow_for(os: Os) -> String {
+    format!("{os}-node-reset")
 }
 
-async fn reset(args: &Args, cx: &Context) -> Outcome {
-    let (site, new) = args.options.prepare(&format!("{}-node-reset", cx.host()?.facts.os), cx)?;
-    if !args.yes && !is_attended() {
-        return Err(RunError::invalid(
-            "a reset removes every pod on this node, and there is no terminal to ask at; add --yes",
-        ));
-    }
-    let checked = site.host.machine.check_control().await;
-    checked.map_err(|failure| RunError::invalid(format!("cannot reset this node: {}", failure.message)))?;
-    if !args.yes && !confirm(&plan(&new, &site.host.facts.name)) {
-        return Ok(Exit::new(ExitCode::CANCELLED, "nothing was changed"));
-    }
-    start(site, new, cx).await
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let os = if cx.sandbox.is_some() { cx.host(None)?.facts.os } else { os::NATIVE };
+    let check_and_ask = async |site: &Site, new: &NewRun| {
+        if !args.yes && !is_attended() {
+            return Err(RunError::invalid(
+                "a reset removes every pod on this node, and there is no terminal to ask at; add --yes",
+            ));
+        }
+        let checked = site.host.machine.check_control().await;
+        checked.map_err(|failure| RunError::invalid(format!("cannot reset this node: {}", failure.message)))?;
+        let is_agreed = args.yes || confirm(&plan(new, &site.host.facts.name));
+        Ok((!is_agreed).then(|| Exit::new(ExitCode::CANCELLED, "nothing was changed")))
+    };
+    args.options.start(&workflow_for(os), cx, check_and_ask).await
 }
 
 fn plan(new: &NewRun, host: &str) -> String {

@@ -10,7 +10,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { run, force }: Args, cx: &Context) -> Outcome {
-    let site = cx.site()?;
+    let site = cx.site(None)?;
     let Some(reference) = run else {
         // The timer runs this every minute, and should not make a journal where there is none.
         let results = match site.state.journal().try_exists() {

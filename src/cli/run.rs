@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use super::exit::ResultFile;
-use super::{Context, Exit, Outcome};
+use super::{Context, Exit, Outcome, dry_run};
 use crate::runner::config::take_params_file;
 use crate::runner::{NewRun, RunError, Runner, Site};
 
@@ -12,50 +12,78 @@ pub struct Args {
     options: Options,
 }
 
-/// What every command that starts a run takes.
 #[derive(clap::Args)]
-pub struct Options {
+pub struct Params {
     /// Set a parameter; a secret's value is the path of its file
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     param: Vec<String>,
     /// Read parameters from a YAML or JSON file; -p overrides them
-    #[arg(long, value_name = "FILE")]
-    params: Option<PathBuf>,
+    #[arg(long = "params", value_name = "FILE")]
+    params_file: Option<PathBuf>,
+}
+
+/// What every command that starts a run takes.
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    params: Params,
     /// Run at most once for this key: a second time resumes, waits for or reports that run
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key: Option<String>,
+    /// Print which steps would run and with what; run only those that just read
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
-    pub result: ResultFile,
+    result: ResultFile,
 }
 
 pub async fn run(Args { workflow, options }: Args, cx: &Context) -> Outcome {
-    let prepare_and_start = async {
-        let (site, new) = options.prepare(&workflow, cx)?;
-        start(site, new, cx).await
-    };
-    Ok(options.result.record(prepare_and_start.await))
+    options.start(&workflow, cx, async |_, _| Ok(None)).await
 }
 
-impl Options {
-    /// Checks all the input, and changes nothing.
+impl Params {
+    /// Reads the workflow and its parameters, and changes nothing.
     pub fn prepare(&self, workflow: &str, cx: &Context) -> Result<(Site, NewRun), RunError> {
         let library = cx.library()?;
         let bundle = library.load(workflow)?;
-        let definition = &bundle.workflow.definition;
-        let mut binder = library.config.binder(definition)?;
-        if let Some(path) = &self.params {
+        let mut binder = library.config.binder(&bundle.workflow.definition)?;
+        if let Some(path) = &self.params_file {
             take_params_file(&mut binder, path)?;
         }
         let taken = self.param.iter().try_for_each(|argument| binder.take_argument(argument));
-        let mut params =
+        let params =
             taken.and_then(|()| binder.finish()).map_err(|fault| RunError::invalid(format!("{workflow}: {fault}")))?;
-        let site = cx.site()?;
-        site.check_fit(definition, &mut params, &std::env::current_dir().unwrap_or_default())?;
-        Ok((site, NewRun { bundle, params, key: self.key.clone() }))
+        Ok((cx.site(bundle.workflow.definition.os)?, NewRun { bundle, params, key: None }))
     }
 }
 
-pub async fn start(site: Site, new: NewRun, cx: &Context) -> Outcome {
-    let driven = Runner::with(site.clone(), async |runner| runner.run(new).await).await?;
-    Ok(Exit::report(&driven, &site, cx))
+impl Options {
+    /// `last_word` is asked once the input is known to be good, and can end the command instead.
+    pub async fn start(
+        &self,
+        workflow: &str,
+        cx: &Context,
+        last_word: impl AsyncFnOnce(&Site, &NewRun) -> Result<Option<Exit>, RunError>,
+    ) -> Outcome {
+        let prepared = self.params.prepare(workflow, cx);
+        if self.dry_run {
+            let (site, new) = prepared?;
+            return Ok(dry_run::show(&site, new, cx).await);
+        }
+        let start = async {
+            let (site, mut new) = prepared?;
+            site.check_fit(
+                &new.bundle.workflow.definition,
+                &mut new.params,
+                &std::env::current_dir().unwrap_or_default(),
+            )?;
+            if let Some(exit) = last_word(&site, &new).await? {
+                return Ok(exit);
+            }
+            let new = NewRun { key: self.key.clone(), ..new };
+            let driven = Runner::with(site.clone(), async |runner| runner.run(new).await).await?;
+            Ok(Exit::report(&driven, &site, cx))
+        };
+        Ok(self.result.record(start.await))
+    }
 }

@@ -18,13 +18,13 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let state = cx.state()?;
     if let Some(reference) = args.run {
         let (journal, row) = cx.find_run(&reference).await?;
-        let status = RunStatus::read(&journal, &state, &row, &cx.host()?.now()).await?;
+        let status = RunStatus::read(&journal, &state, &row, &cx.host(None)?.now()).await?;
         cx.print(&status, || run_page(&status, &cx.program()));
         return Ok(Exit::SUCCESS);
     }
     let mut runs = Vec::new();
     if let Some(journal) = Journal::read(&state).await? {
-        let now = cx.host()?.now();
+        let now = cx.host(None)?.now();
         let limit = args.limit.unwrap_or(if cx.output == Format::Json { ENDED_RUNS_KEPT } else { SCREENFUL });
         for row in journal.recent(limit).await? {
             runs.push(RunStatus::read_brief(&journal, &state, &row, &now).await?);

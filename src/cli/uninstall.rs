@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let site = cx.site()?;
+    let site = cx.site(None)?;
     let (machine, config) = (&site.host.machine, &site.library.config);
     let done = if let Some(reference) = args.on_boot {
         let name =

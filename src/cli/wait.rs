@@ -30,7 +30,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
 }
 
 async fn wait(args: &Args, cx: &Context) -> Outcome {
-    let (state, host) = (cx.state()?, cx.host()?);
+    let (state, host) = (cx.state()?, cx.host(None)?);
     let deadline = Instant::now() + args.timeout.0;
     // With --this-boot the name is looked up each time, since `boot` replaces a resumed run that fails.
     let reference = if args.this_boot { args.run.clone() } else { cx.find_run(&args.run).await?.1.id.to_string() };

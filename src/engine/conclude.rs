@@ -24,6 +24,8 @@ pub struct Failure {
     pub message: String,
     /// Another attempt would fail the same way.
     pub permanent: bool,
+    /// This machine lacks what it takes, which says nothing against the workflow or its input.
+    pub unavailable: bool,
     /// What the command exited with, for `on_exit_codes`.
     pub command_exit_code: Option<i64>,
     /// The code that a child run ended with.
@@ -34,6 +36,10 @@ pub struct Failure {
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), ..Self::default() }
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self { unavailable: true, ..Self::permanent(message) }
     }
 
     pub fn permanent(message: impl Into<String>) -> Self {

@@ -24,5 +24,5 @@ pub use event::{Ending, Entry, Event, Interruption, Operator, Pause, Record, Ver
 pub use run::{Origin, Run};
 pub use scope::{Inputs, Secrets};
 pub use time::{BootId, Now, Timestamp};
-pub use unit::UnitId;
+pub use unit::{UnitId, label_items};
 pub use view::State;

@@ -81,12 +81,7 @@ impl Run {
         let traits = self.workflow().actions.get(&spec.action).ok_or_else(|| Fault::new("unknown action"))?;
         let mut with: Object = traits.defaults.clone();
         for (key, value) in &spec.with {
-            let rendered = match value.as_str() {
-                _ if traits.verbatim.contains(key) => Ok(value.clone()),
-                Some(expression) if traits.expressions.contains(key) => scope.holds(expression).map(Value::from),
-                _ => scope.render(value),
-            };
-            with.insert(key.clone(), rendered.map_err(|fault| fault.about(key))?);
+            with.insert(key.clone(), traits.render(key, value, scope)?);
         }
         Ok(with.into())
     }

@@ -60,7 +60,7 @@ impl Progress {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Item {
+pub struct Item {
     pub label: String,
     pub value: Value,
 }
@@ -143,7 +143,7 @@ impl Group {
 }
 
 /// Gives each item a short label of its own. Records name items by it, so this is journal format.
-pub(super) fn label_items(values: &[Value]) -> Vec<Item> {
+pub fn label_items(values: &[Value]) -> Vec<Item> {
     let mut taken = HashSet::new();
     let labelled = values.iter().enumerate().map(|(position, value)| {
         let mut label = match value.get("name").or_else(|| value.get("id")).unwrap_or(value) {

@@ -2,25 +2,37 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::os;
+use crate::workflow::definition::Os;
 
 /// Maps the paths that a workflow names to this machine's.
 pub struct Files {
-    /// The folder that stands for `/` in a sandbox.
-    pub(super) root: Option<PathBuf>,
+    /// The folder that stands for a sandbox's disk, and the OS that it models.
+    sandbox: Option<(PathBuf, Os)>,
 }
 
 impl Files {
+    pub(super) fn real() -> Self {
+        Self { sandbox: None }
+    }
+
+    pub(super) fn under(root: PathBuf, os: Os) -> Self {
+        Self { sandbox: Some((root, os)) }
+    }
+
+    /// In a Windows sandbox `C:\K\x` is `c/k/x`.
     pub fn locate(&self, cwd: &Path, path: &str) -> PathBuf {
-        let Some(root) = &self.root else { return cwd.join(path).components().collect() };
+        let Some((root, os)) = &self.sandbox else { return cwd.join(path).components().collect() };
+        let path = if *os == Os::Windows { path.to_lowercase() } else { path.to_owned() };
         let mut inside = PathBuf::new();
-        for component in Path::new(path).components() {
-            match component {
-                Component::Normal(name) => inside.push(name),
-                Component::ParentDir => drop(inside.pop()),
-                _ => {}
+        // Split by hand, so that no name means something to the OS that the sandbox is kept on.
+        for name in path.split(['/', '\\']).map(|name| name.replace(':', "")) {
+            match name.trim_end() {
+                "" | "." => {}
+                ".." => drop(inside.pop()),
+                _ => inside.push(name),
             }
         }
         root.join(inside)
@@ -110,10 +122,16 @@ mod tests {
 
     #[test]
     fn no_path_leaves_a_sandbox() {
-        let files = Files { root: Some("/box".into()) };
+        let files = Files::under("/box".into(), Os::Linux);
         for path in ["/etc/passwd", "../../etc/passwd", "/a/../../etc/./passwd"] {
             assert_eq!(files.locate(Path::new("/home"), path), Path::new("/box/etc/passwd"));
         }
+    }
+
+    #[test]
+    fn a_windows_sandbox_ignores_case() {
+        let files = Files::under("/box".into(), Os::Windows);
+        assert_eq!(files.locate(Path::new(""), r"C:\..\..\C:\K/Config"), Path::new("/box/c/k/config"));
     }
 
     #[test]

@@ -42,10 +42,15 @@ impl Http {
     }
 }
 
-fn build_client(route: Route) -> reqwest::Result<Client> {
+/// Has to come before any client is built.
+pub fn install_tls_provider() {
     // Deprecated for its lack of post-quantum key exchange; the alternative needs CMake to build.
     #[allow(deprecated)]
     rustls::crypto::ring::default_provider().install_default().ok();
+}
+
+fn build_client(route: Route) -> reqwest::Result<Client> {
+    install_tls_provider();
     // No idle connections: a probe has to reach the process that listens now.
     let mut builder = Client::builder().pool_max_idle_per_host(0).connect_timeout(STALL_MAX).read_timeout(STALL_MAX);
     if route.loopback {

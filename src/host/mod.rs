@@ -1,10 +1,15 @@
 //! The machine, behind small traits: a real one, or the sandbox's model of one.
 
+pub mod child;
 mod files;
 mod http;
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod sandbox;
+#[cfg(any(windows, test))]
+#[cfg_attr(not(windows), allow(dead_code))]
+mod windows;
+mod windows_api;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,9 +22,14 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use files::{Files, Replacement, read_bounded, sync_folder, write_atomically};
-/// What this process needs from its OS even when the node is a sandbox.
+pub use http::install_tls_provider;
 #[cfg(target_os = "linux")]
-pub use linux::os;
+use linux as native;
+/// What this process needs from its OS even when the node is a sandbox.
+pub use native::os;
+#[cfg(windows)]
+use windows as native;
+pub use windows_api::*;
 
 use crate::engine::{BootId, Failure, Now};
 use crate::workflow::definition::Os;
@@ -31,6 +41,8 @@ pub struct Host {
     pub services: Rc<dyn Services>,
     pub processes: Rc<dyn Processes>,
     pub network: Rc<dyn Network>,
+    pub kubernetes: Rc<dyn Kubernetes>,
+    pub windows: Option<Windows>,
 }
 
 /// What cannot change while a process lives.
@@ -44,8 +56,8 @@ pub struct Facts {
 
 impl Host {
     /// The machine that this process runs on. Holds and boot units belong to one state folder.
-    pub fn real(state_dir: &Path) -> Result<Self, Failure> {
-        linux::host(state_dir)
+    pub fn real(state_dir: &Path, kubernetes: Rc<dyn Kubernetes>) -> Result<Self, Failure> {
+        native::host(state_dir, kubernetes)
     }
 
     pub fn now(&self) -> Now {
@@ -73,6 +85,42 @@ fn read_boot_id(path: &Path) -> Result<BootId, Failure> {
 pub struct Autostart<'a> {
     pub program: &'a Path,
     pub config_dir: &'a Path,
+    pub log_file: Option<&'a Path>,
+    /// On Windows, of the task that runs `boot`.
+    pub task_name: Option<&'a str>,
+}
+
+const BOOT_TASK: &str = "nodesaga-boot";
+pub const RESUME_TASK: &str = "nodesaga-resume";
+
+impl Autostart<'_> {
+    /// The options that make `boot` and `resume` find what `install` found.
+    fn options<'a>(&'a self, state_dir: &'a Path) -> impl Iterator<Item = (&'static str, &'a Path)> {
+        [("--state-dir", state_dir), ("--config-dir", self.config_dir)]
+            .into_iter()
+            .chain(self.log_file.map(|path| ("--log-file", path)))
+    }
+
+    /// The tasks for `boot` and for `resume`. The first keeps its `present_name` unless given another.
+    fn tasks(&self, state_dir: &Path, present_name: Option<&str>) -> [Task; 2] {
+        let task = |name: &str, subcommand: &str, trigger| {
+            let options =
+                self.options(state_dir).flat_map(|(option, path)| [option.to_owned(), path.display().to_string()]);
+            let command =
+                [self.program.display().to_string()].into_iter().chain(options).chain([subcommand.to_owned()]);
+            Task { name: name.to_owned(), command: command.collect(), trigger }
+        };
+        [
+            task(self.task_name.or(present_name).unwrap_or(BOOT_TASK), "boot", Trigger::AtBoot),
+            task(RESUME_TASK, "resume", Trigger::EveryMinutes(1)),
+        ]
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StopSignal {
+    CtrlC,
+    Terminate,
 }
 
 #[async_trait(?Send)]
@@ -113,7 +161,10 @@ pub enum StartType {
 }
 
 pub struct Service {
+    /// Anything but stopped.
     pub running: bool,
+    /// Neither on its way up or down, nor between a crash and its restart.
+    pub is_up: bool,
     pub start_type: StartType,
 }
 
@@ -134,6 +185,9 @@ pub trait Services {
     async fn stop(&self, name: &str) -> Result<(), Failure>;
 
     async fn restart(&self, name: &str) -> Result<(), Failure>;
+
+    /// Ends the processes of a service that does not stop.
+    async fn kill(&self, name: &str) -> Result<(), Failure>;
 
     async fn set_start_type(&self, name: &str, start_type: StartType) -> Result<(), Failure>;
 
@@ -166,6 +220,7 @@ pub enum Stream {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Code(i64),
+    #[cfg_attr(windows, allow(dead_code))]
     Signal(i32),
 }
 
@@ -200,4 +255,17 @@ pub trait Network {
         url: &str,
         sink: &mut dyn for<'a> FnMut(&'a [u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure>;
+}
+
+pub struct ObjectRef {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+#[async_trait(?Send)]
+pub trait Kubernetes {
+    /// `None` if there is no such object.
+    async fn get(&self, kubeconfig: Option<&Path>, object: &ObjectRef) -> Result<Option<serde_json::Value>, Failure>;
 }

@@ -19,7 +19,8 @@ pub struct Booted {
     pub resumed: Vec<Result<Driven, RunError>>,
 }
 
-pub async fn boot(site: Site) -> Result<Booted, RunError> {
+/// `also` are per-boot workflows for this once.
+pub async fn boot(site: Site, also: Vec<String>) -> Result<Booted, RunError> {
     let only_boot = match site.state.claim().map(|()| site.state.boot_lock()) {
         Ok(path) => FileLock::wait_for(&path, OTHER_RUNNER_WAIT).await,
         Err(error) => Err(error),
@@ -35,7 +36,7 @@ pub async fn boot(site: Site) -> Result<Booted, RunError> {
     };
     let runner = Runner::new(site, journal)?;
     runner.free_unowned_holds().await;
-    let booted = runner.run_all().await;
+    let booted = runner.run_all(also).await;
     runner.close().await;
     Ok(booted)
 }
@@ -66,13 +67,14 @@ async fn replace_damaged(site: &Site, cause: &str) -> Result<Journal, JournalErr
 }
 
 impl Runner {
-    async fn run_all(self: &Rc<Self>) -> Booted {
+    async fn run_all(self: &Rc<Self>, mut also: Vec<String>) -> Booted {
         let mut booted = Booted::default();
         let references = self.site.library.config.on_boot().unwrap_or_else(|invalid| {
             booted.per_boot.push(Err(invalid.into()));
             Vec::new()
         });
-        for reference in references {
+        also.retain(|reference| !references.contains(reference));
+        for reference in also.into_iter().chain(references) {
             if self.is_going_down(booted.per_boot.push_mut(self.run_per_boot(&reference).await)) {
                 return booted;
             }

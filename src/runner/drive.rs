@@ -13,7 +13,8 @@ use super::recorder::Recorder;
 use super::supervise::Halt;
 use super::{RunError, supervise};
 use crate::engine::{Decision, Ending, Entry, Event, Failure, Interruption, Outcome, Parked, Pause, Run, UnitId, Wait};
-use crate::host::os::{Doorbell, StopSignal};
+use crate::host::StopSignal;
+use crate::host::os::Doorbell;
 use crate::journal::{Bundle, FileLock, JournalError, Request, RunRow};
 
 /// Why a process has stopped driving a run.

@@ -1,7 +1,7 @@
 //! Why a run could not be started or taken over.
 
 use crate::engine::Failure;
-use crate::host::os::StopSignal;
+use crate::host::StopSignal;
 use crate::journal::JournalError;
 use crate::workflow::Invalid;
 

@@ -8,6 +8,8 @@ mod drive;
 mod error;
 pub mod library;
 mod operator;
+pub mod plan;
+mod read;
 mod recorder;
 mod resume;
 mod start;
@@ -28,7 +30,8 @@ pub use start::NewRun;
 
 use crate::engine::Operator;
 use crate::host::Host;
-use crate::host::os::{self, StopSignal, StopSignals};
+use crate::host::StopSignal;
+use crate::host::os::{self, StopSignals};
 use crate::journal::{Journal, JournalError, StateDir};
 use library::Library;
 

@@ -13,7 +13,7 @@ use super::recorder::Recorder;
 use super::trace;
 use crate::actions::{self, Attempt, Caller, Identity, Mask, Progress};
 use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, Secrets, UnitId};
-use crate::host::os::StopSignal;
+use crate::host::StopSignal;
 use crate::host::read_bounded;
 use crate::journal::RunRow;
 use crate::limits::{KILL_WAIT, SECRET_BYTES_MAX};

@@ -1,9 +1,11 @@
 //! What the parser and the engine need to know about actions, without knowing what they do.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::definition::AfterReboot;
 use super::document::Node;
+use super::template::Scope;
 use super::{Fault, Object, Span};
 
 pub trait Catalog {
@@ -28,6 +30,18 @@ pub struct ActionTraits {
     pub verbatim: Vec<String>,
     /// Keys of `with` that hold an expression, without braces.
     pub expressions: Vec<String>,
+}
+
+impl ActionTraits {
+    /// Fills in one value of a `with`.
+    pub fn render(&self, key: &String, value: &Value, scope: &Scope) -> Result<Value, Fault> {
+        match value.as_str() {
+            _ if self.verbatim.contains(key) => Ok(value.clone()),
+            Some(expression) if self.expressions.contains(key) => scope.holds(expression).map(Value::from),
+            _ => scope.render(value),
+        }
+        .map_err(|fault| fault.about(key))
+    }
 }
 
 /// The actions that the engine schedules in a way of their own.

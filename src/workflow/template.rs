@@ -90,6 +90,10 @@ pub fn unusable(reason: String) -> Variable {
 pub struct Scope(pub Variable);
 
 impl Scope {
+    pub fn with(&self, name: &str, value: &Value) -> Self {
+        Self(minijinja::value::merge_maps([self.0.clone(), Variable::from_pairs([(name, variable(value))])]))
+    }
+
     pub fn evaluate(&self, expression: &str) -> Result<Value, Fault> {
         ENVIRONMENT
             .compile_expression(without_braces(expression))

@@ -167,11 +167,7 @@ fn a_call_is_redone_wherever_the_reboot_falls() {
         world.run("sandbox reboot").exits(0);
         world.run("run w.yaml").exits(241);
         world.run("approve w").exits(0);
-        assert_eq!(
-            world.run("sandbox show -o json").json()["services"]["kubelet"]["running"],
-            false,
-            "boundary {boundary}"
-        );
+        assert_eq!(world.node()["services"]["kubelet"]["running"], false, "boundary {boundary}");
     }
 }
 

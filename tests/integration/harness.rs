@@ -73,11 +73,26 @@ impl World {
         world
     }
 
-    /// Every command acts on the sandbox in `box`.
     pub fn sandbox() -> Self {
+        Self::sandbox_of("linux")
+    }
+
+    pub fn sandbox_of(os: &str) -> Self {
         let world = Self { sandboxed: true, ..Self::new() };
-        world.run("sandbox show").exits(0);
+        world.run(&format!("sandbox show --os {os}")).exits(0);
         world
+    }
+
+    /// Every command acts on the sandbox in `box`.
+    pub fn sandbox_from(scenario: &str) -> Self {
+        let world = Self { sandboxed: true, ..Self::new() };
+        world.write("box/scenario.yaml", scenario);
+        world
+    }
+
+    /// The state of the sandbox's node.
+    pub fn node(&self) -> Value {
+        serde_json::from_str(&self.read("box/node.json")).unwrap()
     }
 
     pub fn workflow(&self, name: &str, body: &str) {

@@ -117,7 +117,7 @@ fn boot_sets_a_damaged_journal_aside_and_frees_the_kubelet() {
         }
         let damaged = world.read("box/state/journal.db");
         world.run("boot").exits(0).says("has been moved to").says("starting kubelet");
-        assert_eq!(world.run("sandbox show -o json").json()["services"]["kubelet"]["running"], true);
+        assert_eq!(world.node()["services"]["kubelet"]["running"], true);
         assert!(
             world.files("box/state").iter().any(|(name, content)| name.contains("/damaged-") && *content == damaged)
         );

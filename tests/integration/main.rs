@@ -1,16 +1,22 @@
-//! Tests of the real binary. Those in `syscalls` and `vm` need `tests/testbed/run SUITE`.
+//! Tests of the real binary. Those in `cluster`, `syscalls`, `vm` and `windows` need `tests/testbed/run SUITE`.
+#![cfg(target_os = "linux")]
 
 mod actions;
 mod boot;
+mod boundaries;
 mod calls;
+mod cluster;
 mod commands;
+mod dry_run;
 mod harness;
 mod input;
 mod interruptions;
 mod journal_faults;
 mod kills;
+mod linux_reset;
 mod locks;
 mod operators;
-mod reset;
 mod syscalls;
 mod vm;
+mod windows;
+mod windows_reset;

@@ -91,6 +91,22 @@ fn host_actions(node: &Node) {
     assert_eq!(step(&node.status("w"), "look")["output"]["stdout"], "disabled");
     assert_eq!(node.ssh("systemctl is-enabled kubelet containerd").stdout, "enabled\ndisabled\n");
 
+    node.put(
+        "/etc/systemd/system/deaf.service",
+        "[Service]\nExecStart=/bin/sh -c 'trap \"\" TERM; sleep inf'\nTimeoutStopSec=1h\n",
+    );
+    let steps = [
+        "start, with: {name: deaf}",
+        "wait, with: {name: deaf, stable_for: 2s}",
+        "stop, with: {name: deaf, kill_after: 3s}",
+    ];
+    let steps: String =
+        steps.iter().zip(0..).map(|(step, id)| format!("- {{id: s{id}, action: service.{step}}}\n")).collect();
+    node.put("/root/w.yaml", &format!("name: w\nsteps:\n{steps}"));
+    node.ssh("nodesaga run /root/w.yaml && nodesaga logs w && ! systemctl is-active deaf")
+        .exits(0)
+        .says("is being killed");
+
     node.ok("mkdir -p /root/tree/mount /root/volume && touch /root/volume/data && mount --bind /root/volume /root/tree/mount");
     node.put("/root/w.yaml", "name: w\nsteps: [{id: a, action: file.remove, with: {path: /root/tree}}]");
     node.ssh("nodesaga run /root/w.yaml").exits(1).says("is a mount point");
@@ -179,6 +195,7 @@ impl Node {
         node.ok("chmod +x /usr/local/sbin/* && sync && nodesaga install");
         node.ok("systemd-analyze verify /etc/systemd/system/nodesaga-*");
         node.until("the pod runs", || !node.container().is_empty());
+        assert!(!node.ok("nodesaga doctor").contains("warn"));
         node
     }
 

@@ -39,7 +39,11 @@ fn service_unit(
     state_dir: &Path,
     autostart: &Autostart<'_>,
 ) -> Result<String, Failure> {
-    let (state, config) = (quote(state_dir)?, quote(autostart.config_dir)?);
+    let state = quote(state_dir)?;
+    let options: String = autostart
+        .options(state_dir)
+        .map(|(option, path)| Ok(format!(" {option} {}", quote(path)?)))
+        .collect::<Result<_, Failure>>()?;
     let program = quote(autostart.program)?;
     let env_file = escape(&autostart.config_dir.join("env"))?;
     Ok(format!(
@@ -52,7 +56,7 @@ RequiresMountsFor={state}
 
 [Service]
 Type=simple
-ExecStart={program} --state-dir {state} --config-dir {config} {command}
+ExecStart={program}{options} {command}
 EnvironmentFile=-{env_file}
 KillMode=process
 SuccessExitStatus=143 240 241
@@ -153,7 +157,12 @@ mod tests {
 
     #[test]
     fn paths_stay_one_word_in_a_unit() {
-        let autostart = Autostart { program: "/opt/my tools/nodesaga".as_ref(), config_dir: "/etc/100%".as_ref() };
+        let autostart = Autostart {
+            program: "/opt/my tools/nodesaga".as_ref(),
+            config_dir: "/etc/100%".as_ref(),
+            log_file: None,
+            task_name: None,
+        };
         let unit = service_unit("x", "y", "boot", "/var/lib/n".as_ref(), &autostart).unwrap();
         assert!(
             unit.contains(

@@ -12,11 +12,11 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::http::Http;
-use super::{Facts, Files, Host};
+use super::{Facts, Files, Host, Kubernetes};
 use crate::engine::Failure;
 use crate::workflow::definition::Os;
 
-pub fn host(state_dir: &Path) -> Result<Host, Failure> {
+pub fn host(state_dir: &Path, kubernetes: Rc<dyn Kubernetes>) -> Result<Host, Failure> {
     let facts = Facts {
         name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         os: Os::Linux,
@@ -27,5 +27,14 @@ pub fn host(state_dir: &Path) -> Result<Host, Failure> {
     let processes = Rc::new(process::Spawner::new());
     let systemd = Rc::new(systemd::Systemd { processes: processes.clone(), state_dir: state_dir.to_owned() });
     let network = Rc::new(Http::default());
-    Ok(Host { facts, files: Files { root: None }, machine: systemd.clone(), services: systemd, processes, network })
+    Ok(Host {
+        facts,
+        files: Files::real(),
+        machine: systemd.clone(),
+        services: systemd,
+        processes,
+        network,
+        kubernetes,
+        windows: None,
+    })
 }

@@ -14,6 +14,10 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{self, SignalKind, signal};
 
 pub use super::remove::remove_tree;
+use crate::host::StopSignal;
+use crate::workflow::definition::Os;
+
+pub const NATIVE: Os = Os::Linux;
 
 pub fn is_privileged() -> bool {
     geteuid().is_root()
@@ -70,6 +74,15 @@ pub fn claim_private_folder(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Only root can make the default folder, and another one is the caller's choice.
+pub fn check_config_folder(_: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn claim_config_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)
+}
+
 /// Options that create a file for its owner alone.
 pub fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -97,12 +110,6 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
 pub fn crash() -> ! {
     kill_process(getpid(), Signal::KILL).ok();
     process::abort()
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum StopSignal {
-    CtrlC,
-    Terminate,
 }
 
 pub struct StopSignals {

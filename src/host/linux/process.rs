@@ -7,7 +7,6 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -15,18 +14,18 @@ use async_trait::async_trait;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid};
-use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, ChildStderr, ChildStdout};
 use tokio::sync::Semaphore;
 
-use super::tree::{ATTEMPT_VARIABLE, Tree};
+use super::tree::Tree;
 use crate::engine::Failure;
-use crate::host::{Command, Exit, Processes, Sink, Stream};
-use crate::limits::{COMMANDS_AT_ONCE_MAX, KILL_GRACE};
+use crate::host::child::{self, Output};
+use crate::host::{Command, Exit, Processes, Sink};
 
-const CHUNK_BYTES: usize = 32 * 1024;
-/// After its tree has ended, only a process outside it can still hold a command's pipes open.
-const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
+/// Each holds four descriptors, and a process often gets only 1,024.
+const COMMANDS_AT_ONCE_MAX: usize = 144;
+/// From asking a process tree to end until it is killed.
+const KILL_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Spawner {
     /// Child runs each have their own limit on attempts, but share this process's descriptors.
@@ -63,20 +62,9 @@ impl Spawner {
     }
 
     fn start(&self, command: &Command) -> io::Result<Tracked<'_>> {
-        let (program, arguments) = command.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         // An empty input that carries the mark, for a command that clears its environment.
         let input = memfd_create(&command.attempt_id, MemfdFlags::CLOEXEC).map_or_else(|_| Stdio::null(), Stdio::from);
-        self.spawn(
-            tokio::process::Command::new(program)
-                .args(arguments)
-                .envs(&command.env)
-                .env(ATTEMPT_VARIABLE, &command.attempt_id)
-                .current_dir(&command.cwd)
-                .stdin(input)
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .kill_on_drop(!command.outlives_runner),
-        )
+        self.spawn(child::prepare(command)?.stdin(input))
     }
 
     /// Starts a reader that takes over the pipes if this process dies, or the next write would kill the command.
@@ -100,77 +88,26 @@ impl Spawner {
     }
 }
 
-/// One of a command's two output pipes.
-struct Pipe<R> {
-    reader: Option<R>,
-    chunk: Vec<u8>,
-}
-
-impl<R: AsyncRead + Unpin> Pipe<R> {
-    fn new(reader: Option<R>) -> Self {
-        Self { reader, chunk: Vec::with_capacity(CHUNK_BYTES) }
-    }
-
-    /// `None` once the pipe has ended.
-    async fn next(&mut self) -> Option<&[u8]> {
-        self.chunk.clear();
-        if !matches!(self.reader.as_mut()?.read_buf(&mut self.chunk).await, Ok(1..)) {
-            self.reader = None;
-        }
-        Some(&self.chunk)
-    }
-}
-
-async fn pump(stdout: &mut Pipe<ChildStdout>, stderr: &mut Pipe<ChildStderr>, sink: Sink<'_>) {
-    loop {
-        tokio::select! {
-            biased;
-            Some(chunk) = stdout.next() => sink(Stream::Stdout, chunk),
-            Some(chunk) = stderr.next() => sink(Stream::Stderr, chunk),
-            else => return,
-        }
-    }
-}
-
-fn cannot_start(command: &Command, error: &io::Error) -> Failure {
-    let program = command.words.first().map_or("", String::as_str);
-    let cause = match error.kind() {
-        _ if !command.cwd.is_dir() => format!("there is no folder {}", command.cwd.display()),
-        io::ErrorKind::NotFound if program.contains(' ') => {
-            "no such program; `command` is a list of words, and a pipeline needs the `shell` action".to_owned()
-        }
-        io::ErrorKind::NotFound => "no such program; install it, or give its full path".to_owned(),
-        _ => error.to_string(),
-    };
-    let permanent =
-        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput);
-    Failure { permanent, ..Failure::new(format!("cannot run `{program}`: {cause}")) }
-}
-
 #[async_trait(?Send)]
 impl Processes for Spawner {
     async fn run(&self, command: &Command, sink: Sink<'_>) -> Result<Exit, Failure> {
         let _room = self.room.acquire().await;
         let since_ms = super::os::uptime_ms();
-        let mut leader = self.start(command).map_err(|error| cannot_start(command, &error))?;
-        let (mut stdout, mut stderr) = (Pipe::new(leader.child.stdout.take()), Pipe::new(leader.child.stderr.take()));
-        let stand_by = match (&stdout.reader, &stderr.reader) {
+        let mut leader = self.start(command).map_err(|error| child::cannot_start(command, &error))?;
+        let mut output = Output::of(&mut leader.child);
+        let stand_by = match (&output.stdout.reader, &output.stderr.reader) {
             (Some(stdout), Some(stderr)) if command.outlives_runner => self.stand_by(stdout, stderr).ok(),
             _ => None,
         };
-        let status = tokio::select! {
-            status = leader.child.wait() => status,
-            () = pump(&mut stdout, &mut stderr, sink) => leader.child.wait().await,
-        };
+        let status = output.pump_until_exit(&mut leader.child, sink).await;
         if let Some(mut stand_by) = stand_by {
             stand_by.child.kill().await.ok();
         }
         let group = leader.pid;
         drop(leader);
         self.end_strays(&command.attempt_id, group, since_ms).await?;
-        tokio::time::timeout(LAST_OUTPUT_WAIT, pump(&mut stdout, &mut stderr, sink)).await.ok();
-
-        let status = status.map_err(|error| Failure::new(format!("lost track of the command: {error}")))?;
+        output.pump_rest(sink).await;
+        let status = status?;
         Ok(status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or(0)), |code| Exit::Code(code.into())))
     }
 
@@ -187,11 +124,8 @@ impl Processes for Spawner {
     }
 
     fn find(&self, program: &str) -> Option<String> {
-        let is_program =
-            |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-        let found = std::env::split_paths(&std::env::var_os("PATH")?)
-            .map(|folder| folder.join(program))
-            .find(|path| is_program(path));
-        found?.into_os_string().into_string().ok()
+        child::search_path(program, |path| {
+            path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        })
     }
 }

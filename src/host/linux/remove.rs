@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, renameat, unlinkat};
 use rustix::io::Errno;
 
-const DEPTH_MAX: usize = 256;
+use crate::limits::FOLDER_DEPTH_MAX;
 
 /// Returns whether anything was there. Gives up as soon as `stop` is set.
 pub fn remove_tree(path: &Path, stop: &AtomicBool) -> io::Result<bool> {
@@ -44,8 +44,10 @@ fn remove_entry(
         Ok(()) => return Ok(true),
         Err(Errno::NOENT) => return Ok(false),
         Err(Errno::BUSY) => return Err(mounted()),
-        Err(Errno::ISDIR) if depth < DEPTH_MAX => {}
-        Err(Errno::ISDIR) => return Err(io::Error::other(format!("folders nest past the limit of {DEPTH_MAX}"))),
+        Err(Errno::ISDIR) if depth < FOLDER_DEPTH_MAX => {}
+        Err(Errno::ISDIR) => {
+            return Err(io::Error::other(format!("folders nest past the limit of {FOLDER_DEPTH_MAX}")));
+        }
         Err(error) => return Err(error.into()),
     }
     let folder = openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;

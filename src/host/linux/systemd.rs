@@ -1,6 +1,6 @@
 //! Services, through `systemctl`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{fs, io};
@@ -10,10 +10,8 @@ use uuid::Uuid;
 
 use super::process::Spawner;
 use crate::engine::Failure;
-use crate::host::{
-    Command, Exit, Hold, Processes, Service, Services, StartType, Stream, sync_folder, write_atomically,
-};
-use crate::limits::ERROR_CHARS_MAX;
+use crate::host::child::{self, Answer};
+use crate::host::{Hold, Service, Services, StartType, sync_folder, write_atomically};
 
 pub const UNIT_FOLDER: &str = "/etc/systemd/system";
 const HOLD_FILE: &str = "nodesaga-hold.conf";
@@ -24,39 +22,13 @@ pub struct Systemd {
     pub state_dir: PathBuf,
 }
 
-pub struct Answer {
-    pub succeeded: bool,
-    pub stdout: String,
-    pub stderr: String,
-}
-
 impl Systemd {
     pub async fn ask(&self, arguments: &[&str]) -> Result<Answer, Failure> {
-        let command = Command {
-            words: ["systemctl", "--no-ask-password"].iter().chain(arguments).map(|&word| word.to_owned()).collect(),
-            env: BTreeMap::new(),
-            cwd: "/".into(),
-            attempt_id: Uuid::now_v7().to_string(),
-            outlives_runner: false,
-        };
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let mut keep = |stream, bytes: &[u8]| {
-            let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
-            kept.extend(bytes.iter().take(ERROR_CHARS_MAX.saturating_sub(kept.len())));
-        };
-        let succeeded = self.processes.run(&command, &mut keep).await? == Exit::Code(0);
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-        Ok(Answer { succeeded, stdout: text(&stdout), stderr: text(&stderr) })
+        child::ask(&*self.processes, "systemctl", &[&["--no-ask-password"], arguments].concat(), Path::new("/")).await
     }
 
     pub async fn systemctl(&self, arguments: &[&str]) -> Result<String, Failure> {
-        let answer = self.ask(arguments).await?;
-        match answer.succeeded {
-            true => Ok(answer.stdout),
-            false => {
-                Err(Failure::new(format!("systemctl {}: {}", arguments.join(" "), answer.stderr.replace('\n', " "))))
-            }
-        }
+        self.ask(arguments).await?.into_stdout("systemctl", arguments)
     }
 
     async fn show(&self, unit: &str, properties: &str) -> Result<HashMap<String, String>, Failure> {
@@ -120,7 +92,11 @@ impl Services for Systemd {
             _ => StartType::Manual,
         };
         // A unit whose file has been removed may still be running.
-        Ok((property("LoadState") != "not-found" || running).then_some(Service { running, start_type }))
+        Ok((property("LoadState") != "not-found" || running).then_some(Service {
+            running,
+            is_up: property("ActiveState") == "active",
+            start_type,
+        }))
     }
 
     async fn start(&self, name: &str) -> Result<(), Failure> {
@@ -133,6 +109,11 @@ impl Services for Systemd {
 
     async fn restart(&self, name: &str) -> Result<(), Failure> {
         self.launch("restart", name).await
+    }
+
+    async fn kill(&self, name: &str) -> Result<(), Failure> {
+        // It fails if the unit has stopped meanwhile, and the stop that follows tells.
+        self.ask(&["kill", "--signal=KILL", &unit_name(name)?]).await.map(drop)
     }
 
     async fn set_start_type(&self, name: &str, start_type: StartType) -> Result<(), Failure> {

@@ -12,9 +12,9 @@ use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getpid, kill_process, w
 use tokio::time::{Instant, sleep};
 
 use crate::engine::Failure;
+use crate::host::child::ATTEMPT_VARIABLE;
 use crate::limits::KILL_WAIT;
 
-pub const ATTEMPT_VARIABLE: &str = "NODESAGA_ATTEMPT_ID";
 /// /proc counts in hundredths of a second, whatever the kernel's own rate is.
 const MS_PER_TICK: u64 = 10;
 

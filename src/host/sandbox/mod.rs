@@ -5,24 +5,27 @@
 
 mod scenario;
 mod traits;
+mod windows;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Facts, Files, Host, StartType, read_bounded};
+use super::{Facts, Files, Host, StartType, Task, Trigger, Windows, read_bounded};
 use crate::engine::Failure;
 use crate::limits::DOCUMENT_BYTES_MAX;
+use crate::workflow::definition::Os;
 use crate::workflow::document;
 use scenario::Scenario;
 
-pub use scenario::LINUX as LINUX_SCENARIO;
+pub use scenario::default_scenario;
 
 pub const SCENARIO_FILE: &str = "scenario.yaml";
 pub const HISTORY_FILE: &str = "history.log";
@@ -35,6 +38,8 @@ pub struct Node {
     pub services: BTreeMap<String, ServiceState>,
     /// How many there are of each thing that services make and commands remove.
     pub things: BTreeMap<String, u32>,
+    pub tasks: BTreeMap<String, Task>,
+    pub hns: windows::HnsState,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -42,6 +47,8 @@ pub struct ServiceState {
     pub running: bool,
     pub start_type: StartType,
     pub held_by: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failed_probes_left: Option<NonZeroU32>,
 }
 
 pub struct Sandbox {
@@ -51,14 +58,14 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Opens the sandbox in `folder`. If there is none, makes one and boots it.
-    pub fn open(folder: &Path) -> Result<Self, Failure> {
+    /// Opens the sandbox in `folder`. If there is none, makes one of `os` and boots it.
+    pub fn open(folder: &Path, os: Os) -> Result<Self, Failure> {
         let path = folder.join(SCENARIO_FILE);
         let read_scenario = || {
             fs::create_dir_all(folder)?;
             let _turn = take_turn(folder)?;
             if !path.exists() {
-                fs::write(&path, LINUX_SCENARIO)?;
+                fs::write(&path, default_scenario(os))?;
             }
             read_bounded(&path, DOCUMENT_BYTES_MAX)
         };
@@ -78,14 +85,14 @@ impl Sandbox {
         let facts =
             Facts { name: self.scenario.name.clone(), os: self.scenario.os, machine_id: node.machine_id, boot_id };
         let (files, sandbox) = (self.files(), Rc::new(self));
-        Ok(Host {
-            facts,
-            files,
-            machine: sandbox.clone(),
-            services: sandbox.clone(),
-            processes: sandbox.clone(),
-            network: sandbox,
-        })
+        let windows = (facts.os == Os::Windows).then(|| Windows {
+            tasks: sandbox.clone(),
+            hns: sandbox.clone(),
+            system: sandbox.clone(),
+        });
+        let (machine, services, processes, network) =
+            (sandbox.clone(), sandbox.clone(), sandbox.clone(), sandbox.clone());
+        Ok(Host { facts, files, machine, services, processes, network, kubernetes: sandbox, windows })
     }
 
     pub fn node(&self) -> Result<Node, Failure> {
@@ -101,13 +108,22 @@ impl Sandbox {
     }
 
     fn files(&self) -> Files {
-        Files { root: Some(self.folder.join("root")) }
+        Files::under(self.folder.join("root"), self.scenario.os)
     }
 
     fn build(&self, node: &mut Node) -> io::Result<()> {
         node.machine_id = Uuid::now_v7().simple().to_string();
         self.scenario.files.iter().try_for_each(|(path, content)| self.append(path, content))?;
-        self.boot(node)
+        let task =
+            |name: &String| (name.clone(), Task { name: name.clone(), command: Vec::new(), trigger: Trigger::AtBoot });
+        node.tasks = self.scenario.tasks.iter().map(task).collect();
+        node.hns = windows::HnsState::new(&self.scenario.hns);
+        self.boot(node)?;
+        self.scenario
+            .services
+            .iter()
+            .filter(|(_, model)| model.runs_at_first)
+            .try_for_each(|(name, _)| self.launch(node, name))
     }
 
     fn boot(&self, node: &mut Node) -> io::Result<()> {
@@ -115,7 +131,13 @@ impl Sandbox {
         node.things.retain(|thing, _| !self.scenario.lost_at_reboot.contains(thing));
         node.services.values_mut().for_each(|service| service.running = false);
         let automatic = node.services.iter().filter(|(_, service)| service.start_type == StartType::Automatic);
-        automatic.map(|(name, _)| name.clone()).collect::<Vec<_>>().iter().try_for_each(|name| self.launch(node, name))
+        automatic
+            .map(|(name, _)| name.clone())
+            .collect::<Vec<_>>()
+            .iter()
+            .try_for_each(|name| self.launch(node, name))?;
+        node.hns.pick_addresses(&self.scenario.hns, true);
+        Ok(())
     }
 
     /// Starts a service and those that it needs, except for any that is held.
@@ -127,11 +149,27 @@ impl Sandbox {
             return Ok(());
         }
         service.running = true;
-        model.needs.iter().try_for_each(|need| self.launch(node, need))?;
+        service.failed_probes_left = NonZeroU32::new(model.failed_probes);
+        model.needs.iter().chain(&model.starts).try_for_each(|other| self.launch(node, other))?;
+        if name == "hns" {
+            node.hns.pick_addresses(&self.scenario.hns, false);
+        }
+        model.uses_network.iter().for_each(|network| node.hns.add_pod(network));
         for thing in &model.makes {
             *node.things.entry(thing.clone()).or_default() += 1;
         }
         model.appends_to.iter().try_for_each(|path| self.append(path, &format!("made by {name}\n")))
+    }
+
+    /// On Windows a service does not outlive one that it needs.
+    fn halt(&self, node: &mut Node, name: &str) {
+        if node.services.get_mut(name).is_some_and(|service| std::mem::take(&mut service.running))
+            && self.scenario.os == Os::Windows
+        {
+            let dependents =
+                self.scenario.services.iter().filter(|(_, model)| model.needs.iter().any(|need| need == name));
+            dependents.for_each(|(dependent, _)| self.halt(node, dependent));
+        }
     }
 
     fn append(&self, path: &str, text: &str) -> io::Result<()> {
@@ -160,18 +198,18 @@ impl Sandbox {
     }
 
     /// One change at a time, whichever process makes it, and whole even if that process is killed.
-    fn change(&self, change: impl FnOnce(&mut Node) -> io::Result<()>) -> Result<(), Failure> {
+    fn change<T>(&self, change: impl FnOnce(&mut Node) -> io::Result<T>) -> Result<T, Failure> {
         let in_turn = || {
             let _turn = take_turn(&self.folder)?;
             let mut node = self.load()?;
             let before = serde_json::to_vec_pretty(&node)?;
-            change(&mut node)?;
+            let changed = change(&mut node)?;
             let after = serde_json::to_vec_pretty(&node)?;
             if after != before {
                 fs::write(self.folder.join("node.json.new"), after)?;
                 fs::rename(self.folder.join("node.json.new"), self.folder.join("node.json"))?;
             }
-            Ok(())
+            Ok(changed)
         };
         in_turn().map_err(|error| broken(&self.folder, &error))
     }

@@ -1,5 +1,6 @@
 //! The sandbox as a host.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,8 +10,10 @@ use super::scenario::CommandRule;
 use super::{Node, Sandbox, ServiceState};
 use crate::engine::Failure;
 use crate::host::{
-    Autostart, Command, Exit, Hold, Machine, Network, Processes, Service, Services, Sink, StartType, Stream, os,
+    Autostart, Command, Exit, Hold, Machine, Network, Processes, Service, Services, Sink, StartType, Stream, Task,
+    Trigger, os,
 };
+use crate::workflow::definition::Os;
 
 impl Sandbox {
     fn change_service(&self, verb: &str, name: &str, change: impl FnOnce(&mut ServiceState)) -> Result<(), Failure> {
@@ -20,10 +23,40 @@ impl Sandbox {
         })
     }
 
-    fn set_installed(&self, installed: bool) -> Result<(), Failure> {
+    /// Notes something that is done to the node, and takes as long as the rule for it says.
+    async fn rule_for(&self, line: &str) -> Result<Option<&CommandRule>, Failure> {
+        self.change(|_| self.note(line))?;
+        let rule = self.scenario.commands.iter().find(|rule| line.contains(&rule.contains));
+        if let Some(rule) = rule.filter(|rule| !rule.takes.0.is_zero()) {
+            tokio::time::sleep(rule.takes.0).await;
+        }
+        Ok(rule)
+    }
+
+    /// For what is no command: a rule can still make it slow, or make it fail.
+    pub(super) async fn answer(&self, line: &str) -> Result<(), Failure> {
+        match self.rule_for(line).await? {
+            Some(rule) if rule.exit_code != 0 => Err(Failure::new(format!("{line}: the scenario makes this fail"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// On Windows, being installed is having these tasks.
+    fn set_installed(&self, autostart: Option<&Autostart<'_>>) -> Result<(), Failure> {
         self.change(|node| {
-            node.installed = installed;
-            self.note(if installed { "install" } else { "uninstall" })
+            let is_ours = |task: &Task| task.command.iter().any(|word| word == "--state-dir");
+            let present = node
+                .tasks
+                .values()
+                .find(|task| is_ours(task) && task.trigger == Trigger::AtBoot)
+                .map(|task| task.name.clone());
+            node.tasks.retain(|_, task| !is_ours(task));
+            let tasks = autostart
+                .filter(|_| self.scenario.os == Os::Windows)
+                .map(|autostart| autostart.tasks(&self.folder.join("state"), present.as_deref()));
+            node.tasks.extend(tasks.into_iter().flatten().map(|task| (task.name.clone(), task)));
+            node.installed = autostart.is_some();
+            self.note(if node.installed { "install" } else { "uninstall" })
         })
     }
 }
@@ -54,12 +87,12 @@ impl Machine for Sandbox {
 
     async fn flush_disks(&self) {}
 
-    async fn install(&self, _: &Autostart<'_>) -> Result<(), Failure> {
-        self.set_installed(true)
+    async fn install(&self, autostart: &Autostart<'_>) -> Result<(), Failure> {
+        self.set_installed(Some(autostart))
     }
 
     async fn uninstall(&self) -> Result<(), Failure> {
-        self.set_installed(false)
+        self.set_installed(None)
     }
 
     fn is_installed(&self) -> bool {
@@ -77,19 +110,34 @@ impl Machine for Sandbox {
 #[async_trait(?Send)]
 impl Services for Sandbox {
     async fn look(&self, name: &str) -> Result<Option<Service>, Failure> {
-        Ok(self
-            .node()?
-            .services
-            .get(name)
-            .map(|state| Service { running: state.running, start_type: state.start_type }))
+        Ok(self.node()?.services.get(name).map(|state| Service {
+            running: state.running,
+            is_up: state.running,
+            start_type: state.start_type,
+        }))
     }
 
     async fn start(&self, name: &str) -> Result<(), Failure> {
-        self.change(|node| self.note(&format!("start {name}")).and_then(|()| self.launch(node, name)))
+        self.answer(&format!("start {name}")).await?;
+        self.change(|node| self.launch(node, name))
     }
 
     async fn stop(&self, name: &str) -> Result<(), Failure> {
-        self.change_service("stop", name, |service| service.running = false)
+        self.answer(&format!("stop {name}")).await?;
+        if self.scenario.services.get(name).is_some_and(|model| model.hangs_on_stop) && self.node()?.runs(name) {
+            return std::future::pending().await;
+        }
+        self.change(|node| {
+            self.halt(node, name);
+            Ok(())
+        })
+    }
+
+    async fn kill(&self, name: &str) -> Result<(), Failure> {
+        self.change(|node| {
+            self.halt(node, name);
+            self.note(&format!("kill {name}"))
+        })
     }
 
     async fn restart(&self, name: &str) -> Result<(), Failure> {
@@ -126,13 +174,8 @@ impl Services for Sandbox {
 #[async_trait(?Send)]
 impl Processes for Sandbox {
     async fn run(&self, command: &Command, sink: Sink<'_>) -> Result<Exit, Failure> {
-        let line = command.words.join(" ");
         let unmodelled = CommandRule::default();
-        let rule = self.scenario.commands.iter().find(|rule| line.contains(&rule.contains)).unwrap_or(&unmodelled);
-        self.change(|_| self.note(&format!("run {line}")))?;
-        if !rule.takes.0.is_zero() {
-            tokio::time::sleep(rule.takes.0).await;
-        }
+        let rule = self.rule_for(&format!("run {}", command.words.join(" "))).await?.unwrap_or(&unmodelled);
         let node = self.node()?;
         if let Some(service) = rule.needs.as_ref().filter(|service| !node.runs(service)) {
             sink(Stream::Stderr, format!("cannot connect: {service} is not running\n").as_bytes());
@@ -144,7 +187,10 @@ impl Processes for Sandbox {
                 Ok(())
             })?;
         }
-        sink(Stream::Stdout, rule.stdout.as_bytes());
+        let listed = rule.lists.iter().flat_map(|thing| {
+            (1..=node.things.get(thing).copied().unwrap_or(0)).map(move |number| format!("{thing}-{number}\n"))
+        });
+        sink(Stream::Stdout, listed.chain([rule.stdout.clone()]).collect::<String>().as_bytes());
         Ok(Exit::Code(rule.exit_code))
     }
 
@@ -161,18 +207,24 @@ impl Processes for Sandbox {
     }
 
     fn find(&self, program: &str) -> Option<String> {
-        self.scenario.programs.iter().any(|known| known == program).then(|| format!("/usr/bin/{program}"))
+        self.scenario.programs.iter().any(|known| known == program).then(|| program.to_owned())
     }
 }
 
 #[async_trait(?Send)]
 impl Network for Sandbox {
     async fn probe(&self, url: &str, _: Duration) -> Result<u16, Failure> {
-        let node = self.node()?;
-        let answers = self.scenario.services.iter().any(|(name, model)| {
-            let is_up = model.healthy && node.runs(name) && model.needs.iter().all(|need| node.runs(need));
-            is_up && model.serves.iter().any(|served| served == url)
-        });
+        let answers = self.change(|node| {
+            let serving = self.scenario.services.iter().find(|(name, model)| {
+                let is_up =
+                    model.healthy != Some(false) && node.runs(name) && model.needs.iter().all(|need| node.runs(need));
+                is_up && model.serves.iter().any(|served| served == url)
+            });
+            let Some(service) = serving.and_then(|(name, _)| node.services.get_mut(name)) else { return Ok(false) };
+            let left = service.failed_probes_left;
+            service.failed_probes_left = left.and_then(|left| NonZeroU32::new(left.get() - 1));
+            Ok(left.is_none())
+        })?;
         if answers { Ok(200) } else { Err(Failure::new("connection refused")) }
     }
 

@@ -1,60 +1,11 @@
-//! The shipped workflows, on the sandbox.
+//! The Linux reset and the service actions on the sandbox, the demo, and the examples.
 
-use std::fs;
+use serde_json::json;
 
-use serde_json::{Value, json};
+use crate::harness::{PROJECT, Ran, World, step};
 
-use crate::harness::{PROJECT, World, step};
-
-/// The parameters with which each shipped workflow is run here. A new one has to be added.
-fn arguments(workflow: &str) -> &'static str {
-    match workflow {
-        "linux-node-reset" => "-p healthz_stable_for=0s -p healthz_timeout=200ms",
-        other => panic!("say how to run {other} on the sandbox"),
-    }
-}
-
-fn reset(world: &World) -> crate::harness::Ran {
-    world.run(&format!("reset --yes {}", arguments("linux-node-reset")))
-}
-
-fn end_state(world: &World) -> Value {
-    let (node, status) = (world.run("sandbox show -o json").json(), world.status("last"));
-    json!([status["exit_code"], node["services"], node["things"], world.files("box/root"), world.runs().len()])
-}
-
-/// Kills the runner before and after each commit, with or without a reboot, and lets `boot` finish.
-fn every_boundary_ends_alike(change_scenario: impl Fn(&World), reboots: bool) {
-    let shipped = fs::read_dir(format!("{PROJECT}/workflows")).unwrap().map(|entry| entry.unwrap().path());
-    for file in shipped.filter(|path| path.is_file()) {
-        let name = file.file_stem().unwrap().to_str().unwrap();
-        let command = format!("run {name} {}", arguments(name));
-        let undisturbed = World::sandbox();
-        change_scenario(&undisturbed);
-        undisturbed.run(&command);
-        for boundary in 1.. {
-            let world = World::sandbox();
-            change_scenario(&world);
-            let scenario = world.read("box/scenario.yaml");
-            world.write("box/scenario.yaml", format!("{scenario}\ncrash_at_boundary: {boundary}\n"));
-            if world.run(&command).code.is_some() {
-                assert!(boundary > 20, "{name} has only {boundary} boundaries");
-                break;
-            }
-            world.write("box/scenario.yaml", scenario);
-            let runs = world.runs();
-            if reboots && runs.iter().all(|run| run["state"] == "interrupted") {
-                world.run("sandbox reboot").exits(0);
-            }
-            world.run(if runs.is_empty() { &command } else { "boot" });
-            assert_eq!(
-                end_state(&world),
-                end_state(&undisturbed),
-                "boundary {boundary}:\n{}",
-                world.run("trace last").stdout
-            );
-        }
-    }
+fn reset(world: &World) -> Ran {
+    world.run("reset --yes -p healthz_stable_for=0s -p healthz_timeout=200ms")
 }
 
 fn with_only_ctr(world: &World) {
@@ -63,24 +14,6 @@ fn with_only_ctr(world: &World) {
 
 fn with_a_sick_kubelet(world: &World) {
     world.edit("box/scenario.yaml", "healthy: true", "healthy: false");
-}
-
-#[test]
-fn a_crash_at_any_boundary_ends_in_the_same_state() {
-    every_boundary_ends_alike(|_| {}, false);
-}
-
-#[test]
-fn a_reboot_at_any_boundary_ends_in_the_same_state() {
-    every_boundary_ends_alike(|_| {}, true);
-}
-
-#[test]
-fn a_reboot_at_any_boundary_of_a_failing_run_ends_in_the_same_state() {
-    every_boundary_ends_alike(
-        |world| [with_only_ctr, with_a_sick_kubelet].iter().for_each(|change| change(world)),
-        true,
-    );
 }
 
 #[test]
@@ -93,7 +26,7 @@ fn a_reset_leaves_nothing_stale_and_touches_nothing_else() {
         assert_ne!(world.files("box/root"), fresh);
         reset(&world).exits(0);
         assert_eq!(world.files("box/root"), fresh);
-        assert_eq!(world.run("sandbox show -o json").json()["things"], json!({"cni-links": 1, "pods": 1}));
+        assert_eq!(world.node()["things"], json!({"cni-links": 1, "pods": 1}));
     }
 }
 
@@ -109,7 +42,7 @@ fn an_active_kubelet_is_not_a_healthy_one() {
 fn whatever_fails_the_kubelet_is_started_again() {
     let world = World::sandbox();
     world.run("reset --yes -p runtime_unit=crio").exits(4).says("there is no service `crio`");
-    let kubelet = &world.run("sandbox show -o json").json()["services"]["kubelet"];
+    let kubelet = &world.node()["services"]["kubelet"];
     assert_eq!((&kubelet["running"], &kubelet["held_by"]), (&json!(true), &json!(null)));
 }
 
@@ -123,7 +56,7 @@ fn without_a_terminal_a_reset_needs_yes() {
 #[test]
 fn a_hold_ends_with_its_run_and_enable_restores_what_disable_found() {
     let world = World::sandbox();
-    let before = world.run("sandbox show -o json").json()["services"]["containerd"].clone();
+    let before = world.node()["services"]["containerd"].clone();
     world.workflow(
         "w",
         "steps:
@@ -134,7 +67,7 @@ fn a_hold_ends_with_its_run_and_enable_restores_what_disable_found() {
 - {id: e, action: service.restart, with: {name: missing, if_present: true}}",
     );
     world.run("run w.yaml").exits(0);
-    let services = &world.run("sandbox show -o json").json()["services"];
+    let services = &world.node()["services"];
     assert_eq!(services["kubelet"], json!({"running": false, "start_type": "automatic", "held_by": null}));
     assert_eq!(services["containerd"], before);
     assert_eq!(step(&world.status("w"), "e")["output"]["present"], false);
@@ -153,11 +86,13 @@ fn a_sandbox_runs_no_command_and_writes_only_inside_itself() {
 
 #[test]
 fn the_demo_resumes_a_killed_reset_and_leaves_its_journal() {
-    let world = World::new();
-    let demo = world.run("demo").exits(0).says("This node is a sandbox").says("interrupted: its runner died");
-    let hint = demo.stdout.lines().find(|line| line.ends_with("status last -o json")).unwrap();
-    let status = crate::harness::Ran::from(world.program("sh").args(["-c", hint]).output().unwrap()).json();
-    assert_eq!((&status["state"], &step(&status, "remove_pods_crictl")["attempts"]), (&json!("succeeded"), &json!(1)));
+    for (command, once) in [("demo", "remove_policy_lists"), ("demo --os linux", "remove_pods_crictl")] {
+        let world = World::new();
+        let demo = world.run(command).exits(0).says("This node is a sandbox").says("interrupted: its runner died");
+        let hint = demo.stdout.lines().find(|line| line.ends_with("status last -o json")).unwrap();
+        let status = Ran::from(world.program("sh").args(["-c", hint]).output().unwrap()).json();
+        assert_eq!((&status["state"], &step(&status, once)["attempts"]), (&json!("succeeded"), &json!(1)));
+    }
 }
 
 #[test]
@@ -169,7 +104,7 @@ fn the_examples_do_real_work() {
             .arg(format!("{PROJECT}/workflows/examples/{name}.yaml"))
             .args(arguments.split(' '))
             .output();
-        crate::harness::Ran::from(ran.unwrap())
+        Ran::from(ran.unwrap())
     };
     run("change-file", "-p path=etc/motd -p content=hello -p check=grep,-q,hello").exits(0);
     run("change-file", "-p path=etc/motd -p content=bye -p check=grep,-q,hello").exits(100);

@@ -1,0 +1,5 @@
+//! Clients of a real cluster.
+
+mod kubernetes;
+
+pub use kubernetes::ApiServer;

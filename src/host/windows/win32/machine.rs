@@ -1,0 +1,117 @@
+//! Power, and the tasks that start nodesaga at boot.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::windows::io::AsRawHandle;
+use std::path::PathBuf;
+use std::ptr::{null, null_mut};
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use windows_sys::Win32::Foundation::{ERROR_SHUTDOWN_IN_PROGRESS, ERROR_SHUTDOWN_IS_SCHEDULED};
+use windows_sys::Win32::Security::*;
+use windows_sys::Win32::Storage::FileSystem::GetLogicalDrives;
+use windows_sys::Win32::System::Shutdown::*;
+
+use super::ffi::{check, check_code, off_thread, wide};
+use super::tasks::Scheduler;
+use super::{acl, identity, os, scm};
+use crate::engine::Failure;
+use crate::host::{Autostart, Machine, RESUME_TASK, Tasks, write_atomically};
+
+pub struct WindowsMachine {
+    pub tasks: Rc<Scheduler>,
+    pub state_dir: PathBuf,
+}
+
+impl WindowsMachine {
+    /// Holds the name of the task that runs `boot` on this state folder.
+    fn boot_task_file(&self) -> PathBuf {
+        self.state_dir.join("boot-task")
+    }
+
+    fn boot_task(&self) -> Option<String> {
+        fs::read_to_string(self.boot_task_file()).ok().filter(|name| self.tasks.exists(name).unwrap_or(false))
+    }
+}
+
+fn request_restart() -> io::Result<()> {
+    let token = acl::own_token(TOKEN_ADJUST_PRIVILEGES)?;
+    let mut privileges = TOKEN_PRIVILEGES { PrivilegeCount: 1, ..TOKEN_PRIVILEGES::default() };
+    privileges.Privileges[0].Attributes = SE_PRIVILEGE_ENABLED;
+    let flags = SHUTDOWN_RESTART | SHUTDOWN_FORCE_SELF | SHUTDOWN_FORCE_OTHERS;
+    let reason = SHTDN_REASON_MAJOR_APPLICATION | SHTDN_REASON_MINOR_MAINTENANCE | SHTDN_REASON_FLAG_PLANNED;
+    // SAFETY: the strings are terminated, the token is open, and the list has the one entry that it says.
+    unsafe {
+        check(LookupPrivilegeValueW(null(), SE_SHUTDOWN_NAME, &mut privileges.Privileges[0].Luid))?;
+        check(AdjustTokenPrivileges(token.as_raw_handle(), 0, &privileges, 0, null_mut(), null_mut()))?;
+        match InitiateShutdownW(null(), wide("A nodesaga workflow asked for this.").as_ptr(), 0, flags, reason) {
+            ERROR_SHUTDOWN_IN_PROGRESS | ERROR_SHUTDOWN_IS_SCHEDULED => Ok(()),
+            code => check_code(code),
+        }
+    }
+}
+
+fn flush_volumes() {
+    identity::flush_registry().ok();
+    // SAFETY: it takes nothing and cannot fail.
+    let drives = unsafe { GetLogicalDrives() };
+    for (letter, _) in ('A'..='Z').zip(0..).filter(|&(_, bit)| drives >> bit & 1 == 1) {
+        // Flushing needs the right to write, though nothing is written. A DVD refuses.
+        File::options().write(true).open(format!(r"\\.\{letter}:")).and_then(|volume| volume.sync_all()).ok();
+    }
+}
+
+#[async_trait(?Send)]
+impl Machine for WindowsMachine {
+    async fn check_control(&self) -> Result<(), Failure> {
+        if !os::is_privileged() {
+            return Err(Failure::permanent("this needs an administrator; run it from an elevated prompt"));
+        }
+        let cause = |code: u32| io::Error::from_raw_os_error(code.cast_signed());
+        scm::check_connection()
+            .await
+            .map_err(|code| Failure::new(format!("cannot reach the Service Control Manager: {}", cause(code))))
+    }
+
+    async fn reboot(&self) -> Result<(), Failure> {
+        off_thread(request_restart).await.map_err(|error| Failure::new(format!("cannot reboot: {error}")))
+    }
+
+    /// Not by `GetSystemMetrics`: a process that loads user32.dll is no longer told of a shutdown.
+    async fn is_shutting_down(&self) -> bool {
+        scm::check_connection().await == Err(ERROR_SHUTDOWN_IN_PROGRESS)
+    }
+
+    async fn flush_disks(&self) {
+        off_thread(flush_volumes).await;
+    }
+
+    async fn install(&self, autostart: &Autostart<'_>) -> Result<(), Failure> {
+        let previous = self.boot_task();
+        let [boot, resume] = autostart.tasks(&self.state_dir, previous.as_deref());
+        self.tasks.register(&boot).await?;
+        self.tasks.register(&resume).await?;
+        let path = self.boot_task_file();
+        write_atomically(&path, boot.name.as_bytes(), None)
+            .map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
+        match previous.filter(|previous| !previous.eq_ignore_ascii_case(&boot.name)) {
+            Some(renamed) => self.tasks.unregister(&renamed).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A runner that the tasks have started is left to finish.
+    async fn uninstall(&self) -> Result<(), Failure> {
+        for name in self.boot_task().into_iter().chain(self.tasks.exists(RESUME_TASK)?.then(|| RESUME_TASK.to_owned()))
+        {
+            self.tasks.unregister(&name).await?;
+        }
+        fs::remove_file(self.boot_task_file()).ok();
+        Ok(())
+    }
+
+    fn is_installed(&self) -> bool {
+        self.boot_task().is_some()
+    }
+}

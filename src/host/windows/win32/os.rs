@@ -1,0 +1,195 @@
+//! Permissions, signals and wake-ups: what nodesaga's own process needs from Windows.
+
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::os::windows::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, io};
+
+use tokio::net::windows::named_pipe::{NamedPipeServer, ServerOptions};
+use tokio::signal::windows::{
+    CtrlBreak, CtrlC, CtrlClose, CtrlShutdown, ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown,
+};
+use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_BACKUP_SEMANTICS;
+use windows_sys::Win32::System::SystemInformation::GetTickCount64;
+use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
+
+use super::acl;
+use crate::host::StopSignal;
+use crate::limits::FOLDER_DEPTH_MAX;
+use crate::workflow::definition::Os;
+
+pub const NATIVE: Os = Os::Windows;
+
+pub fn is_privileged() -> bool {
+    acl::is_administrator()
+}
+
+/// Who is at the keyboard, for the journal.
+pub fn user_name() -> String {
+    env::var("USERNAME").unwrap_or_else(|_| "unknown".to_owned())
+}
+
+pub fn default_state_dir() -> Option<PathBuf> {
+    Some(PathBuf::from(env::var_os(if is_privileged() { "ProgramData" } else { "LOCALAPPDATA" })?).join("nodesaga"))
+}
+
+pub fn default_config_dir() -> PathBuf {
+    default_state_dir().unwrap_or_else(|| r"C:\ProgramData\nodesaga".into())
+}
+
+/// Counts time spent asleep, too.
+pub fn uptime_ms() -> u64 {
+    // SAFETY: it takes nothing and cannot fail.
+    unsafe { GetTickCount64() }
+}
+
+/// Creates a folder for SYSTEM and Administrators, or checks that nobody else can plant files in one that is there.
+pub fn claim_private_folder(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match acl::create_private_folder(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        created => return created,
+    }
+    let strangers = acl::strangers(path)?;
+    // A folder with other things in it may be shared on purpose, so its permissions are not ours to change.
+    if strangers.owner.is_none() && strangers.writer.is_some() && fs::read_dir(path)?.next().is_none() {
+        acl::make_private(path)?;
+    }
+    refuse_strangers(path)
+}
+
+fn refuse_strangers(path: &Path) -> io::Result<()> {
+    match acl::strangers(path)? {
+        acl::Strangers { owner: Some(owner), .. } => {
+            Err(io::Error::other(format!("it belongs to {owner}; remove it, or use another")))
+        }
+        acl::Strangers { writer: Some(writer), .. } => Err(io::Error::other(format!(
+            "{writer} can write to it; leave that to SYSTEM and Administrators, or use a folder of its own"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// What is in the configuration folder runs as SYSTEM.
+pub fn check_config_folder(path: &Path) -> io::Result<()> {
+    if path.exists() { refuse_strangers(path) } else { Ok(()) }
+}
+
+pub fn claim_config_folder(path: &Path) -> io::Result<()> {
+    claim_private_folder(path)
+}
+
+/// A file takes its permissions from its folder.
+pub fn private_file() -> OpenOptions {
+    OpenOptions::new()
+}
+
+pub fn permissions_of(_: &Metadata) -> Option<u32> {
+    None
+}
+
+pub fn inherit_permissions(_: &File, _: Option<&Metadata>, _: Option<u32>) -> io::Result<()> {
+    Ok(())
+}
+
+/// Flushing a folder needs the right to write to it, and a file system that can.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    const INVALID_FUNCTION: i32 = 1;
+    match File::options()
+        .write(true)
+        .custom_flags(FILE_FLAG_BACKUP_SEMANTICS)
+        .open(folder)
+        .and_then(|folder| folder.sync_all())
+    {
+        Err(error)
+            if error.kind() == io::ErrorKind::PermissionDenied || error.raw_os_error() == Some(INVALID_FUNCTION) =>
+        {
+            Ok(())
+        }
+        synced => synced,
+    }
+}
+
+/// Returns whether anything was there. A junction or a mounted volume is a link here: it is removed, never entered.
+pub fn remove_tree(path: &Path, stop: &AtomicBool) -> io::Result<bool> {
+    let parent = path.parent().filter(|_| path.file_name().is_some());
+    let parent = parent.ok_or_else(|| io::Error::other("it is the root, or ends in `..`"))?;
+    let existed = remove_entry(path, 0, stop)?;
+    if existed {
+        sync_folder(parent)?;
+    }
+    Ok(existed)
+}
+
+fn remove_entry(path: &Path, depth: usize, stop: &AtomicBool) -> io::Result<bool> {
+    let kind = match fs::symlink_metadata(path) {
+        _ if stop.load(Ordering::Relaxed) => return Err(io::ErrorKind::Interrupted.into()),
+        _ if depth > FOLDER_DEPTH_MAX => {
+            return Err(io::Error::other(format!("folders nest past the limit of {FOLDER_DEPTH_MAX}")));
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        metadata => metadata?.file_type(),
+    };
+    if kind.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| remove_entry(&entry?.path(), depth + 1, stop).map(drop))?;
+    }
+    if kind.is_dir() || kind.is_symlink_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }.map(|()| true)
+}
+
+/// Ends this process as a crash would, with no destructor and no flush.
+pub fn crash() -> ! {
+    // SAFETY: the pseudo-handle is always valid.
+    unsafe { TerminateProcess(GetCurrentProcess(), 137) };
+    std::process::abort()
+}
+
+pub struct StopSignals(CtrlC, CtrlBreak, CtrlClose, CtrlShutdown);
+
+impl StopSignals {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self(ctrl_c()?, ctrl_break()?, ctrl_close()?, ctrl_shutdown()?))
+    }
+
+    pub async fn next(&mut self) -> StopSignal {
+        tokio::select! {
+            _ = self.0.recv() => StopSignal::CtrlC,
+            _ = self.1.recv() => StopSignal::Terminate,
+            _ = self.2.recv() => StopSignal::Terminate,
+            _ = self.3.recv() => StopSignal::Terminate,
+        }
+    }
+}
+
+/// Lets another process wake a runner, so that the runner never has to poll. To connect is to ring.
+pub struct Doorbell {
+    name: String,
+    listener: NamedPipeServer,
+}
+
+impl Doorbell {
+    /// Pipes have their own name space. The folder's name is the run's id.
+    fn name(path: &Path) -> String {
+        format!(r"\\.\pipe\nodesaga-{}", path.parent().and_then(Path::file_name).unwrap_or_default().display())
+    }
+
+    pub fn listen(path: &Path) -> io::Result<Self> {
+        let name = Self::name(path);
+        Ok(Self { listener: ServerOptions::new().create(&name)?, name })
+    }
+
+    pub async fn rung(&mut self) {
+        // An error means that the caller has already left.
+        self.listener.connect().await.ok();
+        match ServerOptions::new().create(&self.name) {
+            Ok(next) => self.listener = next,
+            Err(_) if self.listener.disconnect().is_ok() => {}
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// Does nothing if nobody listens, or if a ring has yet to be heard.
+    pub fn ring(path: &Path) {
+        File::options().write(true).open(Self::name(path)).ok();
+    }
+}

@@ -1,0 +1,179 @@
+//! The Service Control Manager's bare calls. Errors are Win32's codes.
+
+use std::ptr::{null, null_mut};
+
+use async_trait::async_trait;
+use windows_sys::Win32::Foundation::{ERROR_SERVICE_SPECIFIC_ERROR, GetLastError};
+use windows_sys::Win32::System::Services::*;
+
+use super::ffi::{from_wide, off_thread, size_of_u32, wide};
+use crate::host::StartType;
+use crate::host::windows::service_control::{Manager, Request, State};
+
+/// The most that the calls which fill a buffer will write.
+const CONFIG_BYTES_MAX: u32 = 8 * 1024;
+const DEPENDENTS_BYTES_MAX: u32 = 64_000;
+
+struct Handle(SC_HANDLE);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and is not used again.
+        unsafe { CloseServiceHandle(self.0) };
+    }
+}
+
+fn check(succeeded: bool) -> Result<(), u32> {
+    // SAFETY: it takes nothing and cannot fail.
+    if succeeded { Ok(()) } else { Err(unsafe { GetLastError() }) }
+}
+
+fn connect() -> Result<Handle, u32> {
+    // SAFETY: null means this machine and its one database.
+    let manager = unsafe { OpenSCManagerW(null(), null(), SC_MANAGER_CONNECT) };
+    check(!manager.is_null()).map(|()| Handle(manager))
+}
+
+pub async fn check_connection() -> Result<(), u32> {
+    off_thread(|| connect().map(drop)).await
+}
+
+/// A request can block for half a minute behind a service that does not answer.
+async fn with_service<T: Send + 'static>(
+    name: &str,
+    access: u32,
+    call: impl FnOnce(SC_HANDLE) -> Result<T, u32> + Send + 'static,
+) -> Result<T, u32> {
+    let name = wide(name);
+    let open_and_call = move || {
+        let manager = connect()?;
+        // SAFETY: the manager is open, and the name is terminated.
+        let raw = unsafe { OpenServiceW(manager.0, name.as_ptr(), access) };
+        let service = check(!raw.is_null()).map(|()| Handle(raw))?;
+        call(service.0)
+    };
+    off_thread(open_and_call).await
+}
+
+pub async fn status(name: &str) -> Result<SERVICE_STATUS_PROCESS, u32> {
+    let query = |service| {
+        let (mut status, mut needed) = (SERVICE_STATUS_PROCESS::default(), 0);
+        let size = size_of_u32::<SERVICE_STATUS_PROCESS>();
+        // SAFETY: the result has the size that is passed.
+        check(
+            unsafe {
+                QueryServiceStatusEx(service, SC_STATUS_PROCESS_INFO, (&raw mut status).cast(), size, &mut needed)
+            } != 0,
+        )?;
+        Ok(status)
+    };
+    with_service(name, SERVICE_QUERY_STATUS, query).await
+}
+
+pub async fn start_type(name: &str) -> Result<StartType, u32> {
+    let query = |service| {
+        let (mut buffer, mut needed) = (vec![0u64; CONFIG_BYTES_MAX as usize / 8], 0);
+        let config = buffer.as_mut_ptr().cast::<QUERY_SERVICE_CONFIGW>();
+        // SAFETY: the buffer is aligned and has the size that is passed, and is read only once filled.
+        unsafe {
+            check(QueryServiceConfigW(service, config, CONFIG_BYTES_MAX, &mut needed) != 0)?;
+            Ok(match (*config).dwStartType {
+                SERVICE_DEMAND_START => StartType::Manual,
+                SERVICE_DISABLED => StartType::Disabled,
+                _ => StartType::Automatic,
+            })
+        }
+    };
+    with_service(name, SERVICE_QUERY_CONFIG, query).await
+}
+
+pub async fn set_start_type(name: &str, start_type: StartType) -> Result<(), u32> {
+    let wanted = match start_type {
+        StartType::Automatic => SERVICE_AUTO_START,
+        StartType::Manual => SERVICE_DEMAND_START,
+        StartType::Disabled => SERVICE_DISABLED,
+    };
+    let (same, none) = (SERVICE_NO_CHANGE, null::<u16>);
+    // SAFETY: null leaves a setting as it is.
+    let change = move |service| {
+        check(
+            unsafe {
+                ChangeServiceConfigW(
+                    service,
+                    same,
+                    wanted,
+                    same,
+                    none(),
+                    none(),
+                    null_mut(),
+                    none(),
+                    none(),
+                    none(),
+                    none(),
+                )
+            } != 0,
+        )
+    };
+    with_service(name, SERVICE_CHANGE_CONFIG, change).await
+}
+
+pub struct Scm;
+
+#[async_trait(?Send)]
+impl Manager for Scm {
+    async fn state(&self, name: &str) -> Result<State, u32> {
+        let status = status(name).await?;
+        Ok(match (status.dwCurrentState, status.dwWin32ExitCode) {
+            (SERVICE_STOPPED, ERROR_SERVICE_SPECIFIC_ERROR) => {
+                State::Stopped { exit_code: status.dwServiceSpecificExitCode }
+            }
+            (SERVICE_STOPPED, exit_code) => State::Stopped { exit_code },
+            (SERVICE_RUNNING, _) => State::Running,
+            (SERVICE_PAUSED, _) => State::Paused,
+            _ => State::Pending,
+        })
+    }
+
+    async fn active_dependents(&self, name: &str) -> Result<Vec<String>, u32> {
+        let enumerate = |service| {
+            let (mut buffer, mut needed, mut count) = (vec![0u64; DEPENDENTS_BYTES_MAX as usize / 8], 0, 0);
+            let entries = buffer.as_mut_ptr().cast::<ENUM_SERVICE_STATUSW>();
+            // SAFETY: the buffer is aligned and has the size that is passed; the entries and their names then lie within it.
+            unsafe {
+                check(
+                    EnumDependentServicesW(
+                        service,
+                        SERVICE_ACTIVE,
+                        entries,
+                        DEPENDENTS_BYTES_MAX,
+                        &mut needed,
+                        &mut count,
+                    ) != 0,
+                )?;
+                Ok(std::slice::from_raw_parts(entries, count as usize)
+                    .iter()
+                    .map(|entry| from_wide(entry.lpServiceName))
+                    .collect())
+            }
+        };
+        with_service(name, SERVICE_ENUMERATE_DEPENDENTS, enumerate).await
+    }
+
+    async fn send(&self, name: &str, request: Request) -> Result<(), u32> {
+        let (access, control) = match request {
+            Request::Start => (SERVICE_START, None),
+            Request::Stop => (SERVICE_STOP, Some(SERVICE_CONTROL_STOP)),
+            Request::Continue => (SERVICE_PAUSE_CONTINUE, Some(SERVICE_CONTROL_CONTINUE)),
+        };
+        // SAFETY: there are no arguments, and the status is writable.
+        let send = move |service| unsafe {
+            check(
+                control.map_or_else(
+                    || StartServiceW(service, 0, null()),
+                    |control| ControlService(service, control, &mut SERVICE_STATUS::default()),
+                ) != 0,
+            )
+        };
+        with_service(name, access, send).await
+    }
+}

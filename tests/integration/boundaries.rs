@@ -1,0 +1,101 @@
+//! Each shipped workflow on the sandbox, interrupted before and after every commit.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::{PROJECT, World};
+use crate::windows_reset::{VARIANTS, Variant};
+
+/// How each shipped workflow is run here. A new one has to be added.
+fn shipped() -> Vec<(&'static str, String)> {
+    let files = fs::read_dir(format!("{PROJECT}/workflows")).unwrap().map(|entry| entry.unwrap().path());
+    let names = files.filter(|path| path.is_file()).map(|file| file.file_stem().unwrap().to_str().unwrap().to_owned());
+    let describe = |name: String| match name.as_str() {
+        "linux-node-reset" => ("linux", format!("run {name} {QUICK}")),
+        "windows-node-reset" => ("windows", format!("run {name} {QUICK}")),
+        "windows-hns-ipv6" => ("windows", format!("run {name}")),
+        other => panic!("say how to run {other} on the sandbox"),
+    };
+    names.map(describe).collect()
+}
+
+const QUICK: &str = "-p healthz_stable_for=0s -p healthz_timeout=200ms";
+
+fn end_state(world: &World, status: &Value) -> Value {
+    let node = world.node();
+    json!([status["exit_code"], node["services"], node["things"], node["tasks"], node["hns"], world.files("box/root")])
+}
+
+/// Kills the runner at each boundary in turn, with or without a reboot, and lets `boot` finish.
+fn every_boundary_ends_alike(scenario: &str, command: &str, reboots: bool) {
+    let new_world = |more: &str| World::sandbox_from(&format!("{scenario}\n{more}\n"));
+    let undisturbed = new_world("");
+    let expected = end_state(&undisturbed, &undisturbed.run(&format!("{command} -o json")).json());
+    for boundary in 1.. {
+        let world = new_world(&format!("crash_at_boundary: {boundary}"));
+        if world.run(command).code.is_some() {
+            return assert!(boundary > 8, "`{command}` has only {boundary} boundaries");
+        }
+        world.write("box/scenario.yaml", scenario);
+        let before = world.runs().pop();
+        if reboots && before.as_ref().is_none_or(|run| run["state"] == "interrupted") {
+            world.run("sandbox reboot").exits(0);
+        }
+        let status = match before {
+            None => world.run(&format!("{command} -o json")).json(),
+            Some(run) if run["state"] != "interrupted" => run,
+            Some(run) => {
+                let resumed = world.run("boot -o json").json()[0].clone();
+                assert_eq!(resumed["id"], run["id"]);
+                resumed
+            }
+        };
+        assert_eq!(end_state(&world, &status), expected, "boundary {boundary}:\n{}", world.run("trace last").stdout);
+    }
+}
+
+fn default_scenario(os: &str) -> String {
+    World::sandbox_of(os).read("box/scenario.yaml").replace("port_pool_looks: 1", "port_pool_looks: 0")
+}
+
+#[test]
+fn a_crash_at_any_boundary_ends_in_the_same_state() {
+    shipped().iter().for_each(|(os, command)| every_boundary_ends_alike(&default_scenario(os), command, false));
+}
+
+#[test]
+fn a_reboot_at_any_boundary_ends_in_the_same_state() {
+    for (os, command) in shipped().iter().filter(|(_, command)| !command.contains("windows-node-reset")) {
+        // The workflow that only restarts hns leaves a running kubelet to the reboot, which ends it.
+        let scenario = default_scenario(os).replace("runs_at_first: true", "runs_at_first: false");
+        every_boundary_ends_alike(&scenario, command, true);
+    }
+}
+
+#[test]
+fn so_does_a_reboot_of_a_linux_reset_that_uses_ctr_and_fails() {
+    let scenario =
+        default_scenario("linux").replace("[crictl, ctr, ip]", "[ctr, ip]").replace("healthy: true", "healthy: false");
+    every_boundary_ends_alike(&scenario, &format!("reset --yes {QUICK}"), true);
+}
+
+fn windows_reboots(which: impl Fn(&Variant) -> bool) {
+    for variant in VARIANTS.iter().filter(|variant| which(variant)) {
+        every_boundary_ends_alike(
+            &variant.scenario(&default_scenario("windows")),
+            &format!("reset --yes {QUICK}"),
+            true,
+        );
+    }
+}
+
+#[test]
+fn so_does_a_reboot_of_a_windows_reset_on_azure_cni() {
+    windows_reboots(|variant| !variant.kubenet);
+}
+
+#[test]
+fn so_does_a_reboot_of_a_windows_reset_on_kubenet() {
+    windows_reboots(|variant| variant.kubenet);
+}
