@@ -25,6 +25,7 @@ mod validate;
 mod wait;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use tokio::runtime::{Builder, LocalOptions};
@@ -96,8 +97,9 @@ pub fn main() -> ExitCode {
     let exit = match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
         Ok(runtime) => {
             let exit = runtime.block_on(dispatch(command, &context)).unwrap_or_else(Exit::from);
-            // A file operation that has timed out may still be stuck on its disk.
-            runtime.shutdown_background();
+            // Idle threads are joined, since under Wine one that ends with the process can turn its exit
+            // code into 0. But not for long: a file operation may be stuck on its disk.
+            runtime.shutdown_timeout(Duration::from_secs(1));
             exit
         }
         Err(error) => RunError::Host(format!("cannot start: {error}")).into(),

@@ -311,8 +311,10 @@ fn install_registers_its_tasks_and_runs_nothing() {
 fn services_that_hang_are_killed_and_a_hold_outlasts_a_restart() {
     let node = Node::running();
     node.world.write("c/k/kubelet-hangs", "");
-    node.workflow("- {id: a, action: service.stop, with: {name: kubelet, kill_after: 1s}}");
-    node.run("run w.yaml").exits(0);
+    node.workflow("- {id: a, action: service.stop, with: {name: kubelet, kill_after: 1s}, timeout: 4s}");
+    // Wine does not notice that a service's process has gone, so the step may time out after the kill.
+    node.run("run w.yaml");
+    node.run("logs w").says("is being killed");
     assert!(!node.has_process("kubelet.exe") && !node.has_process("daemon.exe"));
 
     node.workflow(
@@ -375,9 +377,17 @@ fn a_network_is_created_as_hns_expects_and_its_library_comes_only_from_system32(
     );
     assert_eq!(node.effects(), "create network");
 
-    // Wine shows this machine's adapters, none of which has such an address from DHCP as far as it knows.
-    node.workflow("- {id: a, action: network.wait_for_dhcp_ipv6, timeout: 300ms}");
-    node.run("run w.yaml").exits(1).says("waiting on an IPv6 address from DHCP");
+    // Wine shows this machine's own addresses, and says of most that they come from DHCP.
+    node.workflow("- {id: a, action: network.wait_for_dhcp_ipv6, timeout: 1s}");
+    let ran = node.run("run w.yaml -o json");
+    let own = fs::read_to_string("/proc/net/if_inet6").unwrap_or_default();
+    let is_own = |address: &Value| {
+        own.contains(&format!("{:032x}", address.as_str().unwrap().parse::<std::net::Ipv6Addr>().unwrap().to_bits()))
+    };
+    match step(&ran.json(), "a")["output"]["addresses"].as_array() {
+        Some(addresses) => assert!(addresses.iter().all(is_own), "{addresses:?}"),
+        None => drop(ran.exits(1).says("waiting on an IPv6 address from DHCP")),
+    }
 
     fs::rename(node.world.path("c/windows/system32/computenetwork.dll"), node.world.path("c/k/computenetwork.dll"))
         .unwrap();

@@ -71,12 +71,16 @@ pub async fn stop(manager: &dyn Manager, name: &str) -> Result<Vec<String>, Fail
 }
 
 async fn stop_alone(manager: &dyn Manager, name: &str) -> Result<(), u32> {
+    let mut has_asked = false;
     loop {
         match manager.state(name).await? {
             State::Stopped { .. } => return Ok(()),
-            State::Pending => {}
+            // If it runs after this, it has been started again.
+            State::Pending => has_asked = false,
+            State::Running | State::Paused if has_asked => {}
             State::Running | State::Paused => match manager.send(name, Request::Stop).await {
-                Ok(()) | Err(CANNOT_ACCEPT_CONTROL | NOT_STARTED | REQUEST_TIMEOUT) => {}
+                Ok(()) => has_asked = true,
+                Err(CANNOT_ACCEPT_CONTROL | NOT_STARTED | REQUEST_TIMEOUT) => {}
                 Err(code) => return Err(code),
             },
         }
