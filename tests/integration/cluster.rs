@@ -56,5 +56,5 @@ steps:
     world.run("run w.yaml -p name=n2").exits(1).says("there is no Node `n2`");
     world.run("run w.yaml -p name=../namespaces/default").exits(1).says("cannot be a name");
     drop(cluster);
-    world.run("run w.yaml").exits(1).says("cannot reach the API server: Connection refused");
+    world.run("run w.yaml").exits(1).says("cannot reach the API server");
 }

@@ -66,9 +66,12 @@ impl Node {
         world.write("c/k/hns.json", hns.to_string());
         node.power_on();
         for service in SERVICES {
+            // One that an earlier test has enabled is running by now, and would only be marked for deletion.
+            node.wine(&format!("net stop {service}"));
             node.wine(&format!("sc delete {service}"));
             node.wine(&format!(r"sc create {service} binpath= C:\k\{service}.exe start= demand")).exits(0);
         }
+        world.write("c/k/effects", "");
         node
     }
 
