@@ -23,8 +23,8 @@ steps:
     retry: {attempts: 30, delay: 1s}
 
   - id: restart_hns
-    description: restart hns if that is another
-    when: steps.before.output.management_ipv6 | reject('in', steps.dhcp.output.addresses) | list
+    description: restart hns if that is another, or there is none
+    when: steps.before.output.management_ipv6 | default([none], true) | reject('in', steps.dhcp.output.addresses) | list
     action: service.restart
     with: {name: hns}
 

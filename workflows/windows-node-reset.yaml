@@ -43,6 +43,10 @@ params:
     description: How long healthz has to keep answering, so that a crash loop does not pass.
     type: duration
     default: 2s
+  start_kubeproxy:
+    description: Start kubeproxy once the kubelet is healthy, for a node whose start script does not.
+    type: bool
+    default: false
   kubeproxy_timeout: {type: duration, default: 10s}
 
 steps:
@@ -50,6 +54,15 @@ steps:
     description: read kubeclusterconfig.json
     action: kubeclusterconfig.read
     with: {path: "{{ params.config }}"}
+
+  # First, so that the network is not removed when it could not be made again.
+  - id: node
+    description: on kubenet, read the Node's pod CIDR
+    when: &is_kubenet steps.config.output.plugin == 'kubenet'
+    action: kubernetes.get
+    with: {kind: Node, name: "{{ host.name | lower }}", kubeconfig: '{{ params.folder }}\config'}
+    until: output.spec.podCIDR | default('')
+    retry: {attempts: "{{ params.pod_cidr_attempts }}", delay: 2s}
 
   # The remediator restarts kubeproxy whenever the id of the hns process changes.
   - id: unregister_remediator
@@ -99,38 +112,44 @@ steps:
     description: look for the pods' HNS network
     action: hns.networks
     retry: {attempts: 30, delay: 1s}
+    after_reboot: redo # to wait for HNS again
 
   - id: old
     description: and if it is there,
     action: set
     with: {network: "{{ steps.config.output.network in steps.networks.output.names }}"}
 
-  # At boot nothing has started it yet, and "cannot connect" must not pass for "no containers".
+  # From here to port_pools most failures count only at cleanup_complete: one stuck container is no
+  # reason to leave the rest stale. At boot nothing has started containerd yet, and "cannot connect"
+  # must not pass for "no containers".
   - id: start_containerd
     description: make sure that containerd runs
     when: steps.old.output.network
     action: service.start
     with: {name: containerd, if_present: true}
+    continue_on_error: true
 
   - id: ctr
     description: find ctr
-    when: steps.old.output.network and steps.start_containerd.output.present
+    when: steps.start_containerd.state == 'succeeded' and steps.start_containerd.output.present
     action: program.find
     with: {names: "{{ params.ctr }}"}
+    continue_on_error: true
 
   - id: containers
     description: list the containers
-    when: &has_ctr steps.ctr.output
+    when: steps.ctr.output
     action: exec
     with: &list_containers {command: ["{{ steps.ctr.output.path }}", --namespace, k8s.io, containers, list, --quiet]}
     timeout: 1m
     retry: {attempts: 30, delay: 1s}
     after_reboot: redo # to wait for containerd again
+    continue_on_error: true
 
   # ctr exits 1 for what is already gone, too, so containers_gone is the judge of these two.
   - id: kill_containers
     description: kill each one and wait for it
-    when: *has_ctr
+    when: &has_list steps.containers.state == 'succeeded'
     for_each: &listed steps.containers.output.stdout | split
     pace: {parallel: 8}
     action: exec
@@ -138,10 +157,11 @@ steps:
       command: ["{{ steps.ctr.output.path }}", --namespace, k8s.io, tasks, delete, --force, "{{ item }}"]
       ok_exit_codes: [0, 1]
     timeout: 2m
+    continue_on_error: true
 
   - id: remove_containers
     description: remove each one
-    when: *has_ctr
+    when: *has_list
     for_each: *listed
     pace: {parallel: 8}
     action: exec
@@ -149,15 +169,17 @@ steps:
       command: ["{{ steps.ctr.output.path }}", --namespace, k8s.io, containers, delete, "{{ item }}"]
       ok_exit_codes: [0, 1]
     timeout: 2m
+    continue_on_error: true
 
   - id: containers_gone
     description: verify that none is left
-    when: *has_ctr
+    when: *has_list
     action: exec
     with: *list_containers
     until: not output.stdout
     timeout: 1m
     retry: *brief_retry
+    continue_on_error: true
 
   - id: remove_policy_lists
     description: remove its policy lists, which have to go before the network
@@ -165,6 +187,7 @@ steps:
     action: hns.remove_policy_lists
     with: &scope {network: "{{ steps.config.output.network }}", all_networks: "{{ params.all_networks }}"}
     retry: *brief_retry
+    continue_on_error: true
 
   - id: remove_endpoints
     description: remove its endpoints
@@ -172,6 +195,7 @@ steps:
     action: hns.remove_endpoints
     with: *scope
     retry: *brief_retry
+    continue_on_error: true
 
   - id: remove_network
     description: remove the network
@@ -180,7 +204,6 @@ steps:
     with: {name: "{{ steps.config.output.network }}"}
     retry: *brief_retry
 
-  # A timeout fails the reset only at port_pools_released, since the node is better off with the steps in between.
   - id: port_pools
     description: wait until HNS has released its ports
     when: steps.old.output.network
@@ -218,16 +241,8 @@ steps:
     with: {path: "{{ item }}"}
     retry: *brief_retry
 
-  - id: node
-    description: on kubenet, read the Node's pod CIDR
-    when: &is_kubenet steps.config.output.plugin == 'kubenet'
-    action: kubernetes.get
-    with: {kind: Node, name: "{{ host.name | lower }}", kubeconfig: '{{ params.folder }}\config'}
-    until: output.spec.podCIDR | default('')
-    retry: {attempts: "{{ params.pod_cidr_attempts }}", delay: 2s}
-
   - id: create_network
-    description: create the l2bridge network
+    description: on kubenet, create the l2bridge network
     when: *is_kubenet
     action: hns.create_network
     with:
@@ -259,12 +274,12 @@ steps:
     retry: *brief_retry
     after_reboot: start_over
 
-  - id: port_pools_released
-    description: fail if HNS had not released its ports
+  - id: cleanup_complete
+    description: fail if any of the cleanup did
+    for_each: [start_containerd, ctr, containers, containers_gone, remove_policy_lists, remove_endpoints, port_pools]
+    when: steps[item].state == 'failed'
     action: assert
-    with:
-      that: steps.port_pools.state != 'failed'
-      message: HNS still held port pools after {{ params.port_pools_timeout }}
+    with: {that: false, message: "{{ steps[item].error }}"}
 
   - id: kubelet_healthy
     description: wait until its healthz answers
@@ -283,6 +298,12 @@ steps:
     with: {name: kubelet, stable_for: 10s}
     timeout: "{{ params.healthz_timeout }}"
 
+  - id: late_kubeproxy
+    description: start kubeproxy, if asked to
+    when: params.start_kubeproxy
+    action: service.start
+    with: {name: kubeproxy}
+
   - id: kubeproxy_runs
     description: note whether kubeproxy has been started
     action: service.wait
@@ -290,7 +311,7 @@ steps:
     timeout: "{{ params.kubeproxy_timeout }}"
     continue_on_error: true
 
-# Without the configuration nothing has been stopped, so nothing is put back.
+# Without the configuration nothing has been changed, and the kubelet could not start either.
 finally:
   - id: ensure_kubelet
     description: start the kubelet, if it is not running

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::{Action, Attempt, NoKeys};
 use crate::engine::Failure;
@@ -13,6 +15,8 @@ use crate::workflow::Span;
 use crate::workflow::definition::AfterReboot;
 
 const TIMEOUT: Span = Span::minutes(2);
+/// HNS may fail to answer just after a removal. If it never does, this is the time that it is known to need.
+const USUAL_RELEASE_TIME: Duration = Duration::from_secs(10);
 
 async fn named(name: &str, cx: &Attempt) -> Result<Vec<HnsNetwork>, Failure> {
     let mut networks = cx.windows()?.hns.networks().await?;
@@ -25,11 +29,16 @@ pub struct Removed {
     removed: usize,
 }
 
+/// One that cannot be deleted does not spare the rest.
 async fn delete_all(kind: HnsKind, ids: Vec<String>, cx: &Attempt) -> Result<Removed, Failure> {
+    let mut result = Ok(Removed { removed: ids.len() });
     for id in &ids {
-        cx.windows()?.hns.delete(kind, id).await?;
+        if let Err(failure) = cx.windows()?.hns.delete(kind, id).await {
+            cx.note(&format!("{id}: {}", failure.message));
+            result = result.and(Err(failure));
+        }
     }
-    Ok(Removed { removed: ids.len() })
+    result
 }
 
 pub struct Networks;
@@ -211,9 +220,12 @@ impl Action for WaitForPortPools {
     type Output = Released;
 
     async fn run(_: NoKeys, cx: &Attempt) -> Result<Released, Failure> {
+        let start = Instant::now();
         let look = async || match cx.windows()?.hns.held_port_pools().await? {
-            Some(held @ 1..) => Ok(Err(format!("HNS to release {held} port ranges"))),
-            held => Ok(Ok(Released { checked: held.is_some() })),
+            Some(0) => Ok(Ok(Released { checked: true })),
+            Some(held) => Ok(Err(format!("HNS to release {held} port ranges"))),
+            None if start.elapsed() < USUAL_RELEASE_TIME => Ok(Err("HNS to report its port pools".to_owned())),
+            None => Ok(Ok(Released { checked: false })),
         };
         cx.poll(look).await
     }

@@ -34,6 +34,16 @@ pub struct Found {
 }
 
 impl With {
+    /// The hold goes first, even from a service that has been removed since.
+    async fn bring_up(
+        &self,
+        cx: &Attempt,
+        launch: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<Found, Failure> {
+        cx.host.services.release(&self.name).await?;
+        self.change(cx, async |_| launch.await).await
+    }
+
     /// Does `change` if the service is there.
     async fn change(
         &self,
@@ -61,9 +71,7 @@ impl Action for Start {
     type Output = Found;
 
     async fn run(with: With, cx: &Attempt) -> Result<Found, Failure> {
-        let services = &cx.host.services;
-        services.release(&with.name).await?;
-        with.change(cx, async |_| services.start(&with.name).await).await
+        with.bring_up(cx, cx.host.services.start(&with.name)).await
     }
 }
 
@@ -77,9 +85,7 @@ impl Action for Restart {
     type Output = Found;
 
     async fn run(with: With, cx: &Attempt) -> Result<Found, Failure> {
-        let services = &cx.host.services;
-        services.release(&with.name).await?;
-        with.change(cx, async |_| services.restart(&with.name).await).await
+        with.bring_up(cx, cx.host.services.restart(&with.name)).await
     }
 }
 

@@ -70,7 +70,6 @@ impl Action for Unregister {
         let tasks = &cx.windows()?.tasks;
         let existed = tasks.exists(&name)?;
         if existed {
-            tasks.end(&name).await;
             tasks.unregister(&name).await?;
         }
         Ok(Existed { existed })

@@ -77,7 +77,7 @@ impl Context {
         let chosen = self.sandbox.as_ref().map(|sandbox| sandbox.join("config")).or_else(|| self.config_dir.clone());
         let path = absolute(&chosen.unwrap_or_else(os::default_config_dir))?;
         if self.sandbox.is_none() {
-            os::check_config_folder(&path)
+            os::check_trusted(&path)
                 .map_err(|error| RunError::invalid(format!("cannot trust {}: {error}", path.display())))?;
         }
         Ok(Library { config: ConfigDir(path) })

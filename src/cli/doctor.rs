@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::run::Params;
 use super::{Context, Exit, Outcome, reset};
 use crate::engine::Failure;
-use crate::host::{Windows, child};
+use crate::host::{StartType, Windows, child};
 use crate::journal::Journal;
 use crate::report::text::table;
 use crate::runner::Site;
@@ -113,10 +113,13 @@ impl Doctor<'_> {
 
     /// Returns whether it runs.
     async fn service(&mut self, name: &str, otherwise: Grade) -> bool {
-        let (services, mut runs) = (&self.site.host.services, false);
+        let (services, is_windows, mut runs) = (&self.site.host.services, self.site.host.windows.is_some(), false);
         let look = async {
             let service = services.look(name).await?.ok_or_else(|| Failure::new("there is no such service"))?;
             runs = service.is_up;
+            if service.start_type == StartType::Disabled && is_windows {
+                return Err(Failure::new("it is disabled, so it cannot be started"));
+            }
             Ok(format!("{}, {:?}", if service.running { "running" } else { "stopped" }, service.start_type)
                 .to_lowercase())
         };
@@ -203,15 +206,17 @@ impl Doctor<'_> {
             self.runtime_answers(&ctr, &["--namespace", "k8s.io", "containers", "list", "--quiet"]).await;
         }
 
-        self.read("HNS networks", Grade::Fail, "hns.networks", json!({}), |listing| Ok(listing["names"].to_string()))
-            .await;
+        self.read("HNS networks", Grade::Fail, "hns.networks", json!({}), |listing| {
+            Ok(format!("{}, with IPv6 at {}", listing["names"], listing["management_ipv6"]))
+        })
+        .await;
         self.check("HNS endpoints", Grade::Fail, async { Ok(hns.endpoints().await?.len().to_string()) }).await;
         self.check("HNS policy lists", Grade::Fail, async { Ok(hns.policy_lists().await?.len().to_string()) }).await;
         let pools = async {
             hns.held_port_pools()
                 .await?
                 .map(|held| format!("{held} held"))
-                .ok_or_else(|| Failure::new("this Windows cannot tell, so they are not waited for"))
+                .ok_or_else(|| Failure::new("HNS does not say, so a reset allows them 10 s"))
         };
         self.check("HNS port pools", Grade::Warn, pools).await;
         if config["dual_stack"] == true {

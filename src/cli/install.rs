@@ -45,6 +45,9 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let program =
         std::env::current_exe().map_err(|error| RunError::Host(format!("cannot find this program's file: {error}")))?;
 
+    if let Err(error) = os::check_trusted(&program) {
+        tracing::warn!("{} is going to run with every privilege, but {error}", program.display());
+    }
     site.state.claim()?;
     os::claim_config_folder(&config.0)
         .map_err(|error| RunError::invalid(format!("cannot use {}: {error}", config.0.display())))?;

@@ -6,6 +6,9 @@ use super::{Entry, Event, Interruption, Run, UnitId, Wait};
 use crate::limits::ERROR_CHARS_MAX;
 use crate::workflow::{ExitCode, Fault, Span};
 
+/// How much of an output goes into the error of its `until`.
+const EXCERPT_CHARS: usize = 300;
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     Succeeded(Value),
@@ -92,7 +95,11 @@ impl Run {
         let until = self.step(unit).spec.until.as_ref()?;
         match self.scope_with_output(unit, output).holds(until) {
             Ok(true) => None,
-            Ok(false) => Some(Failure::new(format!("until: `{until}` is false"))),
+            Ok(false) => {
+                let seen: String =
+                    output.get("stdout").unwrap_or(output).to_string().chars().take(EXCERPT_CHARS).collect();
+                Some(Failure::new(format!("until: `{until}` is false of {seen}")))
+            }
             // Not permanent: what is polled may lack the field until it is ready.
             Err(fault) => Some(Failure::new(format!("until: {fault}"))),
         }

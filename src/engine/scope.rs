@@ -32,6 +32,7 @@ pub(super) struct Board {
 struct Cell {
     state: State,
     output: Arc<Value>,
+    error: String,
     converted: OnceLock<Variable>,
 }
 
@@ -43,8 +44,14 @@ impl Board {
 
 impl Lookup for Board {
     fn get_value(self: &Arc<Self>, id: &Variable) -> Option<Variable> {
-        let Cell { state, output, converted } = &self.cells[self.workflow.find(id.as_str()?)?];
-        let convert = || Variable::from_pairs([("state", state.as_str().into()), ("output", output_variable(output))]);
+        let Cell { state, output, error, converted } = &self.cells[self.workflow.find(id.as_str()?)?];
+        let convert = || {
+            Variable::from_pairs([
+                ("state", state.as_str().into()),
+                ("output", output_variable(output)),
+                ("error", error.into()),
+            ])
+        };
         Some(converted.get_or_init(convert).clone())
     }
 
@@ -136,7 +143,9 @@ impl Run {
 
     /// Shows a step's new state and output to templates.
     pub(super) fn publish(&mut self, unit: UnitId) {
-        let cell = Cell { state: self.unit_state(unit), output: self.units[unit].output.clone(), ..Cell::default() };
+        let error = self.unit(unit).error.unwrap_or_default().to_owned();
+        let cell =
+            Cell { state: self.unit_state(unit), output: self.units[unit].output.clone(), error, ..Cell::default() };
         if let Some(slot) = Arc::make_mut(&mut self.board).cells.get_mut(unit) {
             *slot = cell;
         }

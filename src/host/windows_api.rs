@@ -38,9 +38,6 @@ pub trait Tasks {
     /// Replaces a task of the same name.
     async fn register(&self, task: &Task) -> Result<(), Failure>;
 
-    /// Ends the task's program, if it is running.
-    async fn end(&self, name: &str);
-
     async fn unregister(&self, name: &str) -> Result<(), Failure>;
 }
 
@@ -96,7 +93,7 @@ pub trait Hns {
 
     async fn create_network(&self, network: &NewNetwork) -> Result<(), Failure>;
 
-    /// How many ranges of host ports are still reserved. `None` if this Windows cannot tell.
+    /// How many ranges of host ports are still reserved. `None` if HNS does not say.
     async fn held_port_pools(&self) -> Result<Option<usize>, Failure>;
 }
 

@@ -142,7 +142,9 @@ impl Planner<'_> {
     }
 
     fn leave(&self, id: &str, (state, output): Left) {
-        self.steps.set(id, Some(self.partial([("state", state.map(Value::from)), ("output", output)])));
+        let error = state.filter(|&state| state != "failed").map(|_| json!(""));
+        self.steps
+            .set(id, Some(self.partial([("state", state.map(Value::from)), ("output", output), ("error", error)])));
     }
 
     /// `None` if the evaluation has read something unknown, whatever it made of that.

@@ -7,7 +7,7 @@ use super::{Fault, Workflow, template};
 
 const RUN_FIELDS: [&str; 4] = ["id", "outcome", "error", "undo_failed"];
 const HOST_FIELDS: [&str; 3] = ["name", "os", "boot_id"];
-const STEP_FIELDS: [&str; 2] = ["output", "state"];
+const STEP_FIELDS: [&str; 3] = ["output", "state", "error"];
 
 /// The names that a template may read in one place.
 pub struct Names<'a> {

@@ -13,7 +13,8 @@ use crate::harness::{BINARY, PROJECT, Ran, World, step, within};
 fn a_real_node_comes_back_whatever_interrupts_its_reset() {
     let node = Node::join();
     let stories = [
-        ("a power cut after the pods are removed", power_cut as fn(&Node)),
+        ("refusals", refusals as fn(&Node)),
+        ("a power cut after the pods are removed", power_cut),
         ("a runner killed on the same boot", killed_runner),
         ("a kubelet in a crash loop", crash_loop),
         ("start types, mounts and a full disk", host_actions),
@@ -26,6 +27,16 @@ fn a_real_node_comes_back_whatever_interrupts_its_reset() {
         story(&node);
         eprintln!("{name}: passed in {} s", start.elapsed().as_secs());
     }
+}
+
+fn refusals(node: &Node) {
+    let nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/tmp/nobody nodesaga";
+    node.ssh(&format!("{nobody} reset --yes")).exits(2).says("this needs root");
+    node.ssh("unshare --mount sh -c 'mount -t tmpfs tmpfs /run/systemd && nodesaga reset --yes'")
+        .exits(2)
+        .says("this needs systemd");
+    node.ok("test ! -e /tmp/nobody && test ! -e /var/lib/nodesaga/journal.db");
+    node.ok(&format!("cd /tmp && {nobody} demo"));
 }
 
 fn power_cut(node: &Node) {

@@ -104,14 +104,28 @@ fn a_kubelet_that_never_turns_healthy_gives_32_and_the_remediator_is_back() {
 fn a_reset_that_fails_gives_32_with_no_health_check_and_the_remediator_is_back() {
     let failures = [
         ("\ncommands:", "\ncommands:\n  - {contains: stop csi-proxy, exit_code: 1}", "step stop_csi_proxy"),
-        ("removes: [containers]", "exit_code: 1", "step containers_gone"),
-        ("port_pool_looks: 1", "port_pool_looks: 999", "HNS still held port pools after 200ms"),
+        (
+            "removes: [containers]",
+            "exit_code: 1",
+            r#"[containers_gone]: until: `not output.stdout` is false of "containers-1""#,
+        ),
+        ("programs: [ctr.exe]", "programs: []", "[ctr]: none of these is on the PATH"),
+        (
+            "port_pool_looks: 1",
+            "port_pool_looks: 999",
+            "[port_pools]: timed out after 200ms, waiting on HNS to release",
+        ),
     ];
     for (old, new, cause) in failures {
         let world = node_with(old, new);
         world.run(&format!("{RESET} -p port_pools_timeout=200ms")).exits(32).says(cause);
         assert_eq!(step(&world.status("last"), "kubelet_healthy")["attempts"], 0);
         assert!(has_remediator(&world) && world.node()["services"]["kubelet"]["running"] == true);
+        assert_eq!(
+            world.read("box/history.log").contains("hns delete network"),
+            cause.starts_with('['),
+            "the cleanup goes on"
+        );
     }
 }
 
@@ -128,6 +142,33 @@ fn every_wait_ends() {
     let world = node_with("podCIDR: 10.60.1.0/24", "podCIDR: ''");
     world.edit("box/root/c/k/kubeclusterconfig.json", "azure", "kubenet");
     world.run(&format!("{RESET} -p pod_cidr_attempts=1")).exits(32).says("step node");
+    assert!(!world.read("box/history.log").contains("stop"));
+}
+
+#[test]
+fn hns_is_restarted_if_it_has_no_ipv6_address_but_not_if_it_has_the_right_one() {
+    let default = World::sandbox_of("windows").read("box/scenario.yaml");
+    for (old, new, restarts) in [(", ipv6: true", "", true), ("wrong_ipv6: true", "wrong_ipv6: false", false)] {
+        let world = World::sandbox_from(&default.replace(old, new));
+        world.run("run windows-hns-ipv6").exits(0);
+        assert_eq!(world.read("box/history.log").contains("start hns"), restarts);
+    }
+}
+
+#[test]
+fn a_kubeproxy_that_nothing_starts_is_reported_and_can_be_started() {
+    let world = node_with("starts: [kubeproxy]", "starts: []");
+    world.run(&format!("{RESET} -p kubeproxy_timeout=100ms")).exits(0).says("kubeproxy_runs: failed");
+    world.run(&format!("{RESET} -p start_kubeproxy=true")).exits(0).says("kubeproxy_runs: succeeded");
+}
+
+#[test]
+fn a_disabled_kubelet_fails_doctor_as_it_fails_the_reset() {
+    let world = World::sandbox_of("windows");
+    world.workflow("w", "steps: [{id: a, action: service.disable, with: {name: kubelet}}]");
+    world.run("run w.yaml").exits(0);
+    world.run("doctor").exits(1).says("it is disabled");
+    world.run(RESET).exits(32).says("it is disabled");
 }
 
 #[test]

@@ -74,8 +74,8 @@ pub fn claim_private_folder(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Only root can make the default folder, and another one is the caller's choice.
-pub fn check_config_folder(_: &Path) -> io::Result<()> {
+/// Only root can write where the defaults are, and another place is the caller's choice.
+pub fn check_trusted(_: &Path) -> io::Result<()> {
     Ok(())
 }
 

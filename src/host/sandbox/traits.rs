@@ -119,6 +119,11 @@ impl Services for Sandbox {
 
     async fn start(&self, name: &str) -> Result<(), Failure> {
         self.answer(&format!("start {name}")).await?;
+        let is_disabled =
+            self.look(name).await?.is_some_and(|service| !service.running && service.start_type == StartType::Disabled);
+        if is_disabled && self.scenario.os == Os::Windows {
+            return Err(Failure::permanent(format!("cannot start service {name}: it is disabled")));
+        }
         self.change(|node| self.launch(node, name))
     }
 

@@ -118,8 +118,6 @@ impl Tasks for Sandbox {
         self.change(|node| Ok(node.tasks.insert(task.name.clone(), task.clone()))).map(drop)
     }
 
-    async fn end(&self, _: &str) {}
-
     async fn unregister(&self, name: &str) -> Result<(), Failure> {
         self.answer(&format!("unregister task {name}")).await?;
         self.change(|node| Ok(node.tasks.remove(name))).map(drop)

@@ -71,8 +71,8 @@ fn refuse_strangers(path: &Path) -> io::Result<()> {
     }
 }
 
-/// What is in the configuration folder runs as SYSTEM.
-pub fn check_config_folder(path: &Path) -> io::Result<()> {
+/// For what runs as SYSTEM: the configuration folder, and the program itself.
+pub fn check_trusted(path: &Path) -> io::Result<()> {
     if path.exists() { refuse_strangers(path) } else { Ok(()) }
 }
 

@@ -65,11 +65,6 @@ impl Tasks for Scheduler {
         flush(&task.name).await
     }
 
-    async fn end(&self, name: &str) {
-        // It fails for a task that is not running.
-        schtasks(&["/End", "/TN", name]).await.ok();
-    }
-
     async fn unregister(&self, name: &str) -> Result<(), Failure> {
         file_of(name)?;
         schtasks(&["/Delete", "/TN", name, "/F"]).await?;
