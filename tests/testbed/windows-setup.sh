@@ -66,6 +66,7 @@ if [ ! -e "$cache/wine/done" ]; then
   rm -rf "$state" "$cache/wine" "$cache/prefix"
   mkdir -p "$state"/{lists/partial,cache/archives/partial,none,debs}
   : >"$state/status"
+  # shellcheck disable=SC2016 # The placeholders are apt's.
   mirror() { apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' |
     awk '($1 == "bookworm" || $1 == "trixie") && !seen++ { print $2 }'; }
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg target=Packages] $(mirror) trixie main" \
