@@ -1,4 +1,4 @@
-use super::cancel::Move;
+use super::moves::Move;
 use super::{Context, Outcome};
 
 #[derive(clap::Args)]

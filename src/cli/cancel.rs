@@ -1,11 +1,5 @@
-use std::rc::Rc;
-
-use super::exit::summary;
+use super::moves::Move;
 use super::{Context, Exit, Outcome};
-use crate::engine::Operator;
-use crate::journal::RunRow;
-use crate::report::RunStatus;
-use crate::runner::{self, Moved, RunError, Runner};
 use crate::workflow::ExitCode;
 
 #[derive(clap::Args)]
@@ -17,45 +11,10 @@ pub struct Args {
     no_undo: bool,
 }
 
-/// What each of an operator's moves takes.
-#[derive(clap::Args)]
-pub struct Move {
-    run: String,
-    /// Why, for the journal
-    #[arg(long)]
-    reason: Option<String>,
-    /// Take a run that was begun on another machine
-    #[arg(long)]
-    pub force: bool,
-}
-
 pub async fn run(Args { target, no_undo }: Args, cx: &Context) -> Outcome {
     let exit = target
         .make(cx, async |runner, row, operator| runner.cancel(row, operator, no_undo, target.force).await)
         .await?;
     // For this command, a run that ends cancelled is what was asked for.
     Ok(if exit.code == ExitCode::CANCELLED { Exit::SUCCESS } else { exit })
-}
-
-impl Move {
-    pub async fn make(
-        &self,
-        cx: &Context,
-        make: impl AsyncFnOnce(&Rc<Runner>, &RunRow, Operator) -> Result<Moved, RunError>,
-    ) -> Outcome {
-        let (reader, row) = cx.find_run(&self.run).await?;
-        reader.close().await;
-        let site = cx.site(None)?;
-        let make_and_report =
-            async |runner: &Rc<Runner>| match make(runner, &row, runner::operator(self.reason.clone())).await? {
-                Moved::Driven(driven) => Ok(Exit::report(&driven, &site, cx)),
-                Moved::Delivered => {
-                    let status = RunStatus::read(runner.journal()?, &site.state, &row, &site.host.now()).await?;
-                    tracing::info!("the runner of {} has taken the request", status.short_id);
-                    cx.print(&status, || summary(&status));
-                    Ok(Exit::SUCCESS)
-                }
-            };
-        Runner::with(site.clone(), make_and_report).await
-    }
 }

@@ -115,6 +115,20 @@ impl Context {
         }
     }
 
+    /// What makes another nodesaga process act where this one does.
+    pub fn global_arguments(&self) -> Result<Vec<PathBuf>, RunError> {
+        let given = [
+            ("--state-dir", &self.state_dir),
+            ("--config-dir", &self.config_dir),
+            ("--sandbox", &self.sandbox),
+            ("--log-file", &self.log_file),
+        ];
+        let pairs = given
+            .into_iter()
+            .filter_map(|(option, path)| Some(absolute(path.as_ref()?).map(|path| [option.into(), path])));
+        Ok(pairs.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
     /// The run that `reference` means, and the journal, opened for reading.
     pub async fn find_run(&self, reference: &str) -> Result<(Journal, RunRow), RunError> {
         let state = self.state()?;

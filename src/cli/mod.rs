@@ -5,6 +5,7 @@ mod boot;
 mod cancel;
 mod context;
 mod demo;
+mod detach;
 mod doctor;
 mod dry_run;
 mod exit;
@@ -14,10 +15,14 @@ mod list;
 mod log_file;
 mod logging;
 mod logs;
+mod moves;
+mod pause;
 mod reset;
 mod resume;
+mod retry;
 mod run;
 mod sandbox;
+mod skip;
 mod status;
 mod trace;
 mod uninstall;
@@ -73,6 +78,12 @@ enum Command {
     Trace(trace::Args),
     /// Stop a run and undo its steps
     Cancel(cancel::Args),
+    /// Let a run's attempts finish, and start no more until it is resumed
+    Pause(moves::Move),
+    /// Go on with a failed or cancelled run, from what failed or was undone
+    Retry(retry::Args),
+    /// Pass over a step, whether it runs, waits, is still to come or has failed
+    Skip(skip::Args),
     /// Let a run go on that waits for approval
     Approve(approve::Args),
     /// Have the OS run `boot` at start-up, and `resume` every minute
@@ -119,6 +130,9 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Logs(args) => logs::run(args, cx).await,
         Command::Trace(args) => trace::run(args, cx).await,
         Command::Cancel(args) => cancel::run(args, cx).await,
+        Command::Pause(target) => pause::run(&target, cx).await,
+        Command::Retry(args) => retry::run(args, cx).await,
+        Command::Skip(args) => skip::run(args, cx).await,
         Command::Approve(args) => approve::run(args, cx).await,
         Command::Install(args) => install::run(args, cx).await,
         Command::Uninstall(args) => uninstall::run(args, cx).await,

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use super::exit::ResultFile;
-use super::{Context, Exit, Outcome, dry_run};
+use super::{Context, Exit, Outcome, detach, dry_run};
 use crate::runner::config::take_params_file;
 use crate::runner::{NewRun, RunError, Runner, Site};
 
@@ -33,6 +33,9 @@ pub struct Options {
     /// Print which steps would run and with what; run only those that just read
     #[arg(long)]
     dry_run: bool,
+    /// Return once the run has a process of its own; `wait` gives its result
+    #[arg(long, conflicts_with_all = ["dry_run", "result_file"])]
+    detach: bool,
     #[command(flatten)]
     result: ResultFile,
 }
@@ -81,6 +84,9 @@ impl Options {
                 return Ok(exit);
             }
             let new = NewRun { key: self.key.clone(), ..new };
+            if self.detach {
+                return detach::start(&site, new, cx).await;
+            }
             let driven = Runner::with(site.clone(), async |runner| runner.run(new).await).await?;
             Ok(Exit::report(&driven, &site, cx))
         };

@@ -27,7 +27,7 @@ impl Run {
             return Err(illegal(format!("it does not follow record {}", self.seq)));
         }
         // The commit that failed may be the one that held the ending.
-        if self.ending.is_some() && !matches!(event, Event::JournalFailed { .. }) {
+        if self.ending.is_some() && !matches!(event, Event::JournalFailed { .. } | Event::Retried { .. }) {
             return Err(illegal("the run has ended".to_owned()));
         }
         if record.at.boot != self.last.boot || record.at.uptime_ms < self.last.uptime_ms {
@@ -80,7 +80,9 @@ impl Run {
                     self.trouble.get_or_insert(Trouble::Cancelled);
                 }
             }
-            Event::Paused { cause } => self.paused = Some(*cause),
+            Event::Retried { .. } if self.ending.is_none() => return Err("the run has not ended"),
+            Event::Retried { params, .. } => self.retry(params),
+            Event::Paused { cause, .. } => self.paused = Some(*cause),
             Event::Unpaused { .. } => self.paused = None,
             Event::RunEnded(ending) => self.ending = Some(ending.clone()),
             _ => return Err("it names no step"),
@@ -94,6 +96,8 @@ impl Run {
         let can_start = |progress: &P| progress.awaits_turn() || matches!(progress, P::Interrupted(_) | P::RetryDue);
         match (&self.units[unit].progress, event) {
             (P::Pending, Event::StepSkipped) => true,
+            (progress, Event::StepSkipped) => !progress.is_ended() && self.units[unit].skip_requested,
+            (progress, Event::SkipRequested { .. }) => !progress.is_ended(),
             (P::Pending, Event::StepExpanded { .. }) => is_list,
             (progress, Event::AttemptStarted { .. }) => can_start(progress) && !is_list,
             (progress, Event::StepFailed { .. }) => can_start(progress) || *progress == P::Expanded,
@@ -110,10 +114,8 @@ impl Run {
     fn apply_to_unit(&mut self, id: UnitId, Record { seq, at, entry }: &Record) {
         let unit = &mut self.units[id];
         match &entry.event {
-            Event::StepSkipped => {
-                unit.output = Arc::default();
-                self.end(id, Progress::Skipped, at);
-            }
+            Event::SkipRequested { .. } => self.request_skip(id, at),
+            Event::StepSkipped => self.skip(id, at),
             Event::StepExpanded { items, parallel, max_failures } => {
                 unit.began.get_or_insert_with(|| at.clone());
                 self.expand(id, items, *parallel, *max_failures);
@@ -162,7 +164,7 @@ impl Run {
         self.start_over_armed |= self.step(id).after_reboot == AfterReboot::StartOver;
         self.units[id].started_while_halting = self.is_halting();
         let unit = &mut self.units[id];
-        if unit.attempts == 0 {
+        if !std::mem::replace(&mut unit.is_begun, true) {
             self.begun.push(id);
         }
         if unit.progress.is_unstarted() {
@@ -186,6 +188,7 @@ impl Run {
             unit.attempts = unit.attempts.saturating_sub(1);
         }
         if unit.attempts == 0 {
+            unit.is_begun = false;
             self.begun.retain(|&begun| begun != id);
             return self.move_to(id, Progress::Pending);
         }
@@ -217,7 +220,13 @@ impl Run {
         }
     }
 
+    pub(super) fn skip(&mut self, id: UnitId, at: &Now) {
+        (self.units[id].output, self.units[id].failure) = (Arc::default(), None);
+        self.end(id, Progress::Skipped, at);
+    }
+
     fn end(&mut self, id: UnitId, progress: Progress, at: &Now) {
+        self.units[id].skip_requested = false;
         self.units[id].ended = Some(at.clone());
         let failure = self.units[id].failure.clone().filter(|_| progress == Progress::Failed);
         let cancelled = progress == Progress::Cancelled;

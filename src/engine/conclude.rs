@@ -76,6 +76,10 @@ impl Run {
         pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
     ) -> Entry {
         let event = match outcome {
+            // An undo that has failed in a child is not to be skipped over.
+            Outcome::Cancelled | Outcome::Failed(Failure { code: None, .. }) if self.is_being_skipped(unit) => {
+                Event::StepSkipped
+            }
             Outcome::Succeeded(output) => match self.unmet_until(unit, &output) {
                 None => Event::AttemptSucceeded { output },
                 Some(failure) => {

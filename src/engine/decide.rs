@@ -185,6 +185,9 @@ impl Run {
 
     fn first_event(&self, id: UnitId) -> Result<Event, Fault> {
         let (unit, step) = (&self.units[id], self.step(id));
+        if unit.skip_requested && !self.has_unfinished_child(id) {
+            return Ok(Event::StepSkipped);
+        }
         if unit.progress == Progress::Pending {
             let asked_here = unit.member_of.is_some() == step.when_per_item;
             if let Some(when) = step.spec.when.as_ref().filter(|_| asked_here)

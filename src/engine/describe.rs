@@ -23,10 +23,13 @@ impl fmt::Display for Event {
             Self::CancelRequested { operator, no_undo: true } => {
                 write!(f, "cancel without undo asked for by {operator}")
             }
-            Self::Paused { cause: Pause::CtrlC } => write!(f, "paused by Ctrl-C"),
-            Self::Paused { cause: Pause::Stale } => write!(f, "paused: interrupted for longer than `resume_within`"),
+            Self::Paused { operator: Some(operator), .. } => write!(f, "paused by {operator}"),
+            Self::Paused { cause: Pause::CtrlC, .. } => write!(f, "paused by Ctrl-C"),
+            Self::Paused { .. } => write!(f, "paused: interrupted for longer than `resume_within`"),
             Self::Unpaused { operator } => write!(f, "unpaused by {operator}"),
             Self::RunEnded(ending) => write!(f, "{} ({})", State::from(ending.state).as_str(), ending.code),
+            Self::Retried { operator, .. } => write!(f, "retried by {operator}"),
+            Self::SkipRequested { operator } => write!(f, "skip asked for by {operator}"),
             Self::StepSkipped => write!(f, "skipped"),
             Self::StepExpanded { items, parallel, .. } => write!(f, "{} to do, {parallel} at a time", items.len()),
             Self::StepSucceeded | Self::AttemptSucceeded { .. } => write!(f, "succeeded"),

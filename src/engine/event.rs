@@ -63,13 +63,25 @@ pub enum Event {
     },
     Paused {
         cause: Pause,
+        #[serde(flatten)]
+        operator: Option<Operator>,
     },
     Unpaused {
         #[serde(flatten)]
         operator: Operator,
     },
     RunEnded(Ending),
+    /// An ended run is open again, with these parameters changed.
+    Retried {
+        #[serde(flatten)]
+        operator: Operator,
+        params: Object,
+    },
 
+    SkipRequested {
+        #[serde(flatten)]
+        operator: Operator,
+    },
     StepSkipped,
     /// The items of a `for_each` and its pace are fixed.
     StepExpanded {
@@ -143,6 +155,7 @@ pub enum Pause {
     CtrlC,
     /// Interrupted for longer than `resume_within`.
     Stale,
+    Operator,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod rewind;
 mod run;
 mod schedule;
 mod scope;
+mod steer;
 #[cfg(test)]
 mod tests;
 mod time;

@@ -31,7 +31,7 @@ impl Run {
         }
     }
 
-    fn redo(&mut self) {
+    pub(super) fn redo(&mut self) {
         let units = self.undone_by_reboot();
         let redoes = |phase| self.phase == phase || units.iter().any(|&unit| self.step(unit).phase == phase);
         let phase = [Phase::Main, Phase::Undo].into_iter().find(|&phase| redoes(phase)).unwrap_or(Phase::Finally);
@@ -84,14 +84,18 @@ impl Run {
     }
 
     /// Makes these steps pending again. Their outputs stay, for the undo of what they had done.
-    fn forget(&mut self, which: impl Fn(StepIndex) -> bool) {
+    pub(super) fn forget(&mut self, which: impl Fn(StepIndex) -> bool) {
         for unit in 0..self.units.len() {
             if which(self.units[unit].step) {
-                let state = &mut self.units[unit];
-                (state.group, state.undone, state.failure, state.keeps_output) = (None, None, None, false);
-                self.reset(unit, Progress::Pending);
+                self.forget_unit(unit);
             }
         }
+    }
+
+    pub(super) fn forget_unit(&mut self, unit: UnitId) {
+        let state = &mut self.units[unit];
+        (state.group, state.undone, state.failure, state.keeps_output) = (None, None, None, false);
+        self.reset(unit, Progress::Pending);
     }
 
     fn reset(&mut self, unit: UnitId, progress: Progress) {

@@ -95,6 +95,9 @@ pub(super) struct Unit {
     /// Its phase is the current one and it has no blockers.
     pub released: bool,
 
+    /// It is in the run's list of what an undo has to cover.
+    pub is_begun: bool,
+    pub skip_requested: bool,
     /// Every attempt that started, in any pass.
     pub attempts: u32,
     /// The attempts used up since the last rewind.

@@ -20,6 +20,13 @@ pub enum Request {
         step: String,
         attempt_seq: u64,
     },
+    Pause {
+        operator: Operator,
+    },
+    Skip {
+        operator: Operator,
+        step: String,
+    },
     /// A child of this run has been sent a request.
     LookAtChildren,
 }

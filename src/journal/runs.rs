@@ -192,6 +192,27 @@ impl Journal {
         self.select("SELECT * FROM runs WHERE parent = ? ORDER BY number", &run.id.to_string()).await
     }
 
+    /// Makes an ended run unfinished again with `record`, unless the run that is returned has had its lock since.
+    pub async fn reopen(&self, run: &RunRow, record: &Record) -> Result<Option<RunRow>> {
+        let mut connection = self.connection.lock().await;
+        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+        // An older run can have had it too, since a per-boot run starts whoever holds its lock.
+        let later = "SELECT other.* FROM runs AS own JOIN runs AS other USING (lock)
+                     WHERE own.id = ? AND other.parent IS NULL AND other.id != own.id
+                     AND (other.number > own.number OR coalesce(other.ended_us > own.ended_us, true)) LIMIT 1";
+        if let Some(other) = select(&mut transaction, later, &run.id.to_string()).await?.pop() {
+            return Ok(Some(other));
+        }
+        sqlx::query("UPDATE runs SET ended_us = NULL, ended_boot = NULL, ending = NULL, start = ? WHERE number = ?")
+            .bind(serde_json::to_string(&run.start)?)
+            .bind(run.number)
+            .execute(&mut *transaction)
+            .await?;
+        events::insert(&mut transaction, run.number, std::slice::from_ref(record)).await?;
+        transaction.commit().await?;
+        Ok(None)
+    }
+
     /// Makes a run and its children this machine's.
     pub async fn adopt(&self, run: &RunRow, machine_id: &str) -> Result<()> {
         let statement = "UPDATE runs SET start = json_set(start, '$.machine_id', ?) WHERE ended_us IS NULL AND start ->> 'root' = ?";

@@ -34,7 +34,7 @@ pub struct ChildCaller {
 }
 
 impl ChildCaller {
-    pub fn new(driver: &Driver, unit: UnitId, timeout: Span) -> Self {
+    pub fn new(driver: &Driver, unit: UnitId, timeout: Span, halt: watch::Receiver<Option<Halt>>) -> Self {
         let Recorder { runner, row, run, fallback, .. } = &driver.recorder;
         let is_main = run.step(unit).phase == Phase::Main;
         Self {
@@ -44,9 +44,9 @@ impl ChildCaller {
             key: format!("{}/{}", row.id, run.call_key(unit)),
             is_redone: run.step(unit).after_reboot == AfterReboot::Redo,
             timeout,
-            halt: driver.halt.subscribe(),
+            halt,
             fallback: Fallback { error: fallback.error.clone(), goes_forward: fallback.goes_forward || !is_main },
-            only_finishes: run.is_halting(),
+            only_finishes: run.is_halting() || run.is_being_skipped(unit),
         }
     }
 
@@ -151,11 +151,16 @@ impl Caller for ChildCaller {
     async fn call(&self, with: CallWith) -> Result<Outcome, Failure> {
         let drive = async {
             let Some(driver) = self.take_child(&with).await? else { return Ok(None) };
-            let (to_child, mut halt) = (driver.to_self.clone(), self.halt.clone());
-            let pass_on_cancel = async {
+            let (to_child, is_paused, mut halt) =
+                (driver.to_self.clone(), driver.caller_is_paused.clone(), self.halt.clone());
+            let pass_on_halts = async {
                 loop {
-                    if let Some(Halt::Cancel { no_undo }) = *halt.borrow_and_update() {
-                        to_child.send(self.cancel_request("its caller was cancelled".to_owned(), no_undo)).ok();
+                    let told = *halt.borrow_and_update();
+                    is_paused.send_replace(told == Some(Halt::Pause));
+                    if let Some(Halt::Cancel { no_undo }) = told {
+                        to_child
+                            .send(self.cancel_request("its caller was cancelled, or skips it".to_owned(), no_undo))
+                            .ok();
                     }
                     if halt.changed().await.is_err() {
                         return pending().await;
@@ -170,7 +175,7 @@ impl Caller for ChildCaller {
             // Only the child can finish this race, so its commits are never dropped.
             tokio::select! {
                 biased;
-                never = pass_on_cancel => never,
+                never = pass_on_halts => never,
                 never = time_out => never,
                 driven = Box::pin(driver.drive()) => driven.map(Some),
             }

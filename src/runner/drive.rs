@@ -1,10 +1,10 @@
 //! The loop. It sleeps until an attempt ends, a deadline passes, a signal comes or its doorbell rings.
 
+use std::collections::HashMap;
 use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
 
-use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::warn;
@@ -42,14 +42,17 @@ pub struct Driver {
     /// Absent only where the state folder cannot be written at all.
     _lock: Option<FileLock>,
     doorbell: Option<Doorbell>,
-    has_mail: bool,
+    pub has_mail: bool,
     /// Requests from the calling run, which need no inbox.
-    from_caller: mpsc::UnboundedReceiver<Request>,
+    pub from_caller: mpsc::UnboundedReceiver<Request>,
     pub to_self: mpsc::UnboundedSender<Request>,
     /// What to do, once, if the run comes to wait for a person.
     pub instead_of_parking: Option<Request>,
     attempts: JoinSet<(UnitId, Outcome)>,
-    pub halt: watch::Sender<Option<Halt>>,
+    /// For each attempt in flight.
+    halts: HashMap<UnitId, watch::Sender<Option<Halt>>>,
+    /// Set by a caller that is paused: start nothing more, and go back to it.
+    pub caller_is_paused: watch::Sender<bool>,
     stopping: Option<StopSignal>,
 }
 
@@ -59,7 +62,7 @@ impl Driver {
         let doorbell =
             doorbell.inspect_err(|error| warn!("this runner will not hear `cancel` or `approve`: {error}")).ok();
         let (to_self, from_caller) = mpsc::unbounded_channel();
-        let (bundle, attempts, halt) = (Rc::new(bundle), JoinSet::new(), watch::Sender::new(None));
+        let (bundle, attempts, halts) = (Rc::new(bundle), JoinSet::new(), HashMap::new());
         Self {
             recorder,
             bundle,
@@ -70,7 +73,8 @@ impl Driver {
             to_self,
             instead_of_parking: None,
             attempts,
-            halt,
+            halts,
+            caller_is_paused: watch::Sender::new(false),
             stopping: None,
         }
     }
@@ -83,21 +87,23 @@ impl Driver {
             let Some(intents) = self.recorder.commit().await? else { continue };
             self.clear_requests(last_request).await;
 
-            let run = &self.recorder.run;
-            let cancel = run.cancel().filter(|_| run.is_cancelling()).map(|no_undo| Halt::Cancel { no_undo });
-            let halt = self.stopping.map(Halt::Signal).or(cancel);
-            self.halt.send_if_modified(|current| std::mem::replace(current, halt) != halt);
             for (unit, timeout) in intents {
-                let attempt = supervise::attempt(&self, unit, timeout);
+                let halt = self.halts.entry(unit).or_default().subscribe();
+                let attempt = supervise::attempt(&self, unit, timeout, halt);
                 self.attempts.spawn_local(async move { (unit, attempt.await) });
             }
+            self.tell_attempts();
 
+            let run = &self.recorder.run;
             let waits_here =
                 self.recorder.runner.site.attended && run.pause().is_none() && self.recorder.is_recording();
             match (decision, self.stopping) {
                 (Decision::Ended(ending), _) => break Stopped::Ended(ending),
                 (Decision::Park(Parked::Reboot, wake_ms), _) => break Stopped::Parked(Parked::Reboot, wake_ms),
                 (_, Some(signal)) if self.attempts.is_empty() => break Stopped::Signalled(signal),
+                _ if *self.caller_is_paused.borrow() && self.attempts.is_empty() => {
+                    break Stopped::Parked(Parked::Person, None);
+                }
                 (Decision::RequestReboot(unit), _) => self.request_reboot(unit).await?,
                 (Decision::Park(parked, wake_ms), _) if !waits_here => break Stopped::Parked(parked, wake_ms),
                 (Decision::Wait(wake_ms) | Decision::Park(_, wake_ms), _) => self.sleep(wake_ms).await?,
@@ -111,12 +117,23 @@ impl Driver {
         Ok(Driven { row, run, stopped, unrecorded: fallback.error.get().cloned() })
     }
 
+    fn tell_attempts(&self) {
+        let run = &self.recorder.run;
+        let cancel = run.cancel().filter(|_| run.is_cancelling()).map(|no_undo| Halt::Cancel { no_undo });
+        let pause = (run.pause().is_some() || *self.caller_is_paused.borrow()).then_some(Halt::Pause);
+        for (&unit, sender) in &self.halts {
+            let skip = run.is_being_skipped(unit).then_some(Halt::Cancel { no_undo: false });
+            let halt = self.stopping.map(Halt::Signal).or(cancel).or(skip).or(pause);
+            sender.send_if_modified(|current| std::mem::replace(current, halt) != halt);
+        }
+    }
+
     /// Records every move that can be made now, and returns the first decision that is no such move.
     async fn decide(&mut self) -> Result<Decision, RunError> {
         loop {
             match self.recorder.run.decide(&self.recorder.runner.site.host.now()) {
                 decision @ (Decision::Ended(_) | Decision::Park(Parked::Reboot, _)) => return Ok(decision),
-                _ if self.stopping.is_some() => return Ok(Decision::Wait(None)),
+                _ if self.stopping.is_some() || *self.caller_is_paused.borrow() => return Ok(Decision::Wait(None)),
                 Decision::Record(ending @ Entry { event: Event::RunEnded(_), .. }) => {
                     if self.release_holds().await? {
                         self.recorder.record(ending)?;
@@ -164,7 +181,7 @@ impl Driver {
         self.stopping = Some(signal);
         // A child is resumed by its caller, so only the caller is paused.
         if signal == StopSignal::CtrlC && self.recorder.row.parent.is_none() && self.recorder.run.ending().is_none() {
-            self.recorder.record(Event::Paused { cause: Pause::CtrlC }.into())?;
+            self.recorder.record(Event::Paused { cause: Pause::CtrlC, operator: None }.into())?;
         }
         Ok(())
     }
@@ -183,10 +200,11 @@ impl Driver {
                 None => pending().await,
             }
         };
-        let mut ended = None;
+        let (mut ended, mut caller_is_paused) = (None, self.caller_is_paused.subscribe());
         tokio::select! {
             biased;
             _ = signal.wait_for(Option::is_some), if self.stopping.is_none() => {}
+            _ = caller_is_paused.changed() => {}
             () = doorbell => self.has_mail = true,
             Some(request) = self.from_caller.recv() => self.obey(request)?,
             Some(attempt) = self.attempts.join_next() => ended = Some(attempt),
@@ -199,6 +217,7 @@ impl Driver {
                 // The host is shutting down, and its signal has not come yet.
                 self.stopping = Some(StopSignal::Terminate);
             }
+            self.halts.remove(&unit);
             self.recorder.conclude(unit, outcome)?;
         }
         Ok(())
@@ -213,54 +232,5 @@ impl Driver {
             Ok(()) => self.recorder.record(self.recorder.run.entry(unit, Event::RebootRequested)),
             Err(failure) => self.recorder.conclude(unit, Outcome::Failed(failure)),
         }
-    }
-
-    /// Returns the number of the last request that came through the inbox.
-    async fn take_requests(&mut self) -> Result<Option<i64>, RunError> {
-        while let Ok(request) = self.from_caller.try_recv() {
-            self.obey(request)?;
-        }
-        if !std::mem::take(&mut self.has_mail) || self.recorder.fallback.error.get().is_some() {
-            return Ok(None);
-        }
-        let read = async { self.recorder.runner.journal()?.requests(&self.recorder.row).await }.await;
-        let requests = read.inspect_err(|error| warn!("cannot read the run's requests: {error}")).unwrap_or_default();
-        let last = requests.last().map(|&(number, _)| number);
-        requests.into_iter().try_for_each(|(_, request)| self.obey(request))?;
-        Ok(last)
-    }
-
-    async fn clear_requests(&self, up_to: Option<i64>) {
-        if let (Some(number), Ok(journal)) = (up_to, self.recorder.runner.journal()) {
-            // One that stays is taken again, which does no harm.
-            journal.clear_requests(&self.recorder.row, number).await.ok();
-        }
-    }
-
-    fn obey(&mut self, request: Request) -> Result<(), RunError> {
-        let recorder = &mut self.recorder;
-        match request {
-            _ if recorder.run.ending().is_some() => return Ok(()),
-            Request::Cancel { operator, no_undo } => {
-                if recorder.run.cancel().is_none_or(|already_no_undo| no_undo && !already_no_undo) {
-                    recorder.record(Event::CancelRequested { operator, no_undo }.into())?;
-                }
-            }
-            Request::Approve { operator, step, attempt_seq } => {
-                let run = &recorder.run;
-                let is_asking = |&unit: &UnitId| {
-                    run.unit(unit).attempt_seq == attempt_seq
-                        && matches!(run.unit(unit).wait, Some(Wait::Approval { .. }))
-                };
-                if let Some(unit) = run.find(&step).filter(is_asking) {
-                    let output = json!({"who": operator.who, "when": recorder.runner.site.host.now().time});
-                    recorder.record(run.entry(unit, Event::Approved { operator }))?;
-                    recorder.conclude(unit, Outcome::Succeeded(output))?;
-                }
-                return Ok(());
-            }
-            Request::LookAtChildren => {}
-        }
-        recorder.run.reattach_calls().into_iter().try_for_each(|entry| recorder.record(entry))
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Driven, Resume, RunError, Runner};
-use crate::engine::{Operator, State, Wait};
+use crate::engine::{Event, Operator, Record, State, Wait};
 use crate::journal::{Request, RunRow};
 use crate::limits::REQUEST_WAIT;
-use crate::workflow::Fault;
+use crate::workflow::{Fault, Object};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -30,6 +30,37 @@ impl Runner {
     ) -> Result<Moved, RunError> {
         refuse_ended(row)?;
         self.deliver(row, &Request::Cancel { operator, no_undo }, force).await
+    }
+
+    /// Pauses the run at the top of the calls, and so all of them.
+    pub async fn pause(self: &Rc<Self>, row: &RunRow, operator: Operator, force: bool) -> Result<Moved, RunError> {
+        refuse_ended(row)?;
+        self.deliver(&self.journal()?.run(row.start.root).await?, &Request::Pause { operator }, force).await
+    }
+
+    /// In a run that has ended, this skips a step that failed and retries the run.
+    pub async fn skip(
+        self: &Rc<Self>,
+        row: &RunRow,
+        step: &str,
+        operator: Operator,
+        force: bool,
+    ) -> Result<Moved, RunError> {
+        let mut run = self.journal()?.load(row).await?;
+        let unit = run
+            .find(step)
+            .ok_or_else(|| RunError::invalid(Fault::unknown("step", step, run.workflow().ids()).message))?;
+        let has_ended = run.ending().is_some();
+        if has_ended {
+            // Only tried out, to see whether the step would run again.
+            let retried = Event::Retried { operator: operator.clone(), params: Object::new() };
+            run.apply(&Record { seq: run.seq() + 1, at: run.last().clone(), entry: retried.into() }).ok();
+        }
+        if !run.can_skip(unit) {
+            return Err(RunError::invalid(format!("step {step} has already ended: {}", run.unit(unit).state.as_str())));
+        }
+        let row = if has_ended { self.reopen(row, &[], operator.clone()).await? } else { row.clone() };
+        self.deliver(&row, &Request::Skip { operator, step: step.to_owned() }, force).await
     }
 
     /// Approves the step that waits, in the run or in a child of it. If several do, `step` picks one.
@@ -88,7 +119,9 @@ impl Runner {
                 return Ok(Moved::Delivered);
             }
             if !self.site.state.run(root.id).has_live_runner() {
-                match self.resume(&root, Resume::by_name(force)).await {
+                let how =
+                    if matches!(request, Request::Pause { .. }) { Resume::default() } else { Resume::by_name(force) };
+                match self.resume(&root, how).await {
                     Err(RunError::Busy(_)) => {}
                     driven => return driven.map(|driven| Moved::Driven(Box::new(driven))),
                 }

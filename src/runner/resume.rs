@@ -23,15 +23,15 @@ pub struct Resume {
     pub force: bool,
     /// This very run is wanted, which lifts a pause by Ctrl-C.
     pub is_wanted: bool,
-    /// A person has named this run, and so has seen how old it is.
-    pub lifts_stale: bool,
+    /// A person has named this run, which lifts any pause.
+    pub is_by_a_person: bool,
     pub is_per_boot: bool,
 }
 
 impl Resume {
     /// A person has named the run.
     pub fn by_name(force: bool) -> Self {
-        Self { force, is_wanted: true, lifts_stale: true, ..Self::default() }
+        Self { force, is_wanted: true, is_by_a_person: true, ..Self::default() }
     }
 
     /// The same `run` command has been given again, perhaps by a script.
@@ -42,7 +42,7 @@ impl Resume {
     fn lifts(self, pause: Pause) -> bool {
         match pause {
             Pause::CtrlC => self.is_wanted,
-            Pause::Stale => self.lifts_stale,
+            Pause::Stale | Pause::Operator => self.is_by_a_person,
         }
     }
 }
@@ -74,7 +74,9 @@ impl Runner {
         let pause_change = match run.pause() {
             _ if run.ending().is_some() => None,
             Some(pause) if how.lifts(pause) => Some(Event::Unpaused { operator: operator(None) }),
-            None if is_stale && !how.lifts_stale && !is_marked => Some(Event::Paused { cause: Pause::Stale }),
+            None if is_stale && !how.is_by_a_person && !is_marked => {
+                Some(Event::Paused { cause: Pause::Stale, operator: None })
+            }
             _ => None,
         };
 

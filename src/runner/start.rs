@@ -43,24 +43,41 @@ impl Site {
 
 impl Runner {
     /// Runs a workflow, or goes on with the run that has its key or is an unfinished one just like it.
-    pub async fn run(self: &Rc<Self>, mut new: NewRun) -> Result<Driven, RunError> {
+    pub async fn run(self: &Rc<Self>, new: NewRun) -> Result<Driven, RunError> {
+        let patience = if new.key.is_some() { OTHER_RUNNER_WAIT } else { Duration::ZERO };
+        match self.begin_or_find(new).await? {
+            Ok(driver) => driver.drive().await,
+            Err(known) => self.resume(&known, Resume { patience, ..Resume::by_run() }).await,
+        }
+    }
+
+    /// Finds or records the run as [`Self::run`] does, and leaves it for another process.
+    pub async fn enrol(self: &Rc<Self>, new: NewRun) -> Result<RunRow, RunError> {
+        let has_key = new.key.is_some();
+        match self.begin_or_find(new).await? {
+            Ok(driver) => Ok(driver.recorder.row),
+            Err(known) if !has_key && self.site.state.run(known.id).has_live_runner() => Err(busy(&known)),
+            Err(known) => Ok(known),
+        }
+    }
+
+    /// A new run, or else the one that answers the request.
+    async fn begin_or_find(self: &Rc<Self>, mut new: NewRun) -> Result<Result<Driver, RunRow>, RunError> {
+        let has_key = new.key.is_some();
         let row = self.new_row(&mut new, None)?;
         let is_alike = |other: &RunRow| other.workflow == row.workflow && other.start.params == row.start.params;
         match self.begin(row.clone(), new.bundle, Fallback::default(), true).await? {
-            Ok(driver) => driver.drive().await,
-            Err(Refusal::KeyTaken(known)) if is_alike(&known) => {
-                self.resume(&known, Resume { patience: OTHER_RUNNER_WAIT, ..Resume::by_run() }).await
-            }
+            Ok(driver) => Ok(Ok(driver)),
+            Err(Refusal::KeyTaken(known)) if is_alike(&known) => Ok(Err(*known)),
             Err(Refusal::KeyTaken(known)) => Err(RunError::invalid(format!(
                 "this key belongs to run {} of {}, which has other parameters; use those, or another key",
                 known.short_id(),
                 known.workflow
             ))),
             Err(Refusal::LockHeld(holders)) => {
-                let alike =
-                    holders.iter().find(|holder| holder.parent.is_none() && row.key.is_none() && is_alike(holder));
+                let alike = holders.iter().find(|holder| holder.parent.is_none() && !has_key && is_alike(holder));
                 match (alike, holders.first()) {
-                    (Some(unfinished), _) => self.resume(unfinished, Resume::by_run()).await,
+                    (Some(unfinished), _) => Ok(Err(unfinished.clone())),
                     (None, holder) => Err(busy(holder.unwrap_or(&row))),
                 }
             }

@@ -24,11 +24,15 @@ const REBOOT_REQUEST_MAX: Span = Span::minutes(2);
 /// How long an attempt whose processes are gone gets to hand over their last output.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(50);
 
-/// Why the attempts in flight are to end.
+/// What an attempt in flight is told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Halt {
     Signal(StopSignal),
-    Cancel { no_undo: bool },
+    Cancel {
+        no_undo: bool,
+    },
+    /// It may finish, but a child run is to start nothing more.
+    Pause,
 }
 
 impl From<Halt> for Interruption {
@@ -38,11 +42,16 @@ impl From<Halt> for Interruption {
 }
 
 /// Reads what the attempt needs from the run now, and returns the work, which borrows nothing.
-pub fn attempt(driver: &Driver, unit: UnitId, timeout: Span) -> impl Future<Output = Outcome> + use<> {
-    let (cx, mut inputs) = prepare(driver, unit, timeout);
+pub fn attempt(
+    driver: &Driver,
+    unit: UnitId,
+    timeout: Span,
+    halt: watch::Receiver<Option<Halt>>,
+) -> impl Future<Output = Outcome> + use<> {
+    let (cx, mut inputs) = prepare(driver, unit, timeout, &halt);
     let step = driver.recorder.run.step(unit);
     let (action, is_call) = (step.spec.action.clone(), step.kind == ActionKind::Call);
-    let (halt, runner) = (driver.halt.subscribe(), driver.recorder.runner.clone());
+    let runner = driver.recorder.runner.clone();
     async move {
         if let Some(caller) = &cx.caller
             && caller.is_settled_on_calling().await
@@ -63,17 +72,14 @@ pub fn attempt(driver: &Driver, unit: UnitId, timeout: Span) -> impl Future<Outp
 }
 
 pub async fn request_reboot(driver: &Driver, unit: UnitId) -> Result<(), Failure> {
-    let (cx, inputs) = prepare(driver, unit, REBOOT_REQUEST_MAX);
+    let (_never_sent, halt) = watch::channel(None);
+    let (cx, inputs) = prepare(driver, unit, REBOOT_REQUEST_MAX, &halt);
     let with = inputs.with?;
     let request =
         async { actions::request_reboot(&with, &cx).await.map_or_else(Outcome::Failed, |()| Outcome::AlreadyDone) };
     let runner = &driver.recorder.runner;
     // The shutdown that was asked for may end the command that asked for it, or signal this process.
-    match runner
-        .unless_signalled(bounded(request, &cx, driver.halt.subscribe()))
-        .await
-        .map(|outcome| cx.mask.outcome(outcome))
-    {
+    match runner.unless_signalled(bounded(request, &cx, halt)).await.map(|outcome| cx.mask.outcome(outcome)) {
         Ok(Outcome::Failed(failure)) if !cx.host.machine.is_shutting_down().await => Err(failure),
         _ => Ok(()),
     }
@@ -89,7 +95,7 @@ async fn bounded(
     let halted = tokio::select! {
         biased;
         outcome = &mut work => return outcome,
-        Ok(halt) = halt.wait_for(Option::is_some) => *halt,
+        Ok(halt) = halt.wait_for(|halt| halt.is_some_and(|halt| halt != Halt::Pause)) => *halt,
         () = tokio::time::sleep(cx.timeout.0) => None,
     };
     let waited_on = cx.last_waited_on().map(|what| format!(", waiting on {what}")).unwrap_or_default();
@@ -119,7 +125,7 @@ async fn bounded(
     }
 }
 
-fn prepare(driver: &Driver, unit: UnitId, timeout: Span) -> (Attempt, Inputs) {
+fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<Option<Halt>>) -> (Attempt, Inputs) {
     let Recorder { runner, row, run, .. } = &driver.recorder;
     let secrets = read_secrets(run);
     let is_call = run.step(unit).kind == ActionKind::Call;
@@ -135,7 +141,7 @@ fn prepare(driver: &Driver, unit: UnitId, timeout: Span) -> (Attempt, Inputs) {
         timeout,
         cwd: working_folder(&driver.recorder),
         mask: Mask::new(&secrets),
-        caller: is_call.then(|| Box::new(ChildCaller::new(driver, unit, timeout)) as Box<dyn Caller>),
+        caller: is_call.then(|| Box::new(ChildCaller::new(driver, unit, timeout, halt.clone())) as Box<dyn Caller>),
         progress: Progress::default(),
     };
     (cx, inputs)

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{World, eventually, is_alive, step};
+use crate::harness::{BINARY, Background, World, eventually, is_alive, step};
 
 #[test]
 fn a_resumed_run_keeps_the_definition_and_the_folder_that_it_began_with() {
@@ -49,7 +49,10 @@ fn a_command_that_may_not_be_killed_outlives_its_runner_and_is_waited_for() {
 fn a_terminating_signal_leaves_the_run_interrupted() {
     for signal in [Signal::TERM, Signal::HUP] {
         let world = World::with("steps: [{id: a, HANG, undo: {LOG}}]\nfinally: [{id: f, LOG}]");
-        world.spawn_until_hung("run w.yaml").signal(signal).exits(143);
+        // The tests may be running under nohup, which nodesaga would respect.
+        let runner = Background::spawn(world.program("env").args(["--default-signal=HUP", BINARY, "run", "w.yaml"]));
+        eventually("the step has started", || world.path("hung").exists());
+        runner.signal(signal).exits(143);
         assert!(!is_alive(&world.read("hung")));
         assert_eq!(world.status("w")["state"], "interrupted");
         world.run("resume").exits(0);

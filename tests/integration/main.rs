@@ -15,6 +15,7 @@ mod journal_faults;
 mod kills;
 mod linux_reset;
 mod locks;
+mod moves;
 mod operators;
 mod syscalls;
 mod vm;

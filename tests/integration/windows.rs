@@ -345,9 +345,9 @@ fn a_command_s_processes_end_with_it_unless_it_may_not_be_killed() {
     assert_eq!(step(&node.status(), "a")["output"]["json"], json!([r#"a "b" \"#, "é"]));
     assert!(!node.has_process("daemon.exe"));
 
-    let runner = node.run_until("run w.yaml", "tool began");
+    node.run_until("run w.yaml --detach", "tool began").wait().exits(0).says("w running");
     node.run("cancel w").exits(0).says("has taken the request");
-    runner.wait().exits(243);
+    node.run("wait w").exits(243);
     assert!(!node.has_process("tool.exe") && !node.has_process("daemon.exe"));
 
     node.world.write("c/k/effects", "");

@@ -31,6 +31,45 @@ fn every_history_keeps_the_rules() {
     assert_eq!(verdicts, HashSet::from([0, 1, 243, 245, 246]), "the generator should reach every kind of ending");
 }
 
+#[test]
+fn whatever_is_skipped_a_retried_run_ends_with_every_step_done() {
+    let operator = Operator { who: "root".to_owned(), reason: None };
+    for seed in 0..seeds() / 3 {
+        let rng = &mut Rng::with_seed(seed);
+        let text = generate(rng).to_string();
+        let (mut simulation, ending) = drive(&text, rng);
+        if ending.state == Verdict::Succeeded {
+            continue;
+        }
+        simulation.record(Event::Retried { operator: operator.clone(), params: Object::new() }.into());
+        let ending = (0..2000).find_map(|_| {
+            if let Some(unit) = rng
+                .choice(simulation.run.listed_units())
+                .filter(|&unit| rng.u8(..9) == 0 && simulation.run.can_skip(unit))
+            {
+                simulation.record(simulation.run.entry(unit, Event::SkipRequested { operator: operator.clone() }));
+            }
+            let idle = simulation.settle();
+            let running = simulation.run.in_flight().next();
+            match (idle, running) {
+                (Decision::Ended(ending), _) => return Some(ending),
+                (_, Some(unit)) => simulation.conclude(unit, simulation.good_outcome(unit)),
+                (Decision::Wait(Some(ms)), None) => simulation.pass_time(ms),
+                (Decision::Park(Parked::Reboot, _), None) => simulation.reboot(),
+                (stuck, None) => panic!("seed {seed}: stuck at {stuck:?}: {text}"),
+            }
+            None
+        });
+        let run = &simulation.run;
+        let is_done = |&unit: &UnitId| {
+            matches!(run.unit(unit).state, State::Succeeded | State::Skipped) || run.step(unit).spec.continue_on_error
+        };
+        // So many planned reboots with a call to redo count as a boot loop.
+        let code = ending.unwrap_or_else(|| panic!("seed {seed}: no end: {text}")).code.number;
+        assert!(code == 245 || (code == 0 && run.listed_units().iter().all(is_done)), "seed {seed}: {code}: {text}");
+    }
+}
+
 fn generate(rng: &mut Rng) -> Value {
     let starts_over = rng.u8(..4) == 0;
     let mut list = |prefix: &str, count: usize, with_undo: bool| -> Vec<Value> {

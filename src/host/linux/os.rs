@@ -106,6 +106,11 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
+/// In a process group of its own, which neither Ctrl-C nor the end of the terminal reaches.
+pub fn detached(command: &mut process::Command) -> &mut process::Command {
+    std::os::unix::process::CommandExt::process_group(command, 0)
+}
+
 /// Ends this process as a crash would, with no destructor and no flush.
 pub fn crash() -> ! {
     kill_process(getpid(), Signal::KILL).ok();

@@ -2,7 +2,10 @@
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::os::windows::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::windows::io::AsRawHandle;
+use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io};
 
@@ -10,9 +13,12 @@ use tokio::net::windows::named_pipe::{NamedPipeServer, ServerOptions};
 use tokio::signal::windows::{
     CtrlBreak, CtrlC, CtrlClose, CtrlShutdown, ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown,
 };
+use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_BACKUP_SEMANTICS;
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
-use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
+use windows_sys::Win32::System::Threading::{
+    CREATE_NEW_PROCESS_GROUP, DETACHED_PROCESS, GetCurrentProcess, TerminateProcess,
+};
 
 use super::acl;
 use crate::host::StopSignal;
@@ -135,6 +141,16 @@ fn remove_entry(path: &Path, depth: usize, stop: &AtomicBool) -> io::Result<bool
         fs::read_dir(path)?.try_for_each(|entry| remove_entry(&entry?.path(), depth + 1, stop).map(drop))?;
     }
     if kind.is_dir() || kind.is_symlink_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }.map(|()| true)
+}
+
+/// Without a console, so that closing this one does not end it. It inherits none of this process's
+/// streams either, or whoever reads them would wait for it.
+pub fn detached(command: &mut Command) -> &mut Command {
+    for stream in [io::stdin().as_raw_handle(), io::stdout().as_raw_handle(), io::stderr().as_raw_handle()] {
+        // SAFETY: a handle that is not valid only makes the call fail.
+        unsafe { SetHandleInformation(stream, HANDLE_FLAG_INHERIT, 0) };
+    }
+    command.creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP)
 }
 
 /// Ends this process as a crash would, with no destructor and no flush.

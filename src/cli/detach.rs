@@ -1,0 +1,47 @@
+//! `--detach`: record the run here, and have a process of its own go on with it.
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::exit::summary;
+use super::{Context, Exit, Outcome};
+use crate::engine::State;
+use crate::host::os;
+use crate::limits::REQUEST_WAIT;
+use crate::report::RunStatus;
+use crate::runner::{NewRun, RunError, Runner, Site};
+
+pub async fn start(site: &Site, new: NewRun, cx: &Context) -> Outcome {
+    Runner::with(site.clone(), async |runner| {
+        let row = runner.enrol(new).await?;
+        let failed = |cause: String| {
+            RunError::Host(format!(
+                "run {0} has no runner: {cause}; `{1} resume {0}` goes on with it",
+                row.short_id(),
+                cx.program()
+            ))
+        };
+        let folder = site.state.run(row.id);
+        if row.ending.is_none() && !folder.has_live_runner() {
+            let mut command = Command::new(std::env::current_exe().map_err(|error| failed(error.to_string()))?);
+            command.args(cx.global_arguments()?).args(["resume", &row.id.to_string()]);
+            let spawned =
+                os::detached(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null())).spawn();
+            let mut child = spawned.map_err(|error| failed(error.to_string()))?;
+            // Until it has the run, or a `status` just after this would say "interrupted".
+            let deadline = Instant::now() + REQUEST_WAIT;
+            while !folder.has_live_runner() && matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
+                sleep(Duration::from_millis(5)).await;
+            }
+        }
+        let status = RunStatus::read(runner.journal()?, &site.state, &row, &site.host.now()).await?;
+        if status.state == State::Interrupted {
+            return Err(failed("its process has ended".to_owned()));
+        }
+        cx.print(&status, || summary(&status));
+        Ok(Exit::SUCCESS)
+    })
+    .await
+}

@@ -1,0 +1,94 @@
+//! What an operator's `retry` and `skip` do to a run.
+
+use super::unit::{Progress, Undone};
+use super::{Now, Run, UnitId, Wait};
+use crate::workflow::definition::AfterReboot;
+use crate::workflow::{Object, Phase, template};
+
+impl Run {
+    /// Opens an ended run again, at what failed or was undone. Its `finally` steps have changed the
+    /// machine since, much as a reboot does, so what a reboot repeats is repeated too.
+    pub(super) fn retry(&mut self, params: &Object) {
+        self.origin.params.extend(params.clone());
+        self.params = template::variable(&self.origin.params);
+        (self.ending, self.cancel, self.trouble, self.undo_failure, self.paused) = (None, None, None, None, None);
+        (self.undo_plan, self.rewind_due, self.unplanned_reboots, self.rebooted_in_trouble) = (None, None, 0, false);
+        self.pass += 1;
+        self.phase = Phase::Main;
+
+        let spoilt: Vec<bool> = (0..self.units.len()).map(|unit| self.is_spoilt(unit)).collect();
+        for unit in 0..self.units.len() {
+            let is_over = self.units[unit].undone == Some(Undone::Done) || self.step(unit).phase != Phase::Main;
+            self.units[unit].is_begun &= !is_over;
+            self.units[unit].interruptions = 0;
+        }
+        self.begun.retain(|&unit| self.units[unit].is_begun);
+
+        let afresh = self.steps_to_begin_afresh(&spoilt);
+        self.forget(|step| afresh[step]);
+        // A list that is left goes on with the items that it has not finished.
+        for list in (0..afresh.len()).filter(|&step| spoilt[step] && !afresh[step]) {
+            for unit in self.members(list).into_iter().filter(|&member| spoilt[member]) {
+                self.forget_unit(unit);
+            }
+            let state = &mut self.units[list];
+            (state.undone, state.failure) = (None, None);
+            state.group.iter_mut().for_each(|group| group.failed = 0);
+            self.move_to(list, Progress::Expanded);
+        }
+        self.redo();
+    }
+
+    fn is_spoilt(&self, unit: UnitId) -> bool {
+        let is_borne = self.step(unit).spec.continue_on_error && self.units[unit].member_of.is_none();
+        match self.units[unit].progress {
+            Progress::Failed if !is_borne => true,
+            Progress::Cancelled => true,
+            _ => self.units[unit].undone.is_some(),
+        }
+    }
+
+    fn steps_to_begin_afresh(&self, spoilt: &[bool]) -> Vec<bool> {
+        let steps = &self.workflow().steps;
+        let starts_over = steps.iter().any(|step| step.after_reboot == AfterReboot::StartOver);
+        let is_lost = |step: usize| spoilt[step] && self.units[step].group.is_none();
+        let mut afresh: Vec<bool> =
+            (0..steps.len()).map(|step| starts_over || steps[step].phase != Phase::Main || is_lost(step)).collect();
+        // What was built on a step that has been undone is gone with it.
+        let undone = (0..steps.len()).filter(|&step| self.units[step].undone.is_some());
+        let mut to_visit: Vec<usize> = undone.flat_map(|step| steps[step].dependents.iter().copied()).collect();
+        let mut visited = vec![false; steps.len()];
+        while let Some(step) = to_visit.pop() {
+            if !std::mem::replace(&mut visited[step], true) {
+                afresh[step] = true;
+                to_visit.extend(&steps[step].dependents);
+            }
+        }
+        afresh
+    }
+
+    /// A wait ends here and now. Anything else is skipped when its turn comes, or its attempt ends.
+    pub(super) fn request_skip(&mut self, unit: UnitId, at: &Now) {
+        let unended =
+            std::iter::once(unit).chain(self.members(unit)).filter(|&unit| !self.units[unit].progress.is_ended());
+        for unit in unended.collect::<Vec<_>>() {
+            self.units[unit].skip_requested = true;
+            let is_idle = match &self.units[unit].progress {
+                Progress::Waiting(wait) => !matches!(wait, Wait::ChildReboot | Wait::ChildPerson),
+                progress => *progress == Progress::Delayed,
+            };
+            if is_idle {
+                self.skip(unit, at);
+            }
+        }
+    }
+
+    pub fn can_skip(&self, unit: UnitId) -> bool {
+        !self.units[unit].progress.is_ended()
+    }
+
+    /// Whether the unit's attempt is to be ended for a `skip`.
+    pub fn is_being_skipped(&self, unit: UnitId) -> bool {
+        self.units[unit].skip_requested
+    }
+}

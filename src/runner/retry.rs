@@ -1,0 +1,58 @@
+//! Opening a run again that has failed or was cancelled.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::recorder::{Fallback, announce};
+use super::{RunError, Runner};
+use crate::engine::{Event, Operator, Record, Verdict};
+use crate::journal::RunRow;
+use crate::workflow::params::Binder;
+
+impl Runner {
+    /// Leaves the run unfinished and without a runner. `arguments` are `K=V`.
+    pub async fn reopen(
+        self: &Rc<Self>,
+        row: &RunRow,
+        arguments: &[String],
+        operator: Operator,
+    ) -> Result<RunRow, RunError> {
+        let id = row.short_id();
+        let refuse = |why: &str| Err(RunError::invalid(format!("cannot retry run {id}: {why}")));
+        let driver = self.take(row, Duration::ZERO, Fallback::default()).await?;
+        let run = &driver.recorder.run;
+        match run.ending().map(|ending| ending.state) {
+            None => return refuse("it has not ended; resume it"),
+            Some(Verdict::Succeeded) => return refuse("it has succeeded"),
+            _ if row.parent.is_some() => return refuse("it was called by another run; retry that one"),
+            _ if self.site.state.run(row.id).mark().is_some() => {
+                return refuse("not all that it did is in the journal; start a new run");
+            }
+            _ if row.start.machine_id != self.site.host.facts.machine_id => return refuse("it ran on another machine"),
+            Some(_) => {}
+        }
+        let definition = &run.workflow().definition;
+        let mut binder = Binder::new(&definition.params);
+        arguments
+            .iter()
+            .try_for_each(|argument| binder.take_argument(argument))
+            .map_err(|fault| fault.in_file(&row.workflow))?;
+        let mut params = binder.given().clone();
+        self.site.check_fit(definition, &mut params, &std::env::current_dir().unwrap_or_default())?;
+
+        let mut reopened = RunRow { ending: None, ended: None, ended_boot: None, ..row.clone() };
+        reopened.start.params.extend(params.clone());
+        let record =
+            Record { seq: run.seq() + 1, at: self.site.host.now(), entry: Event::Retried { operator, params }.into() };
+        if let Some(other) = self.journal()?.reopen(&reopened, &record).await? {
+            return Err(RunError::Busy(format!(
+                "cannot retry run {id}: run {} of {} has had the lock `{}` since, so its steps may no longer hold; start a new run",
+                other.short_id(),
+                other.workflow,
+                row.lock
+            )));
+        }
+        announce(row, &record.entry);
+        Ok(reopened)
+    }
+}
