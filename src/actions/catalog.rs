@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::OnceLock;
 
+use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::{ACTIONS, Action, Attempt, IntoOutcome, command};
@@ -13,10 +14,10 @@ use crate::workflow::{ActionTraits, Catalog, Fault, Object};
 type Running<'a> = Pin<Box<dyn Future<Output = Result<Outcome, Failure>> + 'a>>;
 
 pub(super) struct Listing {
-    name: &'static str,
+    pub name: &'static str,
     only_reads: bool,
-    traits: fn() -> ActionTraits,
-    schema: fn() -> Value,
+    pub traits: fn() -> ActionTraits,
+    pub schema: fn() -> Value,
     read: fn(&Node) -> Result<(), Fault>,
     run: for<'a> fn(Value, &'a Attempt) -> Running<'a>,
 }
@@ -34,7 +35,10 @@ impl Listing {
                 verbatim: A::VERBATIM.iter().map(|&key| key.to_owned()).collect(),
                 expressions: A::EXPRESSIONS.iter().map(|&key| key.to_owned()).collect(),
             },
-            schema: || schemars::schema_for!(A::With).to_value(),
+            schema: || {
+                let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+                settings.into_generator().into_root_schema_for::<A::With>().to_value()
+            },
             read: |with| with.read::<A::With>().map(drop),
             run: |with, cx| Box::pin(async move { Ok(A::run(document::from_value(&with)?, cx).await?.into_outcome()) }),
         }

@@ -1,11 +1,18 @@
-//! `http.wait`.
+//! `http.wait` and `http.request`.
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
+use serde_json::Value;
+
+use super::data::parse_json;
 use super::{Action, Attempt};
 use crate::engine::Failure;
+use crate::host::HttpRequest;
+use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::Span;
 use crate::workflow::definition::AfterReboot;
 
@@ -68,5 +75,70 @@ impl Action for Wait {
             cx.waiting_on(format!("{}: {state}", with.url));
             sleep(with.interval.max(INTERVAL_MIN).0).await;
         }
+    }
+}
+
+pub struct Request;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RequestWith {
+    url: String,
+    /// The default is GET, or POST with a `body` or `json`.
+    method: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    body: Option<String>,
+    /// A body, sent as JSON.
+    json: Option<Value>,
+    /// The default is any 2xx.
+    ok_statuses: Option<Vec<u16>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Response {
+    status: u16,
+    body: String,
+    /// `body` parsed, if it is JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    json: Option<Value>,
+}
+
+impl Action for Request {
+    const NAME: &'static str = "http.request";
+    const TIMEOUT: Span = Span::minutes(1);
+    type With = RequestWith;
+    type Output = Response;
+
+    async fn run(with: RequestWith, cx: &Attempt) -> Result<Response, Failure> {
+        if with.body.is_some() && with.json.is_some() {
+            return Err(Failure::permanent("give `body` or `json`, not both"));
+        }
+        // The key lets a server that honours it act once, however often the step is tried.
+        let own =
+            [("idempotency-key", cx.identity.idempotency_key()), ("traceparent", cx.identity.traceparent.clone())];
+        let content_type = with.json.is_some().then(|| ("content-type", "application/json".to_owned()));
+        let own = own.into_iter().chain(content_type).map(|(name, value)| (name.to_owned(), value));
+        let headers = own.chain(with.headers.into_iter().map(|(name, value)| (name.to_lowercase(), value))).collect();
+        let body = with.body.or(with.json.map(|json| json.to_string()));
+        let method = with.method.unwrap_or_else(|| if body.is_some() { "POST" } else { "GET" }.to_owned());
+
+        let sent =
+            cx.host.network.send(HttpRequest { method, url: with.url.clone(), headers, body }, OUTPUT_BYTES_MAX).await;
+        let (status, bytes) =
+            sent.map_err(|failure| Failure { message: format!("{}: {}", with.url, failure.message), ..failure })?;
+        if bytes.len() > OUTPUT_BYTES_MAX {
+            return Err(Failure::permanent(format!(
+                "the answer is over the limit of {} MiB; use `file.fetch`",
+                OUTPUT_BYTES_MAX >> 20
+            )));
+        }
+        let body = String::from_utf8_lossy(&bytes).into_owned();
+        let response = Response { status, json: parse_json(&body), body };
+        if with.ok_statuses.map_or((200..300).contains(&status), |ok| ok.contains(&status)) {
+            return Ok(response);
+        }
+        let message = format!("{} answered {status}", with.url);
+        Err(Failure { output: serde_json::to_value(response).unwrap_or_default().into(), ..Failure::new(message) })
     }
 }

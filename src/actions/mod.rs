@@ -12,6 +12,7 @@ mod kubeclusterconfig;
 mod kubernetes;
 mod log;
 mod mask;
+mod schema;
 mod service;
 mod windows;
 
@@ -25,6 +26,7 @@ pub use command::is_killable;
 pub use control::{CallWith, request_reboot};
 pub use log::WAITING_PREFIX;
 pub use mask::Mask;
+pub use schema::workflow_schema;
 
 use crate::engine::{Failure, Outcome};
 use crate::workflow::definition::AfterReboot;
@@ -42,6 +44,7 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<control::Reboot>(),
     Listing::of::<control::Call>(),
     Listing::of::<http::Wait>(),
+    Listing::of::<http::Request>(),
     Listing::of::<file::Read>(),
     Listing::of::<file::Write>(),
     Listing::of::<file::Copy>(),

@@ -22,6 +22,12 @@ use crate::workflow::definition::Os;
 pub enum Format {
     Text,
     Json,
+    /// For `graph`
+    Mermaid,
+    /// For `graph`
+    Dot,
+    /// For `status` without a run
+    Prometheus,
 }
 
 #[derive(Args)]
@@ -144,12 +150,12 @@ impl Context {
     /// Prints a result in the chosen format.
     pub fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
         match self.output {
-            Format::Text => self.print_text(&text()),
             Format::Json => self.write(|stdout| {
                 serde_json::to_writer_pretty(&mut *stdout, value)
                     .map_err(io::Error::from)
                     .and_then(|()| writeln!(stdout))
             }),
+            _ => self.print_text(&text()),
         }
     }
 

@@ -10,6 +10,7 @@ mod doctor;
 mod dry_run;
 mod exit;
 mod exit_codes;
+mod graph;
 mod install;
 mod list;
 mod log_file;
@@ -17,6 +18,7 @@ mod logging;
 mod logs;
 mod moves;
 mod pause;
+mod prune;
 mod reset;
 mod resume;
 mod retry;
@@ -32,11 +34,13 @@ mod wait;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use tokio::runtime::{Builder, LocalOptions};
 
+use crate::actions::workflow_schema;
 use crate::runner::RunError;
-use context::Context;
+use context::{Context, Format};
 use exit::Exit;
 
 type Outcome = Result<Exit, RunError>;
@@ -94,6 +98,14 @@ enum Command {
     Boot(boot::Args),
     /// Check workflows without running them
     Validate(validate::Args),
+    /// Show a workflow's graph; also with `-o mermaid` or `-o dot`
+    Graph(graph::Args),
+    /// Print the JSON Schema of a workflow file, for editors
+    Schema,
+    /// Delete old runs that have ended
+    Prune(prune::Args),
+    /// Print a shell's completion script
+    Completions { shell: Shell },
     /// List the installed and the shipped workflows
     List,
     /// List the exit codes and their names
@@ -119,6 +131,15 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(command: Command, cx: &Context) -> Outcome {
+    match (cx.output, &command) {
+        (Format::Text | Format::Json, _) | (Format::Mermaid | Format::Dot, Command::Graph(_)) => {}
+        (Format::Prometheus, Command::Status(status::Args { run: None, .. })) => {}
+        _ => {
+            return Err(RunError::invalid(
+                "only `graph` prints mermaid and dot, and only `status` without a run prints prometheus",
+            ));
+        }
+    }
     match command {
         Command::Demo(args) => demo::run(&args, cx).await,
         Command::Doctor(params) => doctor::run(&params, cx).await,
@@ -138,6 +159,19 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Uninstall(args) => uninstall::run(args, cx).await,
         Command::Boot(args) => boot::run(args, cx).await,
         Command::Validate(args) => validate::run(&args, cx),
+        Command::Graph(args) => graph::run(&args, cx),
+        Command::Schema => {
+            cx.print_text(&format!("{:#}\n", workflow_schema()));
+            Ok(Exit::SUCCESS)
+        }
+        Command::Prune(args) => prune::run(&args, cx).await,
+        Command::Completions { shell } => {
+            // Into memory, since the generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nodesaga", &mut script);
+            cx.write(|stdout| stdout.write_all(&script));
+            Ok(Exit::SUCCESS)
+        }
         Command::List => list::run(cx),
         Command::ExitCodes(args) => exit_codes::run(&args, cx),
         Command::Sandbox(args) => sandbox::run(&args, cx),

@@ -2,13 +2,13 @@ use super::context::Format;
 use super::{Context, Exit, Outcome};
 use crate::journal::Journal;
 use crate::limits::ENDED_RUNS_KEPT;
-use crate::report::{RunStatus, run_list, run_page};
+use crate::report::{RunStatus, metrics, run_list, run_page};
 
 const SCREENFUL: u32 = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    run: Option<String>,
+    pub run: Option<String>,
     /// How many ended runs to list [default: 20, or 1000 as JSON]
     #[arg(long, value_name = "COUNT", conflicts_with = "run")]
     limit: Option<u32>,
@@ -25,13 +25,19 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let mut runs = Vec::new();
     if let Some(journal) = Journal::read(&state).await? {
         let now = cx.host(None)?.now();
-        let limit = args.limit.unwrap_or(if cx.output == Format::Json { ENDED_RUNS_KEPT } else { SCREENFUL });
+        let limit = args.limit.unwrap_or(match cx.output {
+            Format::Text => SCREENFUL,
+            Format::Json => ENDED_RUNS_KEPT,
+            _ => u32::MAX,
+        });
         for row in journal.recent(limit).await? {
             runs.push(RunStatus::read_brief(&journal, &state, &row, &now).await?);
         }
     }
-    cx.print(&runs, || {
-        if runs.is_empty() { format!("No runs in {}.\n", state.path().display()) } else { run_list(&runs) }
+    cx.print(&runs, || match cx.output {
+        Format::Prometheus => metrics::prometheus(&runs),
+        _ if runs.is_empty() => format!("No runs in {}.\n", state.path().display()),
+        _ => run_list(&runs),
     });
     Ok(Exit::SUCCESS)
 }

@@ -7,9 +7,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use reqwest::{Client, RequestBuilder, Url};
+use reqwest::redirect::Policy;
+use reqwest::{Client, Method, RequestBuilder, Url};
 
-use super::Network;
+use super::{HttpRequest, Network};
 use crate::engine::Failure;
 
 /// How long a download may stall. The step's timeout bounds the whole of it.
@@ -19,6 +20,7 @@ const STALL_MAX: Duration = Duration::from_secs(60);
 struct Route {
     loopback: bool,
     tls: bool,
+    follows_redirects: bool,
 }
 
 #[derive(Default)]
@@ -27,18 +29,18 @@ pub struct Http {
 }
 
 impl Http {
-    fn get(&self, text: &str) -> Result<RequestBuilder, Failure> {
+    fn request(&self, method: Method, text: &str, follows_redirects: bool) -> Result<RequestBuilder, Failure> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Failure::permanent(format!("`{text}` is not an http:// or https:// address")))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let loopback =
             host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified());
-        let route = Route { loopback, tls: url.scheme() == "https" };
+        let route = Route { loopback, tls: url.scheme() == "https", follows_redirects };
         if let Some(client) = self.clients.borrow().get(&route) {
-            return Ok(client.get(url));
+            return Ok(client.request(method, url));
         }
         let client = build_client(route).map_err(describe)?;
-        Ok(self.clients.borrow_mut().entry(route).or_insert(client).get(url))
+        Ok(self.clients.borrow_mut().entry(route).or_insert(client).request(method, url))
     }
 }
 
@@ -53,6 +55,9 @@ fn build_client(route: Route) -> reqwest::Result<Client> {
     install_tls_provider();
     // No idle connections: a probe has to reach the process that listens now.
     let mut builder = Client::builder().pool_max_idle_per_host(0).connect_timeout(STALL_MAX).read_timeout(STALL_MAX);
+    if !route.follows_redirects {
+        builder = builder.redirect(Policy::none());
+    }
     if route.loopback {
         builder = builder.no_proxy();
     }
@@ -70,13 +75,39 @@ fn describe(error: reqwest::Error) -> Failure {
     }
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-    Failure::new(causes.last().map(ToString::to_string).unwrap_or_default())
+    Failure {
+        permanent: error.is_builder(),
+        ..Failure::new(causes.last().map(ToString::to_string).unwrap_or_default())
+    }
 }
 
 #[async_trait(?Send)]
 impl Network for Http {
     async fn probe(&self, url: &str, timeout: Duration) -> Result<u16, Failure> {
-        Ok(self.get(url)?.timeout(timeout).send().await.map_err(describe)?.status().as_u16())
+        Ok(self.request(Method::GET, url, true)?.timeout(timeout).send().await.map_err(describe)?.status().as_u16())
+    }
+
+    /// Following a redirect would hand the headers, and so a token, to whatever host it names.
+    async fn send(
+        &self,
+        HttpRequest { method, url, headers, body }: HttpRequest,
+        limit: usize,
+    ) -> Result<(u16, Vec<u8>), Failure> {
+        let method = method
+            .to_uppercase()
+            .parse()
+            .map_err(|_| Failure::permanent(format!("`{method}` is not an HTTP method")))?;
+        let request = headers
+            .into_iter()
+            .fold(self.request(method, &url, false)?, |request, (name, value)| request.header(name, value));
+        let mut response = body.into_iter().fold(request, RequestBuilder::body).send().await.map_err(describe)?;
+        let mut answer = Vec::new();
+        while answer.len() <= limit
+            && let Some(piece) = response.chunk().await.map_err(describe)?
+        {
+            answer.extend(piece.iter().take(limit + 1 - answer.len()));
+        }
+        Ok((response.status().as_u16(), answer))
     }
 
     async fn download(
@@ -84,7 +115,7 @@ impl Network for Http {
         url: &str,
         sink: &mut dyn for<'a> FnMut(&'a [u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let mut response = self.get(url)?.send().await.map_err(describe)?;
+        let mut response = self.request(Method::GET, url, true)?.send().await.map_err(describe)?;
         if !response.status().is_success() {
             return Err(Failure::new(format!("the server answered {}", response.status())));
         }

@@ -244,10 +244,20 @@ pub trait Processes {
     fn find(&self, program: &str) -> Option<String>;
 }
 
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+    pub body: Option<String>,
+}
+
 #[async_trait(?Send)]
 pub trait Network {
     /// The status of a GET.
     async fn probe(&self, url: &str, timeout: Duration) -> Result<u16, Failure>;
+
+    /// The answer's status, and at most one byte more of its body than `limit`. A redirect is an answer too.
+    async fn send(&self, request: HttpRequest, limit: usize) -> Result<(u16, Vec<u8>), Failure>;
 
     /// Hands over the body piece by piece. Any status but 2xx is a failure.
     async fn download(

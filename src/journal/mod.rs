@@ -5,6 +5,7 @@ mod events;
 mod folder;
 mod inbox;
 mod open;
+mod prune;
 mod runs;
 
 use sqlx::SqliteConnection;
@@ -13,6 +14,7 @@ use tokio::sync::Mutex;
 pub use error::JournalError;
 pub use folder::{FileLock, Mark, RunFolder, StateDir};
 pub use inbox::Request;
+pub use prune::Retention;
 pub use runs::{Bundle, Refusal, RunRow, Start};
 
 /// One connection. A commit must never be raced against anything: once dropped, it may still land.

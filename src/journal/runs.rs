@@ -1,4 +1,4 @@
-//! The runs: starting one, finding one, and pruning old ones.
+//! The runs: starting one, and finding one.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,11 +8,10 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, Row, SqliteConnection};
 use uuid::Uuid;
 
-use super::{Journal, JournalError, Result, events};
+use super::{Journal, JournalError, Result, Retention, events, prune};
 use crate::engine::{Ending, Record, Timestamp};
-use crate::limits::{ENDED_RUN_AGE_MAX, ENDED_RUNS_KEPT};
 use crate::workflow::definition::Os;
-use crate::workflow::{Frozen, Object, Span};
+use crate::workflow::{Frozen, Object};
 
 /// A workflow, and those that it calls by a fixed name.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -95,6 +94,8 @@ async fn select(connection: &mut SqliteConnection, query: &'static str, argument
     sqlx::query(query).bind(argument).fetch_all(connection).await?.iter().map(RunRow::read).collect()
 }
 
+/// Keeps a start quick after a long time without one.
+const PRUNED_PER_START: u32 = 20;
 const BY_KEY: &str = "SELECT * FROM runs WHERE key = ?";
 
 impl Journal {
@@ -140,7 +141,11 @@ impl Journal {
             .execute(&mut *transaction)
             .await?;
         events::insert(&mut transaction, number, std::slice::from_ref(first)).await?;
-        let pruned = if run.parent.is_none() { prune(&mut transaction, first.at.time).await? } else { Vec::new() };
+        let pruned = if run.parent.is_none() {
+            prune::delete(&mut transaction, Retention::DEFAULT, first.at.time, PRUNED_PER_START).await?
+        } else {
+            Vec::new()
+        };
         transaction.commit().await?;
         pruned.into_iter().for_each(|id| self.state.run(id).discard(None));
         Ok(Ok(number))
@@ -226,25 +231,4 @@ impl Journal {
         let text: String = query.fetch_one(&mut *self.connection.lock().await).await?;
         Ok(serde_json::from_str(&text)?)
     }
-}
-
-/// Deletes a few of the ended runs that are too old or too many, and returns their ids and their children's.
-async fn prune(connection: &mut SqliteConnection, now: Timestamp) -> Result<Vec<Uuid>> {
-    let cutoff = now.0.saturating_sub_unsigned(Span(ENDED_RUN_AGE_MAX).millis() * 1000);
-    let query = "
-        WITH RECURSIVE doomed (id) AS (
-            SELECT * FROM (
-                SELECT id FROM runs
-                WHERE parent IS NULL AND ended_us IS NOT NULL AND (
-                    ended_us < ?1 OR
-                    number <= (SELECT number FROM runs WHERE parent IS NULL ORDER BY number DESC LIMIT 1 OFFSET ?2))
-                ORDER BY number LIMIT 20)
-            UNION ALL SELECT runs.id FROM runs JOIN doomed ON runs.parent = doomed.id)
-        SELECT id FROM doomed";
-    let doomed: Vec<String> =
-        sqlx::query_scalar(query).bind(cutoff).bind(ENDED_RUNS_KEPT).fetch_all(&mut *connection).await?;
-    for id in &doomed {
-        sqlx::query("DELETE FROM runs WHERE id = ?").bind(id).execute(&mut *connection).await?;
-    }
-    Ok(doomed.iter().filter_map(|id| id.parse().ok()).collect())
 }

@@ -1,6 +1,8 @@
 //! What people and programs read about runs. All of it comes from the state folder.
 
+pub mod graph;
 pub mod logs;
+pub mod metrics;
 pub mod result_line;
 mod status;
 mod status_text;

@@ -4,7 +4,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
 
-use crate::harness::{Ran, World, serve, step};
+use crate::harness::{Ran, World, serve, serve_requests, step};
 
 #[test]
 fn files_are_written_copied_and_read_with_their_modes() {
@@ -85,4 +85,33 @@ fn a_remove_that_times_out_has_stopped_before_its_undo_begins() {
     world.run("run w.yaml").exits(1);
     let effects = world.effects();
     assert!(effects.split_once(' ').is_some_and(|(before, after)| before == after), "{effects}");
+}
+
+#[test]
+fn a_request_carries_its_secret_and_one_key_for_every_attempt_and_follows_no_redirect() {
+    let (sender, requests) = std::sync::mpsc::channel();
+    let url = serve_requests(move |number, request| {
+        sender.send(request.to_owned()).unwrap();
+        (if number == 0 { 307 } else { 201 }, json!({"echo": request}).to_string())
+    });
+    let world = World::with(&format!(
+        "params: {{token: {{type: secret, default: token}}}}
+steps:
+- id: a
+  action: http.request
+  with: {{url: '{url}', headers: {{Authorization: 'Bearer {{{{ params.token }}}}'}}, json: {{say: '\"hi\"'}}}}
+  retry: {{attempts: 2, delay: 0s}}"
+    ));
+    world.write("token", "s3cr3t-value");
+    let ran = world.run("run w.yaml -o json").exits(0).says("answered 307").says("Bearer ***");
+    assert_eq!(step(&ran.json(), "a")["output"]["status"], 201);
+    let requests: Vec<String> = requests.try_iter().collect();
+    let key = |request: &str| request.lines().find(|line| line.starts_with("idempotency-key")).unwrap().to_owned();
+    assert_eq!((requests.len(), key(&requests[0])), (2, key(&requests[1])));
+    let last = &requests[1];
+    assert!(
+        last.starts_with("POST / ") && last.contains("Bearer s3cr3t-value") && last.ends_with(r#"{"say":"\"hi\""}"#),
+        "{last}"
+    );
+    assert!(world.files("state").iter().all(|(_, content)| !content.contains("s3cr3t")));
 }

@@ -278,14 +278,28 @@ impl Drop for Background {
 
 /// Serves HTTP on loopback. `answer` is given the number of the request, from 0.
 pub fn serve(answer: impl Fn(usize) -> (u16, &'static str) + Send + 'static) -> String {
+    serve_requests(move |number, _| (answer(number).0, answer(number).1.to_owned()))
+}
+
+/// `answer` is also given the whole request.
+pub fn serve_requests(answer: impl Fn(usize, &str) -> (u16, String) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/", listener.local_addr().unwrap());
+    let is_whole = |request: &str| {
+        let length = request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        request.split_once("\r\n\r\n").is_some_and(|(_, body)| body.len() >= length.unwrap_or(0))
+    };
     std::thread::spawn(move || {
         for (number, mut stream) in listener.incoming().flatten().enumerate() {
-            let (status, body) = answer(number);
-            if stream.read(&mut [0; 4096]).is_ok() {
-                write!(stream, "HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok();
+            let (mut request, mut piece) = (String::new(), [0; 4096]);
+            while !is_whole(&request)
+                && let Ok(length @ 1..) = stream.read(&mut piece)
+            {
+                request += &String::from_utf8_lossy(&piece[..length]);
             }
+            let (status, body) = answer(number, &request);
+            write!(stream, "HTTP/1.1 {status} X\r\nLocation: /moved\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+                .ok();
         }
     });
     url

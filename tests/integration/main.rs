@@ -1,4 +1,4 @@
-//! Tests of the real binary. Those in `cluster`, `syscalls`, `vm` and `windows` need `tests/testbed/run SUITE`.
+//! Tests of the real binary. The ignored ones need `tests/testbed/run SUITE`.
 #![cfg(target_os = "linux")]
 
 mod actions;
@@ -17,6 +17,7 @@ mod linux_reset;
 mod locks;
 mod moves;
 mod operators;
+mod reports;
 mod syscalls;
 mod vm;
 mod windows;

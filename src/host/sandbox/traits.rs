@@ -10,8 +10,8 @@ use super::scenario::CommandRule;
 use super::{Node, Sandbox, ServiceState};
 use crate::engine::Failure;
 use crate::host::{
-    Autostart, Command, Exit, Hold, Machine, Network, Processes, Service, Services, Sink, StartType, Stream, Task,
-    Trigger, os,
+    Autostart, Command, Exit, Hold, HttpRequest, Machine, Network, Processes, Service, Services, Sink, StartType,
+    Stream, Task, Trigger, os,
 };
 use crate::workflow::definition::Os;
 
@@ -231,6 +231,15 @@ impl Network for Sandbox {
             Ok(left.is_none())
         })?;
         if answers { Ok(200) } else { Err(Failure::new("connection refused")) }
+    }
+
+    /// Recorded and answered like a command. Its query and its headers may hold secrets, and are not.
+    async fn send(&self, request: HttpRequest, _: usize) -> Result<(u16, Vec<u8>), Failure> {
+        let line =
+            format!("http {} {}", request.method.to_uppercase(), request.url.split('?').next().unwrap_or_default());
+        Ok(self.rule_for(&line).await?.map_or((200, Vec::new()), |rule| {
+            (if rule.exit_code == 0 { 200 } else { 500 }, rule.stdout.clone().into())
+        }))
     }
 
     async fn download(

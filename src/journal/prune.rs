@@ -1,0 +1,57 @@
+//! Deleting old runs. An unfinished run and its children never are.
+
+use sqlx::{Connection, SqliteConnection};
+use uuid::Uuid;
+
+use super::{Journal, Result};
+use crate::engine::Timestamp;
+use crate::limits::{ENDED_RUN_AGE_MAX, ENDED_RUNS_KEPT};
+use crate::workflow::Span;
+
+/// An ended run is kept while it is within both.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub age: Span,
+    pub count: u32,
+}
+
+impl Retention {
+    pub const DEFAULT: Self = Self { age: Span(ENDED_RUN_AGE_MAX), count: ENDED_RUNS_KEPT };
+}
+
+impl Journal {
+    pub async fn prune(&self, retention: Retention, now: Timestamp) -> Result<Vec<Uuid>> {
+        let mut connection = self.connection.lock().await;
+        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+        let pruned = delete(&mut transaction, retention, now, u32::MAX).await?;
+        transaction.commit().await?;
+        pruned.iter().for_each(|&id| self.state.run(id).discard(None));
+        Ok(pruned)
+    }
+}
+
+/// Deletes up to `most` of the ended runs that are too old or too many, and returns their ids and their children's.
+pub(super) async fn delete(
+    connection: &mut SqliteConnection,
+    retention: Retention,
+    now: Timestamp,
+    most: u32,
+) -> Result<Vec<Uuid>> {
+    let cutoff = now.0.saturating_sub_unsigned(retention.age.millis() * 1000);
+    let query = "
+        WITH RECURSIVE doomed (id) AS (
+            SELECT * FROM (
+                SELECT id FROM runs
+                WHERE parent IS NULL AND ended_us IS NOT NULL AND (
+                    ended_us < ?1 OR
+                    number <= (SELECT number FROM runs WHERE parent IS NULL ORDER BY number DESC LIMIT 1 OFFSET ?2))
+                ORDER BY number LIMIT ?3)
+            UNION ALL SELECT runs.id FROM runs JOIN doomed ON runs.parent = doomed.id)
+        SELECT id FROM doomed";
+    let doomed: Vec<String> =
+        sqlx::query_scalar(query).bind(cutoff).bind(retention.count).bind(most).fetch_all(&mut *connection).await?;
+    for id in &doomed {
+        sqlx::query("DELETE FROM runs WHERE id = ?").bind(id).execute(&mut *connection).await?;
+    }
+    Ok(doomed.iter().filter_map(|id| id.parse().ok()).collect())
+}
