@@ -10,6 +10,8 @@ CREATE TABLE runs (
     key        TEXT UNIQUE,
     parent     TEXT REFERENCES runs (id) ON DELETE CASCADE,
     start      TEXT NOT NULL,                     -- JSON: parameters, host, trace
+    spans_sent INTEGER NOT NULL DEFAULT 0,        -- how many a collector has taken
+    has_unsent INTEGER NOT NULL DEFAULT 0,
     ended_us   INTEGER,                           -- the last three copy the run_ended event
     ended_boot TEXT,
     ending     TEXT
@@ -19,6 +21,7 @@ CREATE INDEX runs_by_short_id ON runs (short_id);
 CREATE INDEX runs_by_workflow ON runs (workflow);
 CREATE INDEX runs_by_parent ON runs (parent);
 CREATE INDEX runs_by_end ON runs (ended_us);
+CREATE INDEX runs_with_unsent ON runs (number) WHERE has_unsent;
 
 CREATE TABLE definitions (
     run    INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
@@ -51,6 +54,7 @@ CREATE TABLE inbox (
 CREATE TRIGGER events_end_their_run AFTER INSERT ON events
 WHEN NEW.step IS NULL AND NEW.event ->> 'event' = 'run_ended'
 BEGIN
-    UPDATE runs SET ended_us = NEW.time_us, ended_boot = NEW.boot_id, ending = NEW.event WHERE number = NEW.run;
+    UPDATE runs SET ended_us = NEW.time_us, ended_boot = NEW.boot_id, ending = NEW.event, has_unsent = 1
+    WHERE number = NEW.run;
     DELETE FROM inbox WHERE run = NEW.run;
 END;

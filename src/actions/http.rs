@@ -120,7 +120,7 @@ impl Action for Request {
         let content_type = with.json.is_some().then(|| ("content-type", "application/json".to_owned()));
         let own = own.into_iter().chain(content_type).map(|(name, value)| (name.to_owned(), value));
         let headers = own.chain(with.headers.into_iter().map(|(name, value)| (name.to_lowercase(), value))).collect();
-        let body = with.body.or(with.json.map(|json| json.to_string()));
+        let body = with.body.or(with.json.map(|json| json.to_string())).map(String::into_bytes);
         let method = with.method.unwrap_or_else(|| if body.is_some() { "POST" } else { "GET" }.to_owned());
 
         let sent =

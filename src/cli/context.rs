@@ -8,10 +8,12 @@ use std::rc::Rc;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
+use super::logging::LogFormat;
 use crate::cluster::ApiServer;
 use crate::host::sandbox::Sandbox;
 use crate::host::{Host, os};
 use crate::journal::{Journal, RunRow, StateDir};
+use crate::report::otel_env::OtelEnv;
 use crate::report::text::printable;
 use crate::runner::config::ConfigDir;
 use crate::runner::library::Library;
@@ -28,6 +30,10 @@ pub enum Format {
     Dot,
     /// For `status` without a run
     Prometheus,
+    /// For `trace`: OTLP/JSON
+    Otlp,
+    /// For `trace`: one page with the graph, the attempts and their output
+    Html,
 }
 
 #[derive(Args)]
@@ -51,6 +57,9 @@ pub struct Context {
     /// Also append progress and errors to this file; `install` passes it on to `boot` and `resume`
     #[arg(long, global = true, value_name = "FILE")]
     pub log_file: Option<PathBuf>,
+    /// How progress and errors are printed
+    #[arg(long, global = true, value_enum, default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
     /// Why a result could not be printed.
     #[arg(skip)]
     pub print_error: Cell<Option<io::ErrorKind>>,
@@ -150,13 +159,30 @@ impl Context {
     /// Prints a result in the chosen format.
     pub fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
         match self.output {
-            Format::Json => self.write(|stdout| {
-                serde_json::to_writer_pretty(&mut *stdout, value)
-                    .map_err(io::Error::from)
-                    .and_then(|()| writeln!(stdout))
-            }),
+            Format::Json => self.print_json(value),
             _ => self.print_text(&text()),
         }
+    }
+
+    pub fn print_json(&self, value: &impl Serialize) {
+        self.write(|stdout| {
+            serde_json::to_writer_pretty(&mut *stdout, value).map_err(io::Error::from).and_then(|()| writeln!(stdout))
+        });
+    }
+
+    /// A step's own output. Only a terminal would obey its control characters, so a file gets it as it is.
+    pub fn print_log(&self, text: &str) {
+        let text = if io::stdout().is_terminal() { printable(&text.replace("\r\n", "\n")) } else { text.to_owned() };
+        self.write(|stdout| writeln!(stdout, "{}", text.strip_suffix('\n').unwrap_or(&text)));
+    }
+
+    /// Whether printing has failed, as it does once a reader such as `head` has seen enough.
+    pub fn is_unread(&self) -> bool {
+        self.print_error.get().is_some()
+    }
+
+    pub fn otel_env(&self) -> Result<OtelEnv, RunError> {
+        Ok(OtelEnv::read(&self.library()?.config.0.join("env")))
     }
 
     pub fn print_text(&self, text: &str) {
@@ -165,9 +191,8 @@ impl Context {
 
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
         let mut stdout = io::BufWriter::new(io::stdout().lock());
-        // A reader that has seen enough, such as `head`, is no error.
         let error = write(&mut stdout).and_then(|()| stdout.flush()).err().map(|error| error.kind());
-        self.print_error.set(error.filter(|&kind| kind != io::ErrorKind::BrokenPipe).or(self.print_error.get()));
+        self.print_error.set(error.or(self.print_error.get()));
     }
 }
 

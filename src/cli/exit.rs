@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tracing::{error, info, warn};
 
 use super::Outcome;
-use super::context::{Context, Format};
+use super::context::Context;
 use crate::engine::{Ending, Parked, Verdict};
 use crate::host::StopSignal;
 use crate::report::{RunStatus, result_line};
@@ -90,11 +90,9 @@ impl Exit {
     pub fn finish(self, cx: &Context) -> std::process::ExitCode {
         self.tell();
         match cx.print_error.get() {
-            Some(kind) if self.code == ExitCode::SUCCESS => {
-                error!(
-                    "cannot print the result as {}: {kind}",
-                    if cx.output == Format::Json { "JSON" } else { "text" }
-                );
+            // A reader that has seen enough is no error.
+            Some(kind) if self.code == ExitCode::SUCCESS && kind != std::io::ErrorKind::BrokenPipe => {
+                error!("cannot print the result: {kind}");
                 ExitCode::FAILED.number.into()
             }
             _ => self.code.number.into(),

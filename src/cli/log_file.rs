@@ -1,11 +1,9 @@
-//! `--log-file`: the progress lines, each after its time, as windowsnodereset.log has them.
+//! `--log-file`: a file to append to, which may be an existing windowsnodereset.log.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
-use std::time::SystemTime;
 
-use crate::engine::Timestamp;
 use crate::host::read_bounded;
 use crate::limits::LOG_FILE_BYTES_MAX;
 
@@ -30,11 +28,10 @@ impl LogFile {
 /// Each write is one whole message.
 impl Write for &LogFile {
     fn write(&mut self, message: &[u8]) -> io::Result<usize> {
-        let (time, ending) = (Timestamp::from(SystemTime::now()), if self.is_utf16 { "\r\n" } else { "\n" });
-        let text: String =
-            String::from_utf8_lossy(message).lines().map(|line| format!("{time}: {line}{ending}")).collect();
-        let bytes =
-            if self.is_utf16 { text.encode_utf16().flat_map(u16::to_le_bytes).collect() } else { text.into_bytes() };
+        let utf16 = || {
+            String::from_utf8_lossy(message).replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect()
+        };
+        let bytes: Vec<u8> = if self.is_utf16 { utf16() } else { message.to_vec() };
         (&self.file).write_all(&bytes).map(|()| message.len())
     }
 

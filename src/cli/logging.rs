@@ -1,9 +1,12 @@
-//! Progress and errors, on stderr.
+//! Progress and errors, on stderr and in a log file.
 
 use std::fmt;
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
+use serde_json::json;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
@@ -13,23 +16,53 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
 use super::log_file::LogFile;
+use crate::engine::Timestamp;
 use crate::report::text::printable;
+use crate::runner::progress;
 
 /// The target of what `--quiet` does not hide: why the exit code is not 0.
 pub const ALWAYS: &str = "result";
+/// A line that wraps could not be erased.
+const PASSING_CHARS_MAX: usize = 70;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object on each line: time, level and message
+    Json,
+}
+
+#[derive(Clone, Copy)]
+enum Style {
+    /// Just the message: the journal and the system's log have the times.
+    Plain,
+    /// A step's start shows only until the next line takes its place.
+    Live {
+        colours: bool,
+    },
+    Timed,
+    Json,
+}
 
 /// A log file that cannot be opened is no reason to leave a node down.
-pub fn init(quiet: bool, log_file: Option<&Path>) {
-    let log = log_file
-        .map(|path| LogFile::open(path).map_err(|error| format!("cannot write {}: {error}", path.display())))
-        .transpose();
-    let (log, trouble) = log.map_or_else(|trouble| (None, Some(trouble)), |log| (log, None));
-    let to_file = log.map(|log| layer(Arc::new(log), false));
-    tracing_subscriber::registry().with(layer(std::io::stderr, quiet)).with(to_file).init();
+pub fn init(quiet: bool, format: LogFormat, log_file: Option<&Path>) {
+    let is_live = io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+    let (on_stderr, in_file) = match format {
+        LogFormat::Json => (Style::Json, Style::Json),
+        LogFormat::Text if is_live => {
+            (Style::Live { colours: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) }, Style::Timed)
+        }
+        LogFormat::Text => (Style::Plain, Style::Timed),
+    };
+    let log =
+        log_file.map(|path| LogFile::open(path).map_err(|error| format!("cannot write {}: {error}", path.display())));
+    let (log, trouble) = log.transpose().map_or_else(|trouble| (None, Some(trouble)), |log| (log, None));
+    let to_file = log.map(|log| layer(Arc::new(log), in_file, false));
+    tracing_subscriber::registry().with(layer(io::stderr, on_stderr, quiet)).with(to_file).init();
     trouble.inspect(|trouble| tracing::warn!("{trouble}"));
 }
 
-fn layer<S>(writer: impl for<'a> MakeWriter<'a> + 'static, quiet: bool) -> impl Layer<S>
+fn layer<S>(writer: impl for<'a> MakeWriter<'a> + 'static, style: Style, quiet: bool) -> impl Layer<S>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
 {
@@ -40,27 +73,40 @@ where
     // After a hang-up stderr is gone, and complaining about that on stderr would panic.
     tracing_subscriber::fmt::layer()
         .log_internal_errors(false)
-        .event_format(Plain)
+        .event_format(style)
         .with_writer(writer)
         .with_filter(filter)
 }
 
-/// Just the message: the journal and the system's log have the times.
-struct Plain;
-
-impl<S, N> FormatEvent<S, N> for Plain
+impl<S, N> FormatEvent<S, N> for Style
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
 {
     fn format_event(&self, cx: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let mut message = String::new();
+        const ERASE: &str = "\r\x1b[K";
+        let (mut message, level, target) = (String::new(), *event.metadata().level(), event.metadata().target());
         cx.format_fields(Writer::new(&mut message), event)?;
-        let prefix = match *event.metadata().level() {
-            Level::ERROR => "error: ",
-            Level::WARN => "warning: ",
-            _ => "",
+        let (prefix, colour) = match (level, target) {
+            (Level::ERROR, _) => ("error: ", Some(31)),
+            (Level::WARN, _) => ("warning: ", Some(33)),
+            (_, progress::FAILURE) => ("", Some(31)),
+            _ => ("", None),
         };
-        writeln!(writer, "{prefix}{}", printable(&message))
+        let (time, line) = (Timestamp::from(SystemTime::now()), format!("{prefix}{}", printable(&message)));
+        match (self, colour) {
+            (Self::Plain, _) => writeln!(writer, "{line}"),
+            (Self::Timed, _) => line.lines().try_for_each(|line| writeln!(writer, "{time}: {line}")),
+            (Self::Json, _) => writeln!(
+                writer,
+                "{}",
+                json!({"time": time, "level": level.as_str().to_lowercase(), "message": message})
+            ),
+            (Self::Live { .. }, _) if target == progress::START => {
+                write!(writer, "{ERASE}{line:.PASSING_CHARS_MAX$} ...")
+            }
+            (Self::Live { colours: true }, Some(colour)) => writeln!(writer, "{ERASE}\x1b[{colour}m{line}\x1b[0m"),
+            (Self::Live { .. }, _) => writeln!(writer, "{ERASE}{line}"),
+        }
     }
 }

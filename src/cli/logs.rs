@@ -1,9 +1,7 @@
-use std::io::{self, IsTerminal};
-
 use super::context::Format;
-use super::{Context, Exit, Outcome};
+use super::{Context, Exit, Outcome, follow};
 use crate::report::logs::{self, AttemptLog};
-use crate::report::text::{one_line, printable};
+use crate::report::text::one_line;
 use crate::runner::RunError;
 use crate::workflow::Fault;
 
@@ -12,6 +10,9 @@ pub struct Args {
     run: String,
     /// Only this step, or this item of one: `id[item]`
     step: Option<String>,
+    /// Keep printing until the run ends
+    #[arg(short, long)]
+    follow: bool,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
@@ -19,6 +20,11 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     if let Some(step) = &args.step {
         let run = journal.load(&row).await?;
         run.find(step).ok_or_else(|| RunError::invalid(Fault::unknown("step", step, run.workflow().ids()).message))?;
+    }
+    match (args.follow, cx.output) {
+        (true, Format::Json) => return Err(RunError::invalid("--follow prints text; leave out -o json")),
+        (true, _) => return follow::logs(&journal, &row, args.step.as_deref(), cx).await,
+        _ => {}
     }
     let (folder, records) = (cx.state()?.run(row.id), journal.records(&row).await?);
     let mut attempts = logs::of_attempts(&folder, &records, args.step.as_deref()).peekable();
@@ -30,10 +36,8 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         tracing::info!("nothing was printed; `{} trace {}` shows what happened", cx.program(), row.short_id());
     }
     for AttemptLog { step, attempt, text } in attempts {
-        let text = if io::stdout().is_terminal() { printable(&text.replace("\r\n", "\n")) } else { text };
-        cx.write(|stdout| {
-            writeln!(stdout, "==> {}, attempt {attempt}\n{}", one_line(&step), text.trim_end_matches('\n'))
-        });
+        cx.print_text(&format!("==> {}, attempt {attempt}\n", one_line(&step)));
+        cx.print_log(&text);
     }
     Ok(Exit::SUCCESS)
 }

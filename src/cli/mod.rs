@@ -10,6 +10,7 @@ mod doctor;
 mod dry_run;
 mod exit;
 mod exit_codes;
+mod follow;
 mod graph;
 mod install;
 mod list;
@@ -39,7 +40,9 @@ use clap_complete::Shell;
 use tokio::runtime::{Builder, LocalOptions};
 
 use crate::actions::workflow_schema;
+use crate::report::export;
 use crate::runner::RunError;
+use crate::workflow;
 use context::{Context, Format};
 use exit::Exit;
 
@@ -114,12 +117,43 @@ enum Command {
     Sandbox(sandbox::Args),
 }
 
+impl Command {
+    fn drives_runs(&self) -> bool {
+        match self {
+            Self::Run(run::Args { options, .. }) | Self::Reset(reset::Args { options, .. }) => !options.dry_run,
+            Self::Resume(_) | Self::Boot(_) | Self::Cancel(_) | Self::Retry(_) | Self::Skip(_) | Self::Approve(_) => {
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn can_print(&self, format: Format) -> Result<(), &'static str> {
+        let (can, which) = match format {
+            Format::Text | Format::Json => return Ok(()),
+            Format::Mermaid | Format::Dot => (matches!(self, Self::Graph(_)), "`graph`"),
+            Format::Otlp | Format::Html => (matches!(self, Self::Trace(_)), "`trace`"),
+            Format::Prometheus => {
+                (matches!(self, Self::Status(status::Args { run: None, watch: false, .. })), "`status` without a run")
+            }
+        };
+        can.then_some(()).ok_or(which)
+    }
+}
+
 pub fn main() -> ExitCode {
     let Cli { command, context } = Cli::parse();
-    logging::init(context.quiet, context.log_file.as_deref());
+    logging::init(context.quiet, context.log_format, context.log_file.as_deref());
     let exit = match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
         Ok(runtime) => {
+            let sends_traces = command.drives_runs();
             let exit = runtime.block_on(dispatch(command, &context)).unwrap_or_else(Exit::from);
+            if sends_traces
+                && exit.code != workflow::ExitCode::INVALID
+                && let (Ok(site), Ok(env)) = (context.site(None), context.otel_env())
+            {
+                runtime.block_on(export::send_unsent(&site.host, &site.state, &env));
+            }
             // Idle threads are joined, since under Wine one that ends with the process can turn its exit
             // code into 0. But not for long: a file operation may be stuck on its disk.
             runtime.shutdown_timeout(Duration::from_secs(1));
@@ -131,15 +165,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(command: Command, cx: &Context) -> Outcome {
-    match (cx.output, &command) {
-        (Format::Text | Format::Json, _) | (Format::Mermaid | Format::Dot, Command::Graph(_)) => {}
-        (Format::Prometheus, Command::Status(status::Args { run: None, .. })) => {}
-        _ => {
-            return Err(RunError::invalid(
-                "only `graph` prints mermaid and dot, and only `status` without a run prints prometheus",
-            ));
-        }
-    }
+    command.can_print(cx.output).map_err(|which| RunError::invalid(format!("only {which} prints in that format")))?;
     match command {
         Command::Demo(args) => demo::run(&args, cx).await,
         Command::Doctor(params) => doctor::run(&params, cx).await,

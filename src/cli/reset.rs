@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
-    options: Options,
+    pub options: Options,
 }
 
 pub fn workflow_for(os: Os) -> String {

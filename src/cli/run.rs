@@ -9,7 +9,7 @@ use crate::runner::{NewRun, RunError, Runner, Site};
 pub struct Args {
     workflow: String,
     #[command(flatten)]
-    options: Options,
+    pub options: Options,
 }
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Options {
     key: Option<String>,
     /// Print which steps would run and with what; run only those that just read
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Return once the run has a process of its own; `wait` gives its result
     #[arg(long, conflicts_with_all = ["dry_run", "result_file"])]
     detach: bool,
@@ -56,7 +56,10 @@ impl Params {
         let taken = self.param.iter().try_for_each(|argument| binder.take_argument(argument));
         let params =
             taken.and_then(|()| binder.finish()).map_err(|fault| RunError::invalid(format!("{workflow}: {fault}")))?;
-        Ok((cx.site(bundle.workflow.definition.os)?, NewRun { bundle, params, key: None }))
+        Ok((
+            cx.site(bundle.workflow.definition.os)?,
+            NewRun { bundle, params, key: None, traceparent: std::env::var("TRACEPARENT").ok() },
+        ))
     }
 }
 

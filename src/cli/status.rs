@@ -1,5 +1,5 @@
 use super::context::Format;
-use super::{Context, Exit, Outcome};
+use super::{Context, Exit, Outcome, follow};
 use crate::journal::Journal;
 use crate::limits::ENDED_RUNS_KEPT;
 use crate::report::{RunStatus, metrics, run_list, run_page};
@@ -12,12 +12,18 @@ pub struct Args {
     /// How many ended runs to list [default: 20, or 1000 as JSON]
     #[arg(long, value_name = "COUNT", conflicts_with = "run")]
     limit: Option<u32>,
+    /// Keep showing the run, or else the newest one, until it ends
+    #[arg(short, long, conflicts_with = "limit")]
+    pub watch: bool,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let state = cx.state()?;
-    if let Some(reference) = args.run {
+    if let Some(reference) = args.run.or_else(|| args.watch.then(|| "last".to_owned())) {
         let (journal, row) = cx.find_run(&reference).await?;
+        if args.watch {
+            return follow::status(&journal, &row, cx).await;
+        }
         let status = RunStatus::read(&journal, &state, &row, &cx.host(None)?.now()).await?;
         cx.print(&status, || run_page(&status, &cx.program()));
         return Ok(Exit::SUCCESS);

@@ -162,6 +162,12 @@ impl Run {
         steps.flat_map(|unit| std::iter::once(unit).chain(self.members(unit))).collect()
     }
 
+    /// For a `for_each`: how many of its items have ended, and how many there are.
+    pub fn items_ended(&self, unit: UnitId) -> Option<[usize; 2]> {
+        let members = &self.units[unit].group.as_ref()?.members;
+        Some([members.iter().filter(|&&member| self.units[member].progress.is_ended()).count(), members.len()])
+    }
+
     pub fn unit(&self, id: UnitId) -> UnitView<'_> {
         let unit = &self.units[id];
         UnitView {

@@ -66,9 +66,14 @@ impl Journal {
     }
 
     pub async fn records(&self, run: &RunRow) -> Result<Vec<Record>> {
-        let query =
-            sqlx::query("SELECT seq, time_us, uptime_ms, boot_id, step, event FROM events WHERE run = ? ORDER BY seq");
-        let rows = query.bind(run.number).fetch_all(&mut *self.connection.lock().await).await?;
+        self.records_after(run, 0).await
+    }
+
+    pub async fn records_after(&self, run: &RunRow, seq: u64) -> Result<Vec<Record>> {
+        let query = sqlx::query(
+            "SELECT seq, time_us, uptime_ms, boot_id, step, event FROM events WHERE run = ? AND seq > ? ORDER BY seq",
+        );
+        let rows = query.bind(run.number).bind(seq.cast_signed()).fetch_all(&mut *self.connection.lock().await).await?;
         let mut boot = BootId::default();
         rows.into_iter().map(|row| read_record(&row, &mut boot)).collect()
     }

@@ -7,6 +7,8 @@ mod inbox;
 mod open;
 mod prune;
 mod runs;
+pub mod trace;
+mod unsent;
 
 use sqlx::SqliteConnection;
 use tokio::sync::Mutex;

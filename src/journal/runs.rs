@@ -33,6 +33,7 @@ pub struct Start {
     /// What relative paths are relative to.
     pub cwd: String,
     pub trace_id: String,
+    pub parent_span: Option<String>,
     /// The run at the top of the calls; itself if it has no caller.
     pub root: Uuid,
     pub depth: usize,
@@ -64,7 +65,7 @@ impl RunRow {
         Timestamp::default().plus_ms(self.id.as_u64_pair().0 >> 16)
     }
 
-    fn read(row: &SqliteRow) -> Result<Self> {
+    pub(super) fn read(row: &SqliteRow) -> Result<Self> {
         let id = |text: &str| Uuid::parse_str(text).map_err(JournalError::damaged);
         Ok(Self {
             number: row.try_get("number")?,

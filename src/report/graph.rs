@@ -48,7 +48,7 @@ pub fn text(workflow: &Workflow) -> String {
 }
 
 /// Each edge, and whether it leads to an undo.
-fn edges(workflow: &Workflow) -> impl Iterator<Item = (usize, usize, bool)> {
+pub(super) fn edges(workflow: &Workflow) -> impl Iterator<Item = (usize, usize, bool)> {
     workflow.steps.iter().enumerate().flat_map(|(index, step)| {
         let undo = std::iter::once(index).chain(step.undo.clone()).zip(step.undo.clone());
         step.needs.iter().map(move |&need| (need, index, false)).chain(undo.map(|(from, to)| (from, to, true)))

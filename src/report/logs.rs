@@ -18,8 +18,25 @@ pub struct AttemptLog {
     pub text: String,
 }
 
-fn read(folder: &RunFolder, seq: u64) -> Option<String> {
-    Some(String::from_utf8_lossy(&read_bounded(&folder.log(seq), LOG_BYTES_MAX).ok()?).into_owned())
+pub fn read_bytes(folder: &RunFolder, seq: u64) -> Option<Vec<u8>> {
+    read_bounded(&folder.log(seq), LOG_BYTES_MAX).ok()
+}
+
+pub(super) fn read(folder: &RunFolder, seq: u64) -> Option<String> {
+    Some(String::from_utf8_lossy(&read_bytes(folder, seq)?).into_owned())
+}
+
+/// Whether `label` is that step or an item of it. With no step, any is.
+pub fn is_of(label: &str, step: Option<&str>) -> bool {
+    step.is_none_or(|step| label == step || label.split('[').next() == Some(step))
+}
+
+pub(super) fn last_lines(folder: &RunFolder, seq: u64) -> Vec<String> {
+    const LINES: usize = 8;
+    const LINE_CHARS_MAX: usize = 200;
+    let log = read(folder, seq).unwrap_or_default();
+    let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    lines[lines.len().saturating_sub(LINES)..].iter().map(|line| line.chars().take(LINE_CHARS_MAX).collect()).collect()
 }
 
 /// The logs of a run's attempts, or of one step's and its items', oldest first. Each is read when it is reached.
@@ -30,8 +47,11 @@ pub fn of_attempts<'a>(
 ) -> impl Iterator<Item = AttemptLog> {
     records.iter().filter_map(move |Record { seq, entry, .. }| {
         let (Some(step), Event::AttemptStarted { attempt, .. }) = (&entry.step, &entry.event) else { return None };
-        let is_wanted = only.is_none_or(|only| step == only || step.split('[').next() == Some(only));
-        Some(AttemptLog { text: is_wanted.then(|| read(folder, *seq))??, step: step.clone(), attempt: *attempt })
+        Some(AttemptLog {
+            text: is_of(step, only).then(|| read(folder, *seq))??,
+            step: step.clone(),
+            attempt: *attempt,
+        })
     })
 }
 

@@ -15,13 +15,16 @@ const STATES: [State; 7] = [
     State::Cancelled,
 ];
 
+/// Each with its further labels, and its value.
+type Samples = Vec<(String, String)>;
+
 /// `runs` are newest first. All are gauges, since pruning would make a counter fall. A workflow's
 /// name holds nothing that a label would have to escape.
 pub fn prometheus(runs: &[RunStatus]) -> String {
     let mut by_workflow: BTreeMap<&str, Vec<&RunStatus>> = BTreeMap::new();
     runs.iter().for_each(|run| by_workflow.entry(&run.workflow).or_default().push(run));
     let seconds = |time: Timestamp| (time.0 / 1_000_000).to_string();
-    let gauge = |name: &str, help: &str, samples: &dyn Fn(&[&RunStatus]) -> Vec<(String, String)>| {
+    let gauge = |name: &str, help: &str, samples: &dyn Fn(&[&RunStatus]) -> Samples| {
         let lines = by_workflow.iter().flat_map(|(workflow, runs)| {
             samples(runs)
                 .into_iter()

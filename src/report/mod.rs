@@ -1,9 +1,14 @@
 //! What people and programs read about runs. All of it comes from the state folder.
 
+pub mod export;
 pub mod graph;
 pub mod logs;
 pub mod metrics;
+pub mod otel_env;
+pub mod otlp;
+pub mod page;
 pub mod result_line;
+pub mod spans;
 mod status;
 mod status_text;
 pub mod text;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::logs;
 use crate::engine::{Now, Run, State, Timestamp, UnitId, Wait};
 use crate::journal::{Journal, JournalError, RunFolder, RunRow, StateDir};
-use crate::workflow::{Object, Phase};
+use crate::workflow::{ExitCode, Object, Phase};
 
 #[derive(Serialize)]
 pub struct RunStatus {
@@ -26,6 +26,8 @@ pub struct RunStatus {
     pub params: Object,
     pub outputs: Object,
     pub waiting_on: Option<String>,
+    /// The end of what the failed step printed.
+    pub last_output: Vec<String>,
     /// The command to type next, without the program and its global options.
     pub next: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,6 +43,9 @@ pub struct StepStatus {
     pub output: Value,
     pub error: Option<String>,
     pub duration_ms: Option<u64>,
+    /// For a `for_each`: how many of its items have ended, and how many there are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub items: Option<[usize; 2]>,
     pub waiting_on: Option<String>,
 }
 
@@ -76,7 +81,15 @@ impl RunStatus {
             run.listed_units().into_iter().map(|unit| StepStatus::of(run, unit, &folder, now, is_live)).collect();
         let waiting = steps.iter().find_map(|step| Some(format!("step {}: {}", step.id, step.waiting_on.as_ref()?)));
         status.waiting_on = waiting.filter(|_| run.ending().is_none());
-        status.next = next_command(row, run, &status, &steps);
+        let has_failed = |&unit: &UnitId| {
+            let view = run.unit(unit);
+            let is_blamed = status.error.iter().any(|error| error.contains(&format!("{}: ", run.label(unit))));
+            view.error.is_some() && view.attempts > 0 && is_blamed
+        };
+        let failed = run.listed_units().into_iter().find(has_failed);
+        status.last_output =
+            failed.map(|unit| logs::last_lines(&folder, run.unit(unit).attempt_seq)).unwrap_or_default();
+        status.next = next_command(row, run, &status);
         status.steps = Some(steps);
         status
     }
@@ -99,6 +112,7 @@ impl RunStatus {
             params: row.start.params.clone(),
             outputs: ending.map(|ending| ending.outputs.clone()).unwrap_or_default(),
             waiting_on: None,
+            last_output: Vec::new(),
             next: None,
             steps: None,
         }
@@ -109,7 +123,7 @@ fn seen_from_outside(state: State, is_live: bool) -> State {
     if state == State::Running && !is_live { State::Interrupted } else { state }
 }
 
-fn next_command(row: &RunRow, run: &Run, status: &RunStatus, steps: &[StepStatus]) -> Option<String> {
+fn next_command(row: &RunRow, run: &Run, status: &RunStatus) -> Option<String> {
     let id = &status.short_id;
     let root = RunRow { id: row.start.root, ..row.clone() }.short_id();
     match status.state {
@@ -119,15 +133,9 @@ fn next_command(row: &RunRow, run: &Run, status: &RunStatus, steps: &[StepStatus
             Some(format!("approve {id}"))
         }
         State::Waiting => Some(format!("resume {root}")),
-        State::Failed => {
-            let failed = steps.iter().find(|step| {
-                step.error.is_some() && status.error.iter().any(|error| error.contains(&format!("step {}:", step.id)))
-            });
-            Some(failed.map_or_else(
-                || format!("trace {id}"),
-                |step| format!("logs {id} {}", step.id.split('[').next().unwrap_or_default()),
-            ))
-        }
+        // The node needs a person, who has to see what happened before anything else.
+        State::Failed if status.exit_code >= Some(ExitCode::JOURNAL_ERROR.number) => Some(format!("trace {id}")),
+        State::Failed => Some(format!("retry {root}")),
         _ => None,
     }
 }
@@ -151,6 +159,7 @@ impl StepStatus {
             attempts: view.attempts,
             output: view.output.clone(),
             error: view.error.map(str::to_owned),
+            items: run.items_ended(unit),
             duration_ms: view.began.zip(end).map(|(began, end)| end.ms_since(began)),
             waiting_on,
         }

@@ -2,7 +2,10 @@
 
 use super::RunStatus;
 use super::text::{duration, one_line, table};
+use crate::engine::State;
 use crate::workflow::Phase;
+
+const ITEMS_SHOWN_MAX: usize = 10;
 
 /// `program` is what precedes a subcommand, for the command to type next.
 pub fn run_page(status: &RunStatus, program: &str) -> String {
@@ -19,7 +22,14 @@ pub fn run_page(status: &RunStatus, program: &str) -> String {
     let mut page: String =
         facts.iter().map(|(name, value)| format!("{:10}{}\n", format!("{name}:"), one_line(value))).collect();
 
-    let rows = status.steps.iter().flatten().map(|step| {
+    // Of a long list, only the items that need a look.
+    let mut is_long = false;
+    let shown = status.steps.iter().flatten().filter(|step| {
+        let is_item = step.id.contains('[');
+        is_long = step.items.map_or(is_long && is_item, |[_, total]| total > ITEMS_SHOWN_MAX);
+        !(is_long && is_item && matches!(step.state, State::Pending | State::Succeeded | State::Skipped))
+    });
+    let rows = shown.map(|step| {
         let name = match step.phase {
             Phase::Main => step.id.clone(),
             Phase::Undo if step.id.contains(".undo") => step.id.clone(),
@@ -28,6 +38,7 @@ pub fn run_page(status: &RunStatus, program: &str) -> String {
         };
         let attempts = if step.attempts == 0 { String::new() } else { step.attempts.to_string() };
         let note = step.waiting_on.as_ref().map(|what| format!("waiting on {what}")).or_else(|| step.error.clone());
+        let note = note.or_else(|| step.items.map(|[ended, total]| format!("{ended} of {total} items")));
         [
             name,
             step.state.as_str().to_owned(),
@@ -38,6 +49,10 @@ pub fn run_page(status: &RunStatus, program: &str) -> String {
     });
     page += "\n";
     page += &table(["STEP", "STATE", "ATTEMPTS", "TOOK", "NOTE"], rows);
+    if !status.last_output.is_empty() {
+        page += "\nLast output of the failed step:\n";
+        page.extend(status.last_output.iter().map(|line| format!("  {}\n", one_line(line))));
+    }
     if let Some(next) = &status.next {
         page += &format!("\nNext: {program} {next}\n");
     }

@@ -22,9 +22,10 @@ impl<'a> From<&'a Record> for Transition<'a> {
     }
 }
 
+pub(super) fn cells(Record { seq, at, entry }: &Record) -> [String; 4] {
+    [seq.to_string(), at.time.to_string(), entry.step.clone().unwrap_or_default(), entry.event.to_string()]
+}
+
 pub fn timeline(records: &[Record]) -> String {
-    let rows = records.iter().map(|Record { seq, at, entry }| {
-        [seq.to_string(), at.time.to_string(), entry.step.clone().unwrap_or_default(), entry.event.to_string()]
-    });
-    table(["SEQ", "TIME", "STEP", "EVENT"], rows)
+    table(["SEQ", "TIME", "STEP", "EVENT"], records.iter().map(cells))
 }

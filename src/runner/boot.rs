@@ -128,7 +128,9 @@ impl Runner {
         let bundle = loaded?;
         let params =
             library.config.binder(&bundle.workflow.definition)?.finish().map_err(|fault| fault.in_file(reference))?;
-        let driver = self.begin_regardless(NewRun { bundle, params, key: None }, None, Fallback::per_boot()).await?;
+        let driver = self
+            .begin_regardless(NewRun { bundle, params, key: None, traceparent: None }, None, Fallback::per_boot())
+            .await?;
         drop(verdict_lock);
         driver.drive().await
     }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::drive::Driver;
 use super::recorder::{Fallback, Recorder};
 use super::start::NewRun;
-use super::supervise::Halt;
+use super::supervise::{self, Halt};
 use super::{RunError, Runner, Stopped};
 use crate::actions::{CallWith, Caller};
 use crate::engine::{Ending, Failure, Operator, Outcome, Parked, State, UnitId, Verdict, Wait};
@@ -25,6 +25,7 @@ pub struct ChildCaller {
     caller: RunRow,
     bundle: Rc<Bundle>,
     key: String,
+    traceparent: String,
     is_redone: bool,
     timeout: Span,
     halt: watch::Receiver<Option<Halt>>,
@@ -42,6 +43,7 @@ impl ChildCaller {
             caller: row.clone(),
             bundle: driver.bundle.clone(),
             key: format!("{}/{}", row.id, run.call_key(unit)),
+            traceparent: supervise::identity(row, run, unit).traceparent,
             is_redone: run.step(unit).after_reboot == AfterReboot::Redo,
             timeout,
             halt,
@@ -110,7 +112,7 @@ impl ChildCaller {
         let mut binder = library.config.binder(&bundle.workflow.definition)?;
         let params = binder.take_map(&Node::from(&Value::Object(with.params.clone()))).and_then(|()| binder.finish());
         let params = params.map_err(|fault| fault.in_file(&with.workflow))?;
-        let new = NewRun { bundle, params, key: Some(key) };
+        let new = NewRun { bundle, params, key: Some(key), traceparent: Some(self.traceparent.clone()) };
         self.runner.begin_regardless(new, Some(&self.caller), self.fallback.clone()).await
     }
 

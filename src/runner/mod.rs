@@ -9,6 +9,7 @@ mod error;
 pub mod library;
 mod operator;
 pub mod plan;
+pub mod progress;
 mod read;
 mod recorder;
 mod requests;
@@ -17,7 +18,6 @@ mod retry;
 mod start;
 mod supervise;
 mod sweep;
-mod trace;
 
 use std::rc::Rc;
 

@@ -3,8 +3,9 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use tracing::{debug, info, warn};
+use tracing::warn;
 
+use super::progress::announce;
 use super::{RunError, Runner, delay};
 use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Run, UnitId, Verdict};
 use crate::journal::{JournalError, Mark, RunRow};
@@ -142,15 +143,5 @@ impl Recorder {
             self.conclude(unit, Outcome::Interrupted(Interruption::Withdrawn))?;
         }
         self.record(Event::JournalFailed { error: error.to_string(), phase: self.committed_phase }.into())
-    }
-}
-
-/// The progress line of a record.
-pub fn announce(row: &RunRow, Entry { step, event }: &Entry) {
-    let caller = if row.parent.is_some() { format!("{}/", row.workflow) } else { String::new() };
-    match (step, event) {
-        (_, Event::PhaseEntered { phase: Phase::Finally } | Event::RetryDue) => debug!("{}: {event}", row.workflow),
-        (Some(step), _) => info!("{caller}{step}: {event}"),
-        (None, _) => info!("run {} of {}: {event}", row.short_id(), row.workflow),
     }
 }

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::recorder::{Fallback, announce};
+use super::progress::announce;
+use super::recorder::Fallback;
 use super::{RunError, Runner};
 use crate::engine::{Event, Operator, Record, Verdict};
 use crate::journal::RunRow;

@@ -7,11 +7,12 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::drive::Driver;
-use super::recorder::{Fallback, Recorder, announce};
+use super::progress::announce;
+use super::recorder::{Fallback, Recorder};
 use super::supervise::read_secret;
-use super::{Driven, Resume, RunError, Runner, Site, trace};
+use super::{Driven, Resume, RunError, Runner, Site};
 use crate::engine::{Event, Record};
-use crate::journal::{Bundle, JournalError, Refusal, RunRow, Start};
+use crate::journal::{Bundle, JournalError, Refusal, RunRow, Start, trace};
 use crate::limits::OTHER_RUNNER_WAIT;
 use crate::workflow::definition::Definition;
 use crate::workflow::params::ParamType;
@@ -21,6 +22,8 @@ pub struct NewRun {
     pub bundle: Bundle,
     pub params: Object,
     pub key: Option<String>,
+    /// The span that the run is a child of.
+    pub traceparent: Option<String>,
 }
 
 impl Site {
@@ -100,6 +103,7 @@ impl Runner {
         let here = || std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
         let cwd = caller.map_or_else(here, |caller| caller.start.cwd.clone());
         self.site.check_fit(definition, &mut new.params, cwd.as_ref())?;
+        let (trace_id, parent_span) = trace::join(id, new.traceparent.as_deref());
         let own_lock = definition.lock.as_ref().unwrap_or(&definition.name);
         Ok(RunRow {
             number: 0,
@@ -114,8 +118,8 @@ impl Runner {
                 host_os: facts.os,
                 machine_id: facts.machine_id.clone(),
                 cwd,
-                trace_id: caller
-                    .map_or_else(|| trace::trace_id(id).to_string(), |caller| caller.start.trace_id.clone()),
+                trace_id,
+                parent_span,
                 root: caller.map_or(id, |caller| caller.start.root),
                 depth: caller.map_or(0, |caller| caller.start.depth + 1),
             },

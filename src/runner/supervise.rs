@@ -10,12 +10,12 @@ use tokio::sync::watch;
 use super::child::ChildCaller;
 use super::drive::Driver;
 use super::recorder::Recorder;
-use super::trace;
+
 use crate::actions::{self, Attempt, Caller, Identity, Mask, Progress};
 use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, Secrets, UnitId};
 use crate::host::StopSignal;
 use crate::host::read_bounded;
-use crate::journal::RunRow;
+use crate::journal::{RunRow, trace};
 use crate::limits::{KILL_WAIT, SECRET_BYTES_MAX};
 use crate::workflow::params::ParamType;
 use crate::workflow::{ActionKind, Span, document};

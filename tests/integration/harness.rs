@@ -149,7 +149,11 @@ impl World {
     /// Any program, in this world's folder and with its environment.
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.folder.path()).stdin(Stdio::null()).env_remove("RUST_LOG");
+        command.current_dir(self.folder.path()).stdin(Stdio::null()).env_remove("RUST_LOG").env_remove("TRACEPARENT");
+        // No test may send a trace to a collector of the machine's.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("OTEL_")) {
+            command.env_remove(name);
+        }
         command.envs(
             [
                 ("NODESAGA_STATE_DIR", "state"),

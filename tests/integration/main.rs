@@ -19,6 +19,8 @@ mod moves;
 mod operators;
 mod reports;
 mod syscalls;
+mod telemetry;
+mod views;
 mod vm;
 mod windows;
 mod windows_reset;

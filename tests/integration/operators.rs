@@ -81,7 +81,7 @@ steps:
 - {id: a, action: set, with: {x: 1}}
 - {id: b, action: shell, with: {script: 'printf "no|way \033[2J" >&2; exit 3'}, retry: {attempts: 2, delay: 0s}}"#,
     );
-    let ran = world.run("run w.yaml --result-file result").exits(32).says("Next: nodesaga logs");
+    let ran = world.run("run w.yaml --result-file result").exits(32).says("Next: nodesaga retry");
     let status = world.status("last");
     assert_eq!(status["exit_name"], "WINDOWS_CSE_ERROR_START_NODE_RESET_SCRIPT_TASK");
     assert_eq!([&step(&status, "a")["output"], &step(&status, "b")["attempts"]], [&json!({"x": 1}), &json!(2)]);
