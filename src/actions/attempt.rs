@@ -34,6 +34,7 @@ pub struct Identity {
     /// The run at the top of the calls.
     pub root: Uuid,
     pub step: String,
+    pub generation: u32,
     pub number: u32,
     /// The record that started the attempt.
     pub seq: u64,
@@ -46,9 +47,9 @@ impl Identity {
         format!("{}-{}", self.run, self.seq)
     }
 
-    /// The same for every attempt of a step.
+    /// The same for every attempt of a step, until its work has been undone.
     pub fn idempotency_key(&self) -> String {
-        Uuid::new_v5(&self.run, self.step.as_bytes()).to_string()
+        Uuid::new_v5(&self.run, format!("{} {}", self.generation, self.step).as_bytes()).to_string()
     }
 
     pub(super) fn environment(&self) -> BTreeMap<String, String> {

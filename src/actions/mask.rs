@@ -3,12 +3,22 @@
 use std::borrow::Cow;
 
 use memchr::memmem;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::engine::{Outcome, Secrets, Wait};
 use crate::limits::SECRET_BYTES_MAX;
 
 const MASKED: &str = "***";
+/// What a URL parser encodes by itself.
+const IN_ANY_PART: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
+const IN_QUERY: &AsciiSet = &IN_ANY_PART.add(b'\'');
+const IN_PATH: &AsciiSet = &IN_ANY_PART.add(b'`').add(b'{').add(b'}');
+
+fn escaped(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
+}
 
 #[derive(Default)]
 pub struct Mask {
@@ -20,8 +30,10 @@ impl Mask {
     pub fn new(secrets: &Secrets) -> Self {
         let mut patterns = Vec::new();
         for secret in secrets.values().flatten().map(|secret| secret.trim()).filter(|secret| !secret.is_empty()) {
-            let quoted = Value::from(secret).to_string();
-            patterns.extend([secret, &quoted[1..quoted.len() - 1]].map(str::to_owned));
+            // As it is, and as `http.request` itself may have written it: in JSON, in JSON that is quoted again, or in a URL.
+            let in_json = escaped(secret);
+            patterns.extend([secret.to_owned(), escaped(&in_json), in_json]);
+            patterns.extend([IN_QUERY, IN_PATH].map(|encoded| utf8_percent_encode(secret, encoded).to_string()));
             // A key file's lines tend to be printed one by one. Short ones, such as `{`, give nothing away.
             patterns.extend(secret.lines().map(str::trim).filter(|line| line.len() >= 8).map(str::to_owned));
         }
@@ -106,6 +118,12 @@ fn replace(bytes: &[u8], pattern: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_is_masked_as_a_request_would_have_sent_it() {
+        let mask = Mask::new(&[("a".to_owned(), Ok("x\"y é+".to_owned()))].into());
+        assert_eq!(mask.text(r#"?k=x%22y%20%C3%A9+ x\\\"y é+"#), "?k=*** ***");
+    }
 
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_cut() {

@@ -170,9 +170,9 @@ impl Context {
         });
     }
 
-    /// A step's own output. Only a terminal would obey its control characters, so a file gets it as it is.
+    /// A step's own output. It is made printable for a pipe too, which may well end at a terminal.
     pub fn print_log(&self, text: &str) {
-        let text = if io::stdout().is_terminal() { printable(&text.replace("\r\n", "\n")) } else { text.to_owned() };
+        let text = printable(&text.replace("\r\n", "\n"));
         self.write(|stdout| writeln!(stdout, "{}", text.strip_suffix('\n').unwrap_or(&text)));
     }
 

@@ -21,6 +21,10 @@ pub struct Move {
 }
 
 impl Move {
+    pub fn of(row: &RunRow) -> Self {
+        Self { run: row.id.to_string(), reason: None, force: false }
+    }
+
     pub async fn make(
         &self,
         cx: &Context,

@@ -1,3 +1,4 @@
+use super::moves::Move;
 use super::{Context, Exit, Outcome};
 use crate::runner::{Resume, Runner};
 
@@ -24,7 +25,11 @@ pub async fn run(Args { run, force }: Args, cx: &Context) -> Outcome {
         // A child goes on when its caller does.
         row = journal.run(row.start.root).await?;
     }
+    let is_pausing = site.state.run(row.id).has_live_runner() && journal.load(&row).await?.pause().is_some();
     journal.close().await;
+    if is_pausing {
+        return Move::of(&row).make(cx, async |runner, row, operator| runner.unpause(row, operator).await).await;
+    }
     let driven = Runner::with(site.clone(), async |runner| runner.resume(&row, Resume::by_name(force)).await).await?;
     Ok(Exit::report(&driven, &site, cx))
 }

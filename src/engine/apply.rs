@@ -226,12 +226,14 @@ impl Run {
     }
 
     fn end(&mut self, id: UnitId, progress: Progress, at: &Now) {
-        self.units[id].skip_requested = false;
+        // An operator's skip of a main step holds over every later rewind.
+        let is_passed_over = self.units[id].skip_requested && progress == Progress::Skipped;
+        self.units[id].skip_requested = is_passed_over && self.step(id).phase == Phase::Main;
         self.units[id].ended = Some(at.clone());
         let failure = self.units[id].failure.clone().filter(|_| progress == Progress::Failed);
         let cancelled = progress == Progress::Cancelled;
         self.move_to(id, progress);
-        if let Some(target) = self.units[id].undoes.filter(|_| !cancelled) {
+        if let Some(target) = self.units[id].undoes.filter(|_| !cancelled && !is_passed_over) {
             let is_last = self.units[id].step + 1 == self.step(target).undo.end;
             self.mark_undone(target, failure.as_ref().map(|_| Undone::Failed).or(is_last.then_some(Undone::Done)));
         }

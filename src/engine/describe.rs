@@ -68,7 +68,7 @@ impl fmt::Display for Wait {
             Self::Approval { message } => write!(f, "approval: {message}"),
             Self::Reboot => write!(f, "a reboot"),
             Self::ChildReboot => write!(f, "a reboot that its child run asked for"),
-            Self::ChildPerson => write!(f, "a person, in its child run"),
+            Self::ChildPerson => write!(f, "a person, with its child run unfinished"),
         }
     }
 }

@@ -93,7 +93,10 @@ impl Run {
     }
 
     pub(super) fn forget_unit(&mut self, unit: UnitId) {
+        let is_unwinding = self.step(unit).phase != Phase::Main;
         let state = &mut self.units[unit];
+        state.generation +=
+            u32::from(state.undone.is_some() || (is_unwinding && state.progress == Progress::Succeeded));
         (state.group, state.undone, state.failure, state.keeps_output) = (None, None, None, false);
         self.reset(unit, Progress::Pending);
     }

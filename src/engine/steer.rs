@@ -39,6 +39,31 @@ impl Run {
         self.redo();
     }
 
+    /// A step whose `when` or `for_each` has been settled by one of these parameters, and that parameter.
+    pub fn decided_by<'a>(&'a self, params: &'a Object) -> Option<(&'a str, &'a str)> {
+        let mut settled =
+            self.workflow().steps.iter().zip(&self.units).filter(|(_, unit)| unit.progress != Progress::Pending);
+        settled.find_map(|(step, _)| {
+            let list = step.spec.for_each.iter().map(|list| match list.as_str() {
+                Some(expression) => template::expression_names(expression),
+                None => template::template_names(&list.to_string()),
+            });
+            let names: Vec<String> = step
+                .spec
+                .when
+                .iter()
+                .map(|when| template::expression_names(when))
+                .chain(list)
+                .flatten()
+                .flatten()
+                .collect();
+            let is_read = |param: &&String| {
+                names.iter().any(|name| name == "params" || name.split('.').take(2).eq(["params", param]))
+            };
+            Some((step.id.as_str(), params.keys().find(is_read)?.as_str()))
+        })
+    }
+
     fn is_spoilt(&self, unit: UnitId) -> bool {
         let is_borne = self.step(unit).spec.continue_on_error && self.units[unit].member_of.is_none();
         match self.units[unit].progress {

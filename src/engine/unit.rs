@@ -104,6 +104,8 @@ pub(super) struct Unit {
     pub failures: u32,
     /// In a row; no rewind forgets them.
     pub interruptions: u32,
+    /// How often its work has been undone and then asked for anew.
+    pub generation: u32,
     /// How often a rewind has reset it.
     pub round: u32,
     /// The record that started its latest attempt.

@@ -64,6 +64,7 @@ pub struct UnitView<'a> {
     pub attempts: u32,
     /// The record that started the latest attempt.
     pub attempt_seq: u64,
+    pub generation: u32,
     pub output: &'a Value,
     pub error: Option<&'a str>,
     pub wait: Option<&'a Wait>,
@@ -174,6 +175,7 @@ impl Run {
             state: self.unit_state(id),
             attempts: unit.attempts,
             attempt_seq: unit.attempt_seq,
+            generation: unit.generation,
             output: &unit.output,
             error: unit.failure.as_ref().map(|failure| failure.error.as_str()),
             wait: if let Progress::Waiting(wait) = &unit.progress { Some(wait) } else { None },

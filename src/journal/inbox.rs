@@ -23,6 +23,9 @@ pub enum Request {
     Pause {
         operator: Operator,
     },
+    Unpause {
+        operator: Operator,
+    },
     Skip {
         operator: Operator,
         step: String,

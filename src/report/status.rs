@@ -39,6 +39,8 @@ pub struct StepStatus {
     pub id: String,
     pub phase: Phase,
     pub state: State,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub to_be_skipped: bool,
     pub attempts: u32,
     pub output: Value,
     pub error: Option<String>,
@@ -55,7 +57,15 @@ impl RunStatus {
         let folder = state.run(row.id);
         let was_live = folder.has_live_runner();
         let run = journal.load(row).await?;
-        Ok(Self::of(row, &run, state, now, was_live || folder.has_live_runner()))
+        let mut status = Self::of(row, &run, state, now, was_live || folder.has_live_runner());
+        // Only the run at the top of the calls records a pause.
+        if status.state == State::Interrupted
+            && row.parent.is_some()
+            && journal.load(&journal.run(row.start.root).await?).await?.pause().is_some()
+        {
+            status.state = State::Paused;
+        }
+        Ok(status)
     }
 
     /// For a list: without steps, and so without reading the history of a run that has ended.
@@ -156,6 +166,7 @@ impl StepStatus {
             id: run.label(unit),
             phase: run.step(unit).phase,
             state,
+            to_be_skipped: run.is_being_skipped(unit) && run.can_skip(unit),
             attempts: view.attempts,
             output: view.output.clone(),
             error: view.error.map(str::to_owned),

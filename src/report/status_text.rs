@@ -38,6 +38,7 @@ pub fn run_page(status: &RunStatus, program: &str) -> String {
         };
         let attempts = if step.attempts == 0 { String::new() } else { step.attempts.to_string() };
         let note = step.waiting_on.as_ref().map(|what| format!("waiting on {what}")).or_else(|| step.error.clone());
+        let note = step.to_be_skipped.then(|| "to be skipped".to_owned()).or(note);
         let note = note.or_else(|| step.items.map(|[ended, total]| format!("{ended} of {total} items")));
         [
             name,

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::retry::try_out_retry;
 use super::{Driven, Resume, RunError, Runner};
-use crate::engine::{Event, Operator, Record, State, Wait};
+use crate::engine::{Operator, State, Wait};
 use crate::journal::{Request, RunRow};
 use crate::limits::REQUEST_WAIT;
-use crate::workflow::{Fault, Object};
+use crate::workflow::{Fault, Object, Phase};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -38,6 +39,11 @@ impl Runner {
         self.deliver(&self.journal()?.run(row.start.root).await?, &Request::Pause { operator }, force).await
     }
 
+    /// For a paused run whose runner is still waiting for an attempt.
+    pub async fn unpause(self: &Rc<Self>, row: &RunRow, operator: Operator) -> Result<Moved, RunError> {
+        self.deliver(row, &Request::Unpause { operator }, false).await
+    }
+
     /// In a run that has ended, this skips a step that failed and retries the run.
     pub async fn skip(
         self: &Rc<Self>,
@@ -51,10 +57,16 @@ impl Runner {
             .find(step)
             .ok_or_else(|| RunError::invalid(Fault::unknown("step", step, run.workflow().ids()).message))?;
         let has_ended = run.ending().is_some();
+        if has_ended
+            && run.step(unit).phase != Phase::Main
+            && (run.step(unit).phase == Phase::Undo || run.unit(unit).state != State::Failed)
+        {
+            return Err(RunError::invalid(format!(
+                "the run has ended, and step {step} is not what a retry would stop at"
+            )));
+        }
         if has_ended {
-            // Only tried out, to see whether the step would run again.
-            let retried = Event::Retried { operator: operator.clone(), params: Object::new() };
-            run.apply(&Record { seq: run.seq() + 1, at: run.last().clone(), entry: retried.into() }).ok();
+            try_out_retry(&mut run, &operator, Object::new());
         }
         if !run.can_skip(unit) {
             return Err(RunError::invalid(format!("step {step} has already ended: {}", run.unit(unit).state.as_str())));
@@ -111,6 +123,9 @@ impl Runner {
         while let Some(parent) = root.parent {
             root = journal.run(parent).await?;
             journal.post(&root, &Request::LookAtChildren).await?;
+        }
+        if let Request::Skip { operator, .. } | Request::Approve { operator, .. } = request {
+            journal.post(&root, &Request::Unpause { operator: operator.clone() }).await?;
         }
         // A runner that is just leaving never sees the request, so keep trying to take its place.
         let deadline = Instant::now() + REQUEST_WAIT;

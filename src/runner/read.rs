@@ -20,6 +20,7 @@ impl Site {
             run: Uuid::nil(),
             root: Uuid::nil(),
             step: String::new(),
+            generation: 0,
             number: 1,
             seq: 0,
             traceparent: String::new(),

@@ -61,6 +61,8 @@ impl Driver {
                     recorder.record(pause.into())
                 };
             }
+            Request::Unpause { .. } if recorder.run.pause().is_none() => return Ok(()),
+            Request::Unpause { operator } => recorder.record(Event::Unpaused { operator }.into())?,
             Request::Skip { operator, step } => {
                 let run = &recorder.run;
                 if let Some(unit) = run.find(&step).filter(|&unit| run.can_skip(unit) && !run.is_being_skipped(unit)) {

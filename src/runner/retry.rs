@@ -6,9 +6,16 @@ use std::time::Duration;
 use super::progress::announce;
 use super::recorder::Fallback;
 use super::{RunError, Runner};
-use crate::engine::{Event, Operator, Record, Verdict};
+use crate::engine::{Event, Operator, Record, Run, Verdict};
 use crate::journal::RunRow;
+use crate::workflow::Object;
 use crate::workflow::params::Binder;
+
+/// Shows, on a run that is then thrown away, what a retry would leave to do.
+pub(super) fn try_out_retry(run: &mut Run, operator: &Operator, params: Object) {
+    let entry = Event::Retried { operator: operator.clone(), params }.into();
+    run.apply(&Record { seq: run.seq() + 1, at: run.last().clone(), entry }).ok();
+}
 
 impl Runner {
     /// Leaves the run unfinished and without a runner. `arguments` are `K=V`.
@@ -20,7 +27,7 @@ impl Runner {
     ) -> Result<RunRow, RunError> {
         let id = row.short_id();
         let refuse = |why: &str| Err(RunError::invalid(format!("cannot retry run {id}: {why}")));
-        let driver = self.take(row, Duration::ZERO, Fallback::default()).await?;
+        let mut driver = self.take(row, Duration::ZERO, Fallback::default()).await?;
         let run = &driver.recorder.run;
         match run.ending().map(|ending| ending.state) {
             None => return refuse("it has not ended; resume it"),
@@ -43,8 +50,13 @@ impl Runner {
 
         let mut reopened = RunRow { ending: None, ended: None, ended_boot: None, ..row.clone() };
         reopened.start.params.extend(params.clone());
-        let record =
-            Record { seq: run.seq() + 1, at: self.site.host.now(), entry: Event::Retried { operator, params }.into() };
+        params.retain(|name, value| row.start.params.get(name) != Some(value));
+        let (seq, run) = (run.seq() + 1, &mut driver.recorder.run);
+        try_out_retry(run, &operator, params.clone());
+        if let Some((step, name)) = run.decided_by(&params) {
+            return refuse(&format!("step {step} has already gone by the old value of `{name}`; start a new run"));
+        }
+        let record = Record { seq, at: self.site.host.now(), entry: Event::Retried { operator, params }.into() };
         if let Some(other) = self.journal()?.reopen(&reopened, &record).await? {
             return Err(RunError::Busy(format!(
                 "cannot retry run {id}: run {} of {} has had the lock `{}` since, so its steps may no longer hold; start a new run",

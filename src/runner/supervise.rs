@@ -150,7 +150,15 @@ fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<
 pub fn identity(row: &RunRow, run: &Run, unit: UnitId) -> Identity {
     let (number, seq) = (run.unit(unit).attempts, run.unit(unit).attempt_seq);
     let traceparent = trace::traceparent(&row.start.trace_id, row.id, seq);
-    Identity { run: row.id, root: row.start.root, step: run.label(unit), number, seq, traceparent }
+    Identity {
+        run: row.id,
+        root: row.start.root,
+        step: run.label(unit),
+        generation: run.unit(unit).generation,
+        number,
+        seq,
+        traceparent,
+    }
 }
 
 /// If the folder that the run began in is gone, relative paths must not come to mean `/`.

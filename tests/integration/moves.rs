@@ -20,6 +20,7 @@ fn a_pause_lets_the_attempt_finish_in_a_child_too_and_holds_until_a_person_resum
     world.run("resume").exits(0);
     world.run("run w.yaml").exits(241);
     assert_eq!((world.status("w")["state"].as_str(), world.effects().as_str()), (Some("paused"), "gated"));
+    assert_eq!(world.status("child")["state"], "paused");
     world.run("resume w").exits(0);
     assert_eq!(world.effects(), "gated y after");
 }
@@ -129,4 +130,54 @@ fn a_detached_run_goes_on_after_the_command_has_returned() {
     world.write("go", "");
     world.run("wait w").exits(0);
     assert_eq!(world.effects(), "gated");
+}
+
+#[test]
+fn a_skip_holds_over_later_retries_and_does_not_apply_to_an_ended_run_s_undo() {
+    let world = World::with(&format!(
+        "steps: [{{id: a, LOG, undo: {{id: ua, LOG}}}}, {{id: b, {FRAIL}}}, {{id: c, {FRAIL}}}]\nfinally: [{{id: f, action: set}}]"
+    ));
+    world.run("run w.yaml").exits(1);
+    for step in ["ua", "f"] {
+        world.run(&format!("skip w {step}")).exits(2).says("the run has ended");
+    }
+    world.run("skip w b").exits(1);
+    world.run("skip w c").exits(0);
+    assert_eq!(world.effects(), "a b ua a c ua a");
+}
+
+#[test]
+fn work_that_was_undone_is_asked_for_under_a_new_key() {
+    let key = "action: shell, with: {script: 'echo $NODESAGA_IDEMPOTENCY_KEY >>effects; [ $NODESAGA_STEP != b ]'}";
+    let world = World::with(&format!("steps: [{{id: a, {key}, undo: {{{key}}}}}, {{id: b, {key}}}]"));
+    world.run("run w.yaml").exits(1);
+    world.run("retry w").exits(1);
+    let effects = world.effects();
+    let keys: Vec<&str> = effects.split(' ').collect();
+    assert_eq!([0, 1, 2].map(|step| keys[step] == keys[step + 3]), [false, true, false]);
+}
+
+#[test]
+fn a_retry_refuses_a_parameter_that_a_settled_step_has_gone_by() {
+    let world = World::with(
+        "params: {drain: {type: bool, default: false}, list: {type: list, default: [x]}}
+steps: [{id: a, LOG, when: params.drain}, {id: b, BREAK, for_each: params.list}]",
+    );
+    world.run("run w.yaml").exits(1);
+    world.run("retry w -p drain=true").exits(2).says("step a has already gone by the old value of `drain`");
+    world.run("retry w -p list=y").exits(2).says("step b");
+    world.run("retry w -p drain=false").exits(1);
+}
+
+#[test]
+fn a_pause_can_be_lifted_while_its_runner_still_waits_for_an_attempt() {
+    for lift in ["resume w", "skip w b"] {
+        let world = World::with(&format!("steps: [{{id: a, {GATED}}}, {{id: b, action: set}}]"));
+        let runner = world.spawn_until_hung("run w.yaml");
+        world.run("pause w").exits(0);
+        world.run(lift).exits(0);
+        assert_eq!(world.run("status w").stdout.contains("to be skipped"), lift.starts_with("skip"));
+        world.write("go", "");
+        runner.wait().exits(0);
+    }
 }

@@ -88,7 +88,7 @@ steps:
     for reference in [&status["id"], &status["short_id"], &status["workflow"]] {
         assert_eq!(world.status(reference.as_str().unwrap()), status);
     }
-    for shown in [ran.stderr, world.run("status w").stdout, world.run("trace w").stdout] {
+    for shown in [ran.stderr, world.run("status w").stdout, world.run("trace w").stdout, world.run("logs w").stdout] {
         assert!(shown.contains("no|way") && !shown.contains('\x1b'), "{shown}");
     }
     assert_eq!(
