@@ -345,7 +345,12 @@ fn a_command_s_processes_end_with_it_unless_it_may_not_be_killed() {
     assert_eq!(step(&node.status(), "a")["output"]["json"], json!([r#"a "b" \"#, "é"]));
     assert!(!node.has_process("daemon.exe"));
 
-    node.run_until("run w.yaml --detach", "tool began").wait().exits(0).says("w running");
+    node.world.write("c/k/stall", "");
+    // With no pipe, since Wine passes its own stderr on to every process, whatever Windows is told.
+    let mut detach = node.program("wine");
+    detach.args(["nodesaga.exe", "run", "w.yaml", "--detach"]).stdout(Stdio::null()).stderr(Stdio::null());
+    assert!(detach.status().unwrap().success());
+    eventually("the tool runs", || node.has_process("tool.exe"));
     node.run("cancel w").exits(0).says("has taken the request");
     node.run("wait w").exits(243);
     assert!(!node.has_process("tool.exe") && !node.has_process("daemon.exe"));
