@@ -12,10 +12,12 @@ use uuid::Uuid;
 
 use super::log::{Log, WAITING_PREFIX};
 use super::{CallWith, Mask};
+use crate::cluster::{Cluster, Observer, Sessions, Source};
 use crate::engine::{Failure, Outcome};
+use crate::host::config::ConfigDir;
 use crate::host::{Host, Windows};
 use crate::journal::StateDir;
-use crate::workflow::Span;
+use crate::workflow::{ExitCode, Span};
 
 /// Short enough that what turns ready is noticed within 100 ms.
 pub(super) const LOOK_INTERVAL: Span = Span::from_millis(80);
@@ -23,10 +25,10 @@ pub(super) const LOOK_INTERVAL: Span = Span::from_millis(80);
 /// Starts or resumes the child run of one call, and drives it as far as it goes.
 #[async_trait(?Send)]
 pub trait Caller {
-    /// Whether it is too late for `done_if`: a child has begun, or none is going to.
-    async fn is_settled_on_calling(&self) -> bool;
+    /// Whether it is too late for `done_if` and guards: a child has begun, or none is going to.
+    async fn is_settled_on_calling(&self, cx: &Attempt) -> bool;
 
-    async fn call(&self, with: CallWith) -> Result<Outcome, Failure>;
+    async fn call(&self, with: CallWith, cx: &Attempt) -> Result<Outcome, Failure>;
 }
 
 pub struct Identity {
@@ -67,6 +69,8 @@ impl Identity {
 pub struct Attempt {
     pub host: Rc<Host>,
     pub state: StateDir,
+    pub config: ConfigDir,
+    pub sessions: Rc<Sessions>,
     pub identity: Identity,
     pub timeout: Span,
     /// What relative paths are relative to.
@@ -81,6 +85,8 @@ pub struct Attempt {
 pub struct Progress {
     log: RefCell<Log>,
     waiting_on: RefCell<Option<String>>,
+    /// The code for a timeout while it waits on that.
+    code_of_wait: RefCell<Option<ExitCode>>,
     must_finish: Cell<bool>,
     is_ending: Arc<AtomicBool>,
     works_off_thread: Cell<bool>,
@@ -123,15 +129,37 @@ impl Attempt {
     }
 
     /// Says what holds the attempt up, for `status` now and for the error if it times out.
-    pub(super) fn waiting_on(&self, what: String) {
+    pub fn waiting_on(&self, what: String) {
         if self.progress.waiting_on.borrow().as_ref() != Some(&what) {
             self.note(&format!("{WAITING_PREFIX}{what}"));
             self.progress.waiting_on.replace(Some(what));
         }
     }
 
-    pub fn last_waited_on(&self) -> Option<String> {
-        self.progress.waiting_on.borrow().clone()
+    pub fn timed_out(&self, after: Span) -> Failure {
+        let waited_on = self.progress.waiting_on.borrow().as_ref().map(|what| format!(", waiting on {what}"));
+        let message = format!("timed out after {after}{}", waited_on.unwrap_or_default());
+        Failure { code: self.progress.code_of_wait.borrow().clone(), ..Failure::new(message) }
+    }
+
+    /// Fails in a sandbox, from which nothing real may be reached.
+    pub fn check_real(&self, what: &str) -> Result<(), Failure> {
+        match self.host.modelled_objects {
+            Some(_) => Err(Failure::unavailable(format!("a sandbox does not reach {what}")).before_acting()),
+            None => Ok(()),
+        }
+    }
+
+    /// The cluster that the run is tied to. The first step to ask ties it.
+    pub(super) async fn cluster(&self) -> Result<Cluster<'_>, Failure> {
+        self.cluster_from(Source::default()).await
+    }
+
+    pub(super) async fn cluster_from(&self, source: Source) -> Result<Cluster<'_>, Failure> {
+        self.check_real("a cluster")?;
+        let root = self.identity.root;
+        let folder = (!root.is_nil()).then(|| self.state.run(root).cluster());
+        self.sessions.open(root, folder, source, self).await
     }
 
     /// From here on the attempt is waited for, and never ended from outside.
@@ -163,5 +191,21 @@ impl Attempt {
         } else {
             Ok(())
         }
+    }
+}
+
+impl Observer for Attempt {
+    fn held_up(&self, code: ExitCode, what: String) {
+        // A drain names another pod many times a second, so progress shows only a new kind of wait.
+        if self.progress.code_of_wait.replace(Some(code.clone())) != Some(code) {
+            tracing::info!("{}: {WAITING_PREFIX}{}", self.identity.step, self.mask.text(&what));
+        }
+        self.waiting_on(what);
+    }
+
+    fn note(&self, line: &str) {
+        Attempt::note(self, line);
+        // `status` reads what is waited on from the log's last line.
+        self.progress.waiting_on.take();
     }
 }

@@ -7,7 +7,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::{ACTIONS, Action, Attempt, IntoOutcome, command};
-use crate::engine::{Failure, Inputs, Outcome};
+use crate::engine::{Failure, GuardInputs, Inputs, Outcome};
 use crate::workflow::document::{self, Kind, Node};
 use crate::workflow::{ActionTraits, Catalog, Fault, Object};
 
@@ -31,6 +31,8 @@ impl Listing {
                 kind: A::KIND,
                 timeout: A::TIMEOUT,
                 after_reboot: A::AFTER_REBOOT,
+                only_reads: A::ONLY_READS,
+                keeps_deadline: A::KEEPS_DEADLINE,
                 defaults: Object::new(),
                 verbatim: A::VERBATIM.iter().map(|&key| key.to_owned()).collect(),
                 expressions: A::EXPRESSIONS.iter().map(|&key| key.to_owned()).collect(),
@@ -56,18 +58,40 @@ pub fn only_reads(action: &str) -> bool {
     ACTIONS.iter().any(|listing| listing.name == action && listing.only_reads)
 }
 
-/// Asks `done_if`, and unless that says yes runs the action.
+async fn run(action: &str, with: Result<Value, Fault>, cx: &Attempt) -> Result<Outcome, Failure> {
+    let listing = ACTIONS.iter().find(|listing| listing.name == action);
+    let listing = listing.ok_or_else(|| Failure::permanent(format!("this nodesaga has no action `{action}`")))?;
+    cx.check_not_ending()?;
+    (listing.run)(with?, cx).await
+}
+
+async fn pass_guard(GuardInputs { action, timeout, with }: GuardInputs, cx: &Attempt) -> Result<(), Failure> {
+    let passed = tokio::time::timeout(timeout.0, run(&action, with, cx)).await;
+    passed.unwrap_or_else(|_| Err(cx.timed_out(timeout))).map(drop).map_err(|failure| {
+        Failure { message: format!("guard: {}", failure.message), output: Box::default(), ..failure }.before_acting()
+    })
+}
+
+/// Asks `done_if`, and unless that says yes passes the guards and runs the action.
 pub async fn perform(action: &str, inputs: Inputs, cx: &Attempt) -> Outcome {
     let attempt = async {
-        let listing = ACTIONS.iter().find(|listing| listing.name == action);
-        let listing = listing.ok_or_else(|| Failure::permanent(format!("this nodesaga has no action `{action}`")))?;
-        if let Some(words) = inputs.done_if.transpose()?
-            && command::is_done(words, cx).await?
-        {
-            return Ok(Outcome::AlreadyDone);
+        let is_settled = match &cx.caller {
+            Some(caller) if inputs.done_if.is_some() || !inputs.guards.is_empty() => {
+                caller.is_settled_on_calling(cx).await
+            }
+            _ => false,
+        };
+        if !is_settled {
+            if let Some(words) = inputs.done_if.transpose()?
+                && command::is_done(words, cx).await?
+            {
+                return Ok(Outcome::AlreadyDone);
+            }
+            for guard in inputs.guards {
+                pass_guard(guard, cx).await?;
+            }
         }
-        cx.check_not_ending()?;
-        (listing.run)(inputs.with?, cx).await
+        run(action, inputs.with, cx).await
     };
     attempt.await.unwrap_or_else(Outcome::Failed)
 }

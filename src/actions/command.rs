@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::data::parse_json;
-use super::{Action, Attempt};
+use super::{Action, Attempt, yes};
 use crate::engine::Failure;
 use crate::host::{Command, Exit, Stream};
 use crate::limits::OUTPUT_BYTES_MAX;
@@ -79,10 +79,6 @@ with_command_options!(
 
 fn only_zero() -> Vec<i64> {
     vec![0]
-}
-
-fn yes() -> bool {
-    true
 }
 
 pub struct Options {
@@ -166,6 +162,7 @@ pub async fn run(words: Vec<String>, options: Options, cx: &Attempt) -> Result<O
         cwd: options.cwd.map_or_else(|| cx.cwd.clone(), |cwd| cx.cwd.join(cwd)),
         attempt_id: cx.identity.attempt_id(),
         outlives_runner: !options.killable,
+        may_leave_daemons: false,
     };
     let mut capture = Capture::default();
     let exit = cx.host.processes.run(&command, &mut |stream, piece| capture.take(stream, piece, cx)).await;
@@ -242,9 +239,12 @@ pub struct FindProgram;
 pub struct FindWith {
     /// Programs that would do, best first.
     names: Vec<String>,
+    /// Finding none is no error, and gives an empty name.
+    #[serde(default)]
+    if_present: bool,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Found {
     name: String,
     path: String,
@@ -257,9 +257,11 @@ impl Action for FindProgram {
     type With = FindWith;
     type Output = Found;
 
-    async fn run(FindWith { names }: FindWith, cx: &Attempt) -> Result<Found, Failure> {
+    async fn run(FindWith { names, if_present }: FindWith, cx: &Attempt) -> Result<Found, Failure> {
         let found =
             names.iter().find_map(|name| Some(Found { path: cx.host.processes.find(name)?, name: name.clone() }));
-        found.ok_or_else(|| Failure::unavailable(format!("none of these is on the PATH: {}", names.join(", "))))
+        found
+            .or_else(|| if_present.then(Found::default))
+            .ok_or_else(|| Failure::unavailable(format!("none of these is on the PATH: {}", names.join(", "))))
     }
 }

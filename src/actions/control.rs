@@ -98,6 +98,30 @@ pub struct CallWith {
     pub workflow: String,
     #[serde(default)]
     pub params: Object,
+    /// The machine to run it on, as ssh names it. Empty is this one.
+    #[serde(default)]
+    pub node: String,
+    /// The client, and options of your own for it.
+    #[serde(default = "plain_ssh")]
+    pub ssh: Vec<String>,
+    /// How nodesaga is started on the node, such as `[sudo, -n, nodesaga]`.
+    #[serde(default = "plain_program")]
+    pub program: Vec<String>,
+    /// How long the node may be out of reach while it has the run, as over a reboot.
+    #[serde(default = "long_reboot")]
+    pub away_for: Span,
+}
+
+fn plain_ssh() -> Vec<String> {
+    vec!["ssh".to_owned()]
+}
+
+fn plain_program() -> Vec<String> {
+    vec!["nodesaga".to_owned()]
+}
+
+fn long_reboot() -> Span {
+    Span::minutes(20)
 }
 
 impl Action for Call {
@@ -110,6 +134,6 @@ impl Action for Call {
     async fn run(with: CallWith, cx: &Attempt) -> Result<Outcome, Failure> {
         // A child is never dropped. It is cancelled, and undoes its work.
         cx.commit_to_finishing();
-        cx.caller.as_ref().ok_or_else(|| Failure::permanent("this step cannot call a workflow"))?.call(with).await
+        cx.caller.as_ref().ok_or_else(|| Failure::permanent("this step cannot call a workflow"))?.call(with, cx).await
     }
 }

@@ -266,6 +266,9 @@ pub struct Remove;
 pub struct RemoveWith {
     /// A file, a link, or a folder with all that is in it.
     path: String,
+    /// Only empty a folder, which may then be a mount point itself.
+    #[serde(default)]
+    keep_folder: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -284,8 +287,12 @@ impl Action for Remove {
             return Err(Failure::permanent(format!("refusing to remove `{}`; name a file or a folder", with.path)));
         }
         let stop = cx.stop_flag();
-        Ok(Removed {
-            existed: off_thread("remove", &cx.locate(&with.path)?, move |path| os::remove_tree(path, &stop)).await?,
-        })
+        let remove = move |path: &Path| {
+            if !with.keep_folder || !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                return os::remove_tree(path, &stop);
+            }
+            path.read_dir()?.try_for_each(|entry| os::remove_tree(&entry?.path(), &stop).map(drop)).map(|()| true)
+        };
+        Ok(Removed { existed: off_thread("remove", &cx.locate(&with.path)?, remove).await? })
     }
 }

@@ -5,12 +5,14 @@ mod catalog;
 mod command;
 mod control;
 mod data;
+mod etcd;
 mod file;
 mod hns;
 mod http;
 mod kubeclusterconfig;
 mod kubernetes;
 mod log;
+mod machine;
 mod mask;
 mod schema;
 mod service;
@@ -56,7 +58,36 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<service::Enable>(),
     Listing::of::<service::Disable>(),
     Listing::of::<service::Wait>(),
-    Listing::of::<kubernetes::Get>(),
+    Listing::of::<service::Find>(),
+    Listing::of::<machine::HostFacts>(),
+    Listing::of::<machine::AddOnBoot>(),
+    Listing::of::<machine::RemoveOnBoot>(),
+    Listing::of::<kubernetes::read::Connect>(),
+    Listing::of::<kubernetes::read::Get>(),
+    Listing::of::<kubernetes::read::OneNode>(),
+    Listing::of::<kubernetes::read::Nodes>(),
+    Listing::of::<kubernetes::node::Cordon>(),
+    Listing::of::<kubernetes::node::Uncordon>(),
+    Listing::of::<kubernetes::node::Label>(),
+    Listing::of::<kubernetes::node::Annotate>(),
+    Listing::of::<kubernetes::node::Taint>(),
+    Listing::of::<kubernetes::node::Delete>(),
+    Listing::of::<kubernetes::node::Wait>(),
+    Listing::of::<kubernetes::node::Lease>(),
+    Listing::of::<kubernetes::node::Release>(),
+    Listing::of::<kubernetes::pods::PlanDrain>(),
+    Listing::of::<kubernetes::pods::Drain>(),
+    Listing::of::<kubernetes::pods::CheckDrained>(),
+    Listing::of::<kubernetes::pods::WaitForVolumes>(),
+    Listing::of::<etcd::find::Find>(),
+    Listing::of::<etcd::Health>(),
+    Listing::of::<etcd::CheckRemoval>(),
+    Listing::of::<etcd::Snapshot>(),
+    Listing::of::<etcd::change::MoveLeader>(),
+    Listing::of::<etcd::change::Remove>(),
+    Listing::of::<etcd::change::WaitForRemoval>(),
+    Listing::of::<etcd::change::AddLearner>(),
+    Listing::of::<etcd::change::Promote>(),
     Listing::of::<kubeclusterconfig::Read>(),
     Listing::of::<windows::Register>(),
     Listing::of::<windows::Unregister>(),
@@ -76,8 +107,10 @@ trait Action: 'static {
     const TIMEOUT: Span = Span::minutes(10);
     const AFTER_REBOOT: AfterReboot = AfterReboot::Keep;
     const KIND: ActionKind = ActionKind::Ordinary;
-    /// It changes nothing and waits for nothing, so a dry run runs it.
+    /// It changes nothing and waits for nothing, so a dry run runs it, and it can be a guard.
     const ONLY_READS: bool = false;
+    /// What it waits for goes on without the runner, so a crash does not wind its timeout back.
+    const KEEPS_DEADLINE: bool = false;
     /// Keys of `with` that are never templates.
     const VERBATIM: &'static [&'static str] = &[];
     /// Keys of `with` that are expressions.
@@ -94,6 +127,22 @@ trait Action: 'static {
 #[derive(serde::Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NoKeys {}
+
+#[derive(Serialize, JsonSchema)]
+struct Changed {
+    /// False if it was so already.
+    changed: bool,
+}
+
+impl From<bool> for Changed {
+    fn from(changed: bool) -> Self {
+        Self { changed }
+    }
+}
+
+fn yes() -> bool {
+    true
+}
 
 /// Most actions end with data. Those that belong to the engine name their outcome themselves.
 trait IntoOutcome {

@@ -1,4 +1,4 @@
-//! `service.start`, `service.stop`, `service.restart`, `service.enable`, `service.disable` and `service.wait`.
+//! The `service.*` actions.
 
 use std::fs;
 use std::path::PathBuf;
@@ -215,17 +215,62 @@ impl Action for Disable {
 
 pub struct Enable;
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EnableWith {
+    name: String,
+    /// A missing service is no error.
+    #[serde(default)]
+    if_present: bool,
+    /// The default is the one that `service.disable` found.
+    start_type: Option<StartType>,
+}
+
 impl Action for Enable {
     const NAME: &'static str = "service.enable";
     const TIMEOUT: Span = TIMEOUT;
-    type With = With;
+    type With = EnableWith;
     type Output = Found;
 
-    async fn run(with: With, cx: &Attempt) -> Result<Found, Failure> {
+    async fn run(EnableWith { name, if_present, start_type }: EnableWith, cx: &Attempt) -> Result<Found, Failure> {
+        let with = With { name, if_present };
         // Leaving it disabled is right as an undo, but not what another run means by "enable".
         let memo = Memo::read(&with.name, cx)
             .filter(|memo| memo.root_run == cx.identity.root || memo.start_type != StartType::Disabled);
-        let start_type = memo.map_or(StartType::Automatic, |memo| memo.start_type);
+        let start_type = start_type.or(memo.map(|memo| memo.start_type)).unwrap_or(StartType::Automatic);
         with.change(cx, async |_| cx.host.services.set_start_type(&with.name, start_type).await).await
+    }
+}
+
+pub struct Find;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FindWith {
+    names: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Present {
+    name: String,
+    running: bool,
+    start_type: StartType,
+}
+
+impl Action for Find {
+    const NAME: &'static str = "service.find";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = FindWith;
+    type Output = Vec<Present>;
+
+    async fn run(FindWith { names }: FindWith, cx: &Attempt) -> Result<Vec<Present>, Failure> {
+        let mut present = Vec::new();
+        for name in names {
+            if let Some(Service { running, start_type, .. }) = cx.host.services.look(&name).await? {
+                present.push(Present { name, running, start_type });
+            }
+        }
+        Ok(present)
     }
 }

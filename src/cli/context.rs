@@ -9,13 +9,12 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::logging::LogFormat;
-use crate::cluster::ApiServer;
+use crate::host::config::ConfigDir;
 use crate::host::sandbox::Sandbox;
 use crate::host::{Host, os};
 use crate::journal::{Journal, RunRow, StateDir};
 use crate::report::otel_env::OtelEnv;
 use crate::report::text::printable;
-use crate::runner::config::ConfigDir;
 use crate::runner::library::Library;
 use crate::runner::{RunError, Site};
 use crate::workflow::definition::Os;
@@ -104,7 +103,7 @@ impl Context {
             Some(folder) => {
                 Sandbox::open(&absolute(folder)?, new_os.unwrap_or(os::NATIVE)).and_then(Sandbox::into_host)
             }
-            None => Host::real(self.state()?.path(), Rc::new(ApiServer)),
+            None => Host::real(self.state()?.path()),
         };
         host.map_err(|failure| RunError::invalid(failure.message))
     }
@@ -114,6 +113,7 @@ impl Context {
             host: Rc::new(self.host(new_os)?),
             state: self.state()?,
             library: self.library()?,
+            sessions: Rc::default(),
             attended: is_attended(),
         })
     }

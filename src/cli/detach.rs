@@ -7,13 +7,16 @@ use tokio::time::{Instant, sleep};
 
 use super::exit::summary;
 use super::{Context, Exit, Outcome};
-use crate::engine::State;
+use crate::engine::{Pause, State};
 use crate::host::os;
 use crate::limits::REQUEST_WAIT;
 use crate::report::RunStatus;
 use crate::runner::{NewRun, RunError, Runner, Site};
+use crate::workflow::Span;
 
-pub async fn start(site: &Site, new: NewRun, cx: &Context) -> Outcome {
+const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+
+pub async fn start(site: &Site, new: NewRun, wait: Span, cx: &Context) -> Outcome {
     Runner::with(site.clone(), async |runner| {
         let row = runner.enrol(new).await?;
         let failed = |cause: String| {
@@ -24,7 +27,9 @@ pub async fn start(site: &Site, new: NewRun, cx: &Context) -> Outcome {
             ))
         };
         let folder = site.state.run(row.id);
-        if row.ending.is_none() && !folder.has_live_runner() {
+        // `resume` with its id would lift a pause that only a person may lift.
+        let is_held = matches!(runner.journal()?.load(&row).await?.pause(), Some(Pause::Operator | Pause::Stale));
+        if row.ending.is_none() && !is_held && !folder.has_live_runner() {
             let mut command = Command::new(std::env::current_exe().map_err(|error| failed(error.to_string()))?);
             command.args(cx.global_arguments()?).args(["resume", &row.id.to_string()]);
             let spawned =
@@ -33,8 +38,12 @@ pub async fn start(site: &Site, new: NewRun, cx: &Context) -> Outcome {
             // Until it has the run, or a `status` just after this would say "interrupted".
             let deadline = Instant::now() + REQUEST_WAIT;
             while !folder.has_live_runner() && matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
-                sleep(Duration::from_millis(5)).await;
+                sleep(LOOK_INTERVAL).await;
             }
+        }
+        let deadline = Instant::now() + wait.0;
+        while folder.has_live_runner() && Instant::now() < deadline {
+            sleep(LOOK_INTERVAL).await;
         }
         let status = RunStatus::read(runner.journal()?, &site.state, &row, &site.host.now()).await?;
         if status.state == State::Interrupted {

@@ -129,6 +129,7 @@ impl From<RunError> for Exit {
             RunError::NotFinished(_) => ExitCode::NOT_FINISHED,
             RunError::Journal(_) => ExitCode::JOURNAL_ERROR,
             RunError::Host(_) => ExitCode::FAILED,
+            RunError::Refused(failure) => failure.code.clone().unwrap_or(ExitCode::FAILED),
             RunError::Signalled(signal) => signal_code(*signal),
         };
         Self::new(code, error.to_string())

@@ -14,7 +14,7 @@ pub struct Args {
 struct Listed {
     code: u8,
     name: String,
-    /// `nodesaga`, `cse-linux`, `cse-windows` or a workflow's name.
+    /// `nodesaga`, `cluster`, `cse-linux`, `cse-windows` or a workflow's name.
     source: String,
     meaning: &'static str,
 }
@@ -25,11 +25,13 @@ pub fn run(args: &Args, cx: &Context) -> Outcome {
         Some(reference) => vec![library.load(reference)?],
         None => library.names().iter().filter_map(|name| library.load(name).ok()).collect(),
     };
-    let own = codes::OWN.iter().map(|(code, meaning)| Listed {
-        code: code.number,
-        name: code.name.to_string(),
-        source: "nodesaga".to_owned(),
-        meaning,
+    let own = [("nodesaga", codes::OWN), ("cluster", codes::CLUSTER)].into_iter().flat_map(|(source, table)| {
+        table.iter().map(move |(code, meaning)| Listed {
+            code: code.number,
+            name: code.name.to_string(),
+            source: source.to_owned(),
+            meaning,
+        })
     });
     let declared = workflows.iter().map(|bundle| &bundle.workflow.definition).flat_map(|definition| {
         definition.exit_codes.iter().map(|(name, &code)| Listed {

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::context::absolute;
 use super::{Context, Exit, Outcome};
+use crate::host::config::write_file;
 use crate::host::{Autostart, RESUME_TASK, os};
-use crate::runner::config::write_file;
 use crate::runner::library::{Source, is_path};
 use crate::runner::{RunError, Site};
 use crate::workflow::Object;

@@ -3,7 +3,10 @@
 mod approve;
 mod boot;
 mod cancel;
+mod cluster_options;
+mod confirm;
 mod context;
+mod decommission;
 mod demo;
 mod detach;
 mod doctor;
@@ -48,7 +51,7 @@ use exit::Exit;
 
 type Outcome = Result<Exit, RunError>;
 
-/// Resets Kubernetes nodes, and goes on at the right step after a crash or a reboot.
+/// Resets and decommissions Kubernetes nodes, and goes on at the right step after a crash or a reboot.
 #[derive(Parser)]
 #[command(
     version,
@@ -69,6 +72,8 @@ enum Command {
     Demo(demo::Args),
     /// Reset this node: remove its pods and their network state, and restart the kubelet
     Reset(reset::Args),
+    /// Take a node out of its cluster for good, without breaking a disruption budget or etcd's quorum
+    Decommission(Box<decommission::Args>),
     /// Check each thing that a reset of this node relies on, and change nothing
     Doctor(run::Params),
     /// Run a workflow, or go on with an unfinished run of it
@@ -121,6 +126,7 @@ impl Command {
     fn drives_runs(&self) -> bool {
         match self {
             Self::Run(run::Args { options, .. }) | Self::Reset(reset::Args { options, .. }) => !options.dry_run,
+            Self::Decommission(args) => !args.options.dry_run,
             Self::Resume(_) | Self::Boot(_) | Self::Cancel(_) | Self::Retry(_) | Self::Skip(_) | Self::Approve(_) => {
                 true
             }
@@ -170,6 +176,7 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Demo(args) => demo::run(&args, cx).await,
         Command::Doctor(params) => doctor::run(&params, cx).await,
         Command::Reset(args) => reset::run(args, cx).await,
+        Command::Decommission(args) => decommission::run(*args, cx).await,
         Command::Run(args) => run::run(args, cx).await,
         Command::Resume(args) => resume::run(args, cx).await,
         Command::Status(args) => status::run(args, cx).await,

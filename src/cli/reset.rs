@@ -1,12 +1,9 @@
-use std::io::{self, BufRead, Read, Write};
-
+use super::confirm::{confirm, declined};
 use super::context::is_attended;
 use super::run::Options;
-use super::{Context, Exit, Outcome};
+use super::{Context, Outcome};
 use crate::host::os;
-use crate::report::text::printable;
 use crate::runner::{NewRun, RunError, Site};
-use crate::workflow::ExitCode;
 use crate::workflow::definition::{Os, StepDefinition};
 
 #[derive(clap::Args)]
@@ -33,7 +30,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         let checked = site.host.machine.check_control().await;
         checked.map_err(|failure| RunError::invalid(format!("cannot reset this node: {}", failure.message)))?;
         let is_agreed = args.yes || confirm(&plan(new, &site.host.facts.name));
-        Ok((!is_agreed).then(|| Exit::new(ExitCode::CANCELLED, "nothing was changed")))
+        Ok((!is_agreed).then(declined))
     };
     args.options.start(&workflow_for(os), cx, check_and_ask).await
 }
@@ -51,12 +48,4 @@ fn plan(new: &NewRun, host: &str) -> String {
         lines(&definition.steps),
         lines(&definition.finally)
     )
-}
-
-fn confirm(question: &str) -> bool {
-    const ANSWER_BYTES_MAX: u64 = 100;
-    let mut answer = String::new();
-    let asked = io::stderr().write_all(printable(question).as_bytes());
-    let answered = asked.and_then(|()| io::stdin().lock().take(ANSWER_BYTES_MAX).read_line(&mut answer));
-    answered.is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }

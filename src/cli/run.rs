@@ -1,9 +1,15 @@
 use std::path::PathBuf;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde::Serialize;
+use serde_json::Value;
+
 use super::exit::ResultFile;
 use super::{Context, Exit, Outcome, detach, dry_run};
-use crate::runner::config::take_params_file;
+use crate::host::config::take_params_file;
 use crate::runner::{NewRun, RunError, Runner, Site};
+use crate::workflow::{Fault, Object, Span};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +26,12 @@ pub struct Params {
     /// Read parameters from a YAML or JSON file; -p overrides them
     #[arg(long = "params", value_name = "FILE")]
     params_file: Option<PathBuf>,
+    /// Read parameters from a JSON object in base64url, which passes through any shell
+    #[arg(long, value_name = "TEXT", hide_short_help = true)]
+    params_base64: Option<String>,
+    /// What a command's own flags come to. They override all of the above.
+    #[arg(skip)]
+    of_flags: Object,
 }
 
 /// What every command that starts a run takes.
@@ -36,6 +48,12 @@ pub struct Options {
     /// Return once the run has a process of its own; `wait` gives its result
     #[arg(long, conflicts_with_all = ["dry_run", "result_file"])]
     detach: bool,
+    /// With --detach: first wait up to this long for the run to end or to stop
+    #[arg(long, requires = "detach", value_name = "DURATION")]
+    wait: Option<Span>,
+    /// The W3C Trace Context that the run is a part of
+    #[arg(long, env = "TRACEPARENT", value_name = "HEADER", hide_short_help = true)]
+    traceparent: Option<String>,
     #[command(flatten)]
     result: ResultFile,
 }
@@ -53,17 +71,33 @@ impl Params {
         if let Some(path) = &self.params_file {
             take_params_file(&mut binder, path)?;
         }
-        let taken = self.param.iter().try_for_each(|argument| binder.take_argument(argument));
-        let params =
-            taken.and_then(|()| binder.finish()).map_err(|fault| RunError::invalid(format!("{workflow}: {fault}")))?;
-        Ok((
-            cx.site(bundle.workflow.definition.os)?,
-            NewRun { bundle, params, key: None, traceparent: std::env::var("TRACEPARENT").ok() },
-        ))
+        let bind = || {
+            if let Some(text) = &self.params_base64 {
+                let json = BASE64_URL_SAFE_NO_PAD.decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
+                let json: Value =
+                    json.ok_or_else(|| Fault::new("--params-base64 is not JSON in unpadded base64url"))?;
+                binder.take_map(&(&json).into())?;
+            }
+            self.param.iter().try_for_each(|argument| binder.take_argument(argument))?;
+            binder.take_map(&(&Value::Object(self.of_flags.clone())).into())?;
+            binder.finish()
+        };
+        let params = bind().map_err(|fault| RunError::invalid(format!("{workflow}: {fault}")))?;
+        Ok((cx.site(bundle.workflow.definition.os)?, NewRun { bundle, params, key: None, traceparent: None }))
     }
 }
 
 impl Options {
+    /// Sets the parameter that a flag stands for. One that was not given is null, and leaves the default.
+    pub fn set(&mut self, name: &str, value: impl Serialize) {
+        let value = serde_json::to_value(value).ok().filter(|value| !value.is_null());
+        self.params.of_flags.extend(value.map(|value| (name.to_owned(), value)));
+    }
+
+    pub fn switch_on(&mut self, name: &str, is_given: bool) {
+        self.set(name, is_given.then_some(true));
+    }
+
     /// `last_word` is asked once the input is known to be good, and can end the command instead.
     pub async fn start(
         &self,
@@ -86,9 +120,9 @@ impl Options {
             if let Some(exit) = last_word(&site, &new).await? {
                 return Ok(exit);
             }
-            let new = NewRun { key: self.key.clone(), ..new };
+            let new = NewRun { key: self.key.clone(), traceparent: self.traceparent.clone(), ..new };
             if self.detach {
-                return detach::start(&site, new, cx).await;
+                return detach::start(&site, new, self.wait.unwrap_or_default(), cx).await;
             }
             let driven = Runner::with(site.clone(), async |runner| runner.run(new).await).await?;
             Ok(Exit::report(&driven, &site, cx))

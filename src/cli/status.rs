@@ -12,6 +12,9 @@ pub struct Args {
     /// How many ended runs to list [default: 20, or 1000 as JSON]
     #[arg(long, value_name = "COUNT", conflicts_with = "run")]
     limit: Option<u32>,
+    /// List only the run that has this key, if there is one
+    #[arg(long, conflicts_with_all = ["run", "limit", "watch"])]
+    key: Option<String>,
     /// Keep showing the run, or else the newest one, until it ends
     #[arg(short, long, conflicts_with = "limit")]
     pub watch: bool,
@@ -36,7 +39,11 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
             Format::Json => ENDED_RUNS_KEPT,
             _ => u32::MAX,
         });
-        for row in journal.recent(limit).await? {
+        let rows = match &args.key {
+            Some(key) => journal.run_with_key(key).await?.into_iter().collect(),
+            None => journal.recent(limit).await?,
+        };
+        for row in rows {
             runs.push(RunStatus::read_brief(&journal, &state, &row, &now).await?);
         }
     }

@@ -141,9 +141,12 @@ impl Run {
                 self.take_outcome(id, output);
                 self.end(id, Progress::Succeeded, at);
             }
-            Event::AttemptFailed { error, code, output, retry_in_ms } => {
+            Event::AttemptFailed { error, code, output, retry_in_ms, has_not_acted } => {
                 unit.failures += 1;
                 unit.failure = Some(Fatal { error: error.clone(), code: code.clone() });
+                if *has_not_acted && !unit.was_begun_before {
+                    self.take_back_beginning(id);
+                }
                 self.take_outcome(id, output);
                 match retry_in_ms {
                     Some(delay_ms) => {
@@ -164,8 +167,13 @@ impl Run {
         self.start_over_armed |= self.step(id).after_reboot == AfterReboot::StartOver;
         self.units[id].started_while_halting = self.is_halting();
         let unit = &mut self.units[id];
-        if !std::mem::replace(&mut unit.is_begun, true) {
+        unit.was_begun_before = std::mem::replace(&mut unit.is_begun, true);
+        if !unit.was_begun_before {
             self.begun.push(id);
+        }
+        unit.takes_over = matches!(unit.progress, Progress::Interrupted(_) | Progress::Queued(_));
+        if !matches!(unit.progress, Progress::Interrupted(Interruption::Crash | Interruption::Signal)) {
+            unit.trying_since = Some(at.clone());
         }
         if unit.progress.is_unstarted() {
             unit.began = Some(at.clone());
@@ -188,11 +196,15 @@ impl Run {
             unit.attempts = unit.attempts.saturating_sub(1);
         }
         if unit.attempts == 0 {
-            unit.is_begun = false;
-            self.begun.retain(|&begun| begun != id);
+            self.take_back_beginning(id);
             return self.move_to(id, Progress::Pending);
         }
         self.move_to(id, Progress::Interrupted(cause));
+    }
+
+    fn take_back_beginning(&mut self, id: UnitId) {
+        self.units[id].is_begun = false;
+        self.begun.retain(|&begun| begun != id);
     }
 
     fn take_outcome(&mut self, id: UnitId, output: &Value) {

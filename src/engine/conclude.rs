@@ -29,9 +29,11 @@ pub struct Failure {
     pub permanent: bool,
     /// This machine lacks what it takes, which says nothing against the workflow or its input.
     pub unavailable: bool,
+    /// The attempt is sure to have changed nothing, so there is nothing to undo.
+    pub has_not_acted: bool,
     /// What the command exited with, for `on_exit_codes`.
     pub command_exit_code: Option<i64>,
-    /// The code that a child run ended with.
+    /// The code that the cause names: a child run's, or that of a kind of refusal.
     pub code: Option<ExitCode>,
     pub output: Box<Value>,
 }
@@ -47,6 +49,14 @@ impl Failure {
 
     pub fn permanent(message: impl Into<String>) -> Self {
         Self { permanent: true, ..Self::new(message) }
+    }
+
+    pub fn named(self, code: ExitCode) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    pub fn before_acting(self) -> Self {
+        Self { has_not_acted: true, ..self }
     }
 }
 
@@ -76,8 +86,9 @@ impl Run {
         pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
     ) -> Entry {
         let event = match outcome {
+            Outcome::Cancelled if self.is_being_skipped(unit) => Event::StepSkipped,
             // An undo that has failed in a child is not to be skipped over.
-            Outcome::Cancelled | Outcome::Failed(Failure { code: None, .. }) if self.is_being_skipped(unit) => {
+            Outcome::Failed(failure) if self.is_being_skipped(unit) && failure.code != Some(ExitCode::UNDO_FAILED) => {
                 Event::StepSkipped
             }
             Outcome::Succeeded(output) => match self.unmet_until(unit, &output) {
@@ -132,7 +143,7 @@ impl Run {
         if failures > 1 && retry_in_ms.is_none() {
             error += &format!(" (after {failures} attempts)");
         }
-        Event::AttemptFailed { error, code, output: *failure.output, retry_in_ms }
+        Event::AttemptFailed { error, code, output: *failure.output, retry_in_ms, has_not_acted: failure.has_not_acted }
     }
 
     pub(super) fn retry_policy(&self, unit: UnitId) -> Result<Option<RetryPolicy>, Fault> {

@@ -123,6 +123,9 @@ pub enum Event {
         /// Without one, the step has failed.
         #[serde(skip_serializing_if = "Option::is_none")]
         retry_in_ms: Option<u64>,
+        /// It was refused before it changed anything.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        has_not_acted: bool,
     },
     AttemptInterrupted {
         cause: Interruption,

@@ -23,7 +23,7 @@ pub use conclude::{Failure, Outcome, RetryPolicy};
 pub use decide::{Decision, Parked};
 pub use event::{Ending, Entry, Event, Interruption, Operator, Pause, Record, Verdict, Wait};
 pub use run::{Origin, Run};
-pub use scope::{Inputs, Secrets};
+pub use scope::{GuardInputs, Inputs, Secrets};
 pub use time::{BootId, Now, Timestamp};
 pub use unit::{UnitId, label_items};
 pub use view::State;

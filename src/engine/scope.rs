@@ -10,7 +10,7 @@ use super::run::Trouble;
 use super::{Run, State, UnitId};
 use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::template::{self, Scope, Variable};
-use crate::workflow::{Fault, Object, Phase, Workflow};
+use crate::workflow::{Fault, Object, Phase, Span, Workflow};
 
 /// The value of each secret parameter, or why it could not be read.
 pub type Secrets = BTreeMap<String, Result<String, String>>;
@@ -18,6 +18,13 @@ pub type Secrets = BTreeMap<String, Result<String, String>>;
 /// What an attempt needs from its step. An error matters only once the attempt gets that far.
 pub struct Inputs {
     pub done_if: Option<Result<Vec<String>, Fault>>,
+    pub guards: Vec<GuardInputs>,
+    pub with: Result<Value, Fault>,
+}
+
+pub struct GuardInputs {
+    pub action: String,
+    pub timeout: Span,
     pub with: Result<Value, Fault>,
 }
 
@@ -76,18 +83,26 @@ fn output_variable(output: &Value) -> Variable {
 }
 
 impl Run {
-    /// Fills in the step's `done_if` and `with`. A secret that is not in `secrets` stays a path.
+    /// Fills in the step's `done_if`, `guard` and `with`. A secret that is not in `secrets` stays a path.
     pub fn inputs(&self, unit: UnitId, secrets: &Secrets) -> Inputs {
         let scope = self.build_scope(Some(unit), self.params_with(secrets), None);
-        let done_if = self.step(unit).spec.done_if.as_ref().map(|command| scope.resolve("done_if", command));
-        Inputs { done_if, with: self.render_with(unit, &scope) }
+        let spec = &self.step(unit).spec;
+        let guards = spec.guards().iter().map(|guard| GuardInputs {
+            action: guard.action.clone(),
+            timeout: self.workflow().actions.get(&guard.action).map(|traits| traits.timeout).unwrap_or_default(),
+            with: self.render_with(&guard.action, &guard.with, &scope),
+        });
+        Inputs {
+            done_if: spec.done_if.as_ref().map(|command| scope.resolve("done_if", command)),
+            guards: guards.collect(),
+            with: self.render_with(&spec.action, &spec.with, &scope),
+        }
     }
 
-    fn render_with(&self, unit: UnitId, scope: &Scope) -> Result<Value, Fault> {
-        let spec = &self.step(unit).spec;
-        let traits = self.workflow().actions.get(&spec.action).ok_or_else(|| Fault::new("unknown action"))?;
+    fn render_with(&self, action: &str, written: &Object, scope: &Scope) -> Result<Value, Fault> {
+        let traits = self.workflow().actions.get(action).ok_or_else(|| Fault::new("unknown action"))?;
         let mut with: Object = traits.defaults.clone();
-        for (key, value) in &spec.with {
+        for (key, value) in written {
             with.insert(key.clone(), traits.render(key, value, scope)?);
         }
         Ok(with.into())

@@ -97,6 +97,12 @@ pub(super) struct Unit {
 
     /// It is in the run's list of what an undo has to cover.
     pub is_begun: bool,
+    /// An attempt before the latest may have acted.
+    pub was_begun_before: bool,
+    /// The start of its latest attempt, or of the first one that crashes and signals have cut off since.
+    pub trying_since: Option<Now>,
+    /// Its latest attempt follows one that has no outcome.
+    pub takes_over: bool,
     pub skip_requested: bool,
     /// Every attempt that started, in any pass.
     pub attempts: u32,

@@ -64,6 +64,8 @@ pub struct UnitView<'a> {
     pub attempts: u32,
     /// The record that started the latest attempt.
     pub attempt_seq: u64,
+    /// The latest attempt follows one that has no outcome.
+    pub takes_over: bool,
     pub generation: u32,
     pub output: &'a Value,
     pub error: Option<&'a str>,
@@ -151,6 +153,14 @@ impl Run {
         self.open.iter().filter_map(|&unit| Some((unit, self.unit(unit).wait?)))
     }
 
+    /// How much of its timeout the latest attempt finds used up by those that it takes over from.
+    pub fn timeout_spent_ms(&self, unit: UnitId) -> u64 {
+        let traits = self.workflow().actions.get(&self.step(unit).spec.action);
+        let since =
+            self.units[unit].trying_since.as_ref().filter(|_| traits.is_some_and(|traits| traits.keeps_deadline));
+        since.map_or(0, |since| self.last.ms_since(since))
+    }
+
     /// Names a call's child run: the same over interruptions, and new with each retry or rewind.
     pub fn call_key(&self, unit: UnitId) -> String {
         format!("{}/{}/{}", self.label(unit), self.units[unit].round, self.units[unit].failures)
@@ -175,6 +185,7 @@ impl Run {
             state: self.unit_state(id),
             attempts: unit.attempts,
             attempt_seq: unit.attempt_seq,
+            takes_over: unit.takes_over,
             generation: unit.generation,
             output: &unit.output,
             error: unit.failure.as_ref().map(|failure| failure.error.as_str()),

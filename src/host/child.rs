@@ -131,6 +131,7 @@ pub async fn ask(processes: &dyn Processes, program: &str, arguments: &[&str], c
         cwd: cwd.to_owned(),
         attempt_id: Uuid::now_v7().to_string(),
         outlives_runner: false,
+        may_leave_daemons: false,
     };
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     let mut keep = |stream, bytes: &[u8]| {

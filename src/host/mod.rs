@@ -1,6 +1,7 @@
 //! The machine, behind small traits: a real one, or the sandbox's model of one.
 
 pub mod child;
+pub mod config;
 mod files;
 mod http;
 #[cfg(target_os = "linux")]
@@ -14,6 +15,8 @@ mod windows_api;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -41,7 +44,8 @@ pub struct Host {
     pub services: Rc<dyn Services>,
     pub processes: Rc<dyn Processes>,
     pub network: Rc<dyn Network>,
-    pub kubernetes: Rc<dyn Kubernetes>,
+    /// What a sandbox has in place of a cluster. With this set, no real cluster or node is reached.
+    pub modelled_objects: Option<Vec<serde_json::Value>>,
     pub windows: Option<Windows>,
 }
 
@@ -56,8 +60,16 @@ pub struct Facts {
 
 impl Host {
     /// The machine that this process runs on. Holds and boot units belong to one state folder.
-    pub fn real(state_dir: &Path, kubernetes: Rc<dyn Kubernetes>) -> Result<Self, Failure> {
-        native::host(state_dir, kubernetes)
+    pub fn real(state_dir: &Path) -> Result<Self, Failure> {
+        native::host(state_dir)
+    }
+
+    /// Called before and after each commit.
+    pub fn at_journal_boundary(&self) {
+        static PASSED: AtomicU32 = AtomicU32::new(0);
+        if self.machine.crash_at_boundary() == Some(PASSED.fetch_add(1, Ordering::Relaxed) + 1) {
+            os::crash();
+        }
     }
 
     pub fn now(&self) -> Now {
@@ -146,8 +158,12 @@ pub trait Machine {
     /// Whether the OS runs `boot` on this state folder at start-up.
     fn is_installed(&self) -> bool;
 
-    /// Called before and after each commit. A model may be set to crash here.
-    fn at_journal_boundary(&self) {}
+    /// The boundary of the journal, from 1, at which this process is to die, for a test of a workflow.
+    fn crash_at_boundary(&self) -> Option<u32> {
+        static ASKED: LazyLock<Option<u32>> =
+            LazyLock::new(|| std::env::var("NODESAGA_CRASH_AT_BOUNDARY").ok()?.parse().ok());
+        *ASKED
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -209,6 +225,9 @@ pub struct Command {
     pub attempt_id: String,
     /// The command has to be able to finish even if this process dies.
     pub outlives_runner: bool,
+    /// What it leaves running is meant to stay, as the shared connection of an ssh client is.
+    #[cfg_attr(windows, allow(dead_code))]
+    pub may_leave_daemons: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -265,17 +284,4 @@ pub trait Network {
         url: &str,
         sink: &mut dyn for<'a> FnMut(&'a [u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure>;
-}
-
-pub struct ObjectRef {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub namespace: Option<String>,
-}
-
-#[async_trait(?Send)]
-pub trait Kubernetes {
-    /// `None` if there is no such object.
-    async fn get(&self, kubeconfig: Option<&Path>, object: &ObjectRef) -> Result<Option<serde_json::Value>, Failure>;
 }

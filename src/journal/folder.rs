@@ -91,6 +91,11 @@ impl RunFolder {
         &self.0
     }
 
+    /// What ties the run, and its children, to a cluster and its Nodes.
+    pub fn cluster(&self) -> PathBuf {
+        self.path().join("cluster")
+    }
+
     pub fn doorbell(&self) -> PathBuf {
         self.0.join("doorbell")
     }

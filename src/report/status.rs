@@ -104,7 +104,7 @@ impl RunStatus {
         status
     }
 
-    fn of_row(row: &RunRow) -> Self {
+    pub fn of_row(row: &RunRow) -> Self {
         let ending = row.ending.as_ref();
         Self {
             id: row.id,

@@ -12,7 +12,7 @@ use super::recorder::{Fallback, Recorder};
 use super::start::NewRun;
 use super::supervise::{self, Halt};
 use super::{RunError, Runner, Stopped};
-use crate::actions::{CallWith, Caller};
+use crate::actions::{Attempt, CallWith, Caller};
 use crate::engine::{Ending, Failure, Operator, Outcome, Parked, State, UnitId, Verdict, Wait};
 use crate::journal::{Bundle, JournalError, Request, RunRow};
 use crate::limits::{CALL_DEPTH_MAX, OTHER_RUNNER_WAIT};
@@ -122,35 +122,31 @@ impl ChildCaller {
             no_undo,
         }
     }
+}
 
-    fn outcome_of(&self, child: &RunRow, ending: Ending) -> Outcome {
-        match ending.state {
-            Verdict::Succeeded => Outcome::Succeeded(ending.outputs.into()),
-            Verdict::Cancelled if matches!(*self.halt.borrow(), Some(Halt::Cancel { .. })) => Outcome::Cancelled,
-            _ if self.only_finishes && [ExitCode::CANCELLED, ExitCode::JOURNAL_ERROR].contains(&ending.code) => {
-                Outcome::Cancelled
-            }
-            _ => Outcome::Failed(Failure {
-                permanent: ending.code == ExitCode::UNDO_FAILED,
-                code: Some(ending.code).filter(|code| ![ExitCode::FAILED, ExitCode::CANCELLED].contains(code)),
-                ..Failure::new(format!(
-                    "run {} of {}: {}",
-                    child.short_id(),
-                    child.workflow,
-                    ending.error.unwrap_or_default()
-                ))
-            }),
+/// What a child's ending means for its call, wherever the child ran.
+pub(super) fn outcome_of(child: &str, ending: Ending, halt: Option<Halt>, only_finishes: bool) -> Outcome {
+    match ending.state {
+        Verdict::Succeeded => Outcome::Succeeded(ending.outputs.into()),
+        Verdict::Cancelled if matches!(halt, Some(Halt::Cancel { .. })) => Outcome::Cancelled,
+        _ if only_finishes && [ExitCode::CANCELLED, ExitCode::JOURNAL_ERROR].contains(&ending.code) => {
+            Outcome::Cancelled
         }
+        _ => Outcome::Failed(Failure {
+            permanent: ending.code == ExitCode::UNDO_FAILED,
+            code: Some(ending.code).filter(|code| ![ExitCode::FAILED, ExitCode::CANCELLED].contains(code)),
+            ..Failure::new(format!("{child}: {}", ending.error.unwrap_or_default()))
+        }),
     }
 }
 
 #[async_trait(?Send)]
 impl Caller for ChildCaller {
-    async fn is_settled_on_calling(&self) -> bool {
+    async fn is_settled_on_calling(&self, _: &Attempt) -> bool {
         self.only_finishes || self.find_child().await.is_ok_and(|(_, child)| child.is_some())
     }
 
-    async fn call(&self, with: CallWith) -> Result<Outcome, Failure> {
+    async fn call(&self, with: CallWith, _: &Attempt) -> Result<Outcome, Failure> {
         let drive = async {
             let Some(driver) = self.take_child(&with).await? else { return Ok(None) };
             let (to_child, is_paused, mut halt) =
@@ -194,7 +190,10 @@ impl Caller for ChildCaller {
             Err(error) => return Err(Failure::permanent(error.to_string())),
         };
         Ok(match driven.stopped {
-            Stopped::Ended(ending) => self.outcome_of(&driven.row, ending),
+            Stopped::Ended(ending) => {
+                let child = format!("run {} of {}", driven.row.short_id(), driven.row.workflow);
+                outcome_of(&child, ending, *self.halt.borrow(), self.only_finishes)
+            }
             Stopped::Parked(parked, wake_ms) => {
                 let wait = if parked == Parked::Reboot { Wait::ChildReboot } else { Wait::ChildPerson };
                 Outcome::Waiting(wait, wake_ms.map_or(self.timeout, Span::from_millis).min(self.timeout))

@@ -18,6 +18,9 @@ pub enum RunError {
     /// The machine refused something outside any step.
     #[error("{0}")]
     Host(String),
+    /// It ends the command with the code that it names.
+    #[error("{}", .0.message)]
+    Refused(Failure),
     #[error("stopped by a signal")]
     Signalled(StopSignal),
 }

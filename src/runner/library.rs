@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::config::{ConfigDir, read_document};
 use crate::actions::Actions;
+use crate::host::config::{ConfigDir, read_document};
 use crate::journal::Bundle;
 use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX};
 use crate::workflow::{self, ActionKind, Call, Checked, Fault, Invalid};
@@ -128,7 +128,10 @@ impl Library {
     fn add_callee(&self, caller: &mut Bundle, call: &Call, descent: &mut Descent) -> Result<(), Fault> {
         let as_fault = |invalid: Invalid| Fault::new(invalid.0);
         if !caller.callees.contains_key(&call.workflow) {
-            let source = self.find(&call.workflow, caller.folder.as_deref()).map_err(as_fault)?;
+            let source = match self.find(&call.workflow, caller.folder.as_deref()) {
+                Err(_) if call.may_be_remote && !is_path(&call.workflow) => return Ok(()),
+                found => found.map_err(as_fault)?,
+            };
             if let Some(start) = descent.callers.iter().position(|(title, _)| *title == identity(&source)) {
                 // A recursion cannot be frozen in advance. If it can end, its depth is checked as it runs.
                 let can_end = descent.callers[start..].iter().any(|&(_, is_conditional)| is_conditional);
@@ -147,8 +150,9 @@ impl Library {
             caller.callees.insert(call.workflow.clone(), self.bundle(&source, descent).map_err(as_fault)?);
         }
         let callee = &caller.callees[&call.workflow].workflow;
-        if !callee.rebooting_calls.is_empty() || callee.actions.values().any(|action| action.kind == ActionKind::Reboot)
-        {
+        let reboots = !callee.rebooting_calls.is_empty()
+            || callee.actions.values().any(|action| action.kind == ActionKind::Reboot);
+        if reboots && !call.may_be_remote {
             if call.is_repeated_by_reboot {
                 return Err(Fault::new(format!(
                     "`{}` reboots, so `redo` or `start_over` would repeat it without end",
@@ -160,10 +164,11 @@ impl Library {
         let mut binder = self.config.binder(&callee.definition).map_err(as_fault)?;
         match &call.params {
             Some(whole) if whole.text().is_some() && !whole.is_null() => Ok(()),
-            params => params
-                .iter()
-                .try_for_each(|params| binder.take_unrendered(params))
-                .and_then(|()| binder.finish().map(drop)),
+            params => {
+                params.iter().try_for_each(|params| binder.take_unrendered(params))?;
+                // Another machine has parameter files of its own.
+                if call.may_be_remote { Ok(()) } else { binder.finish().map(drop) }
+            }
         }
     }
 }

@@ -2,7 +2,6 @@
 
 mod boot;
 mod child;
-pub mod config;
 mod delay;
 mod drive;
 mod error;
@@ -12,9 +11,11 @@ pub mod plan;
 pub mod progress;
 mod read;
 mod recorder;
+mod remote;
 mod requests;
 mod resume;
 mod retry;
+mod ssh;
 mod start;
 mod supervise;
 mod sweep;
@@ -30,6 +31,7 @@ pub use operator::Moved;
 pub use resume::Resume;
 pub use start::NewRun;
 
+use crate::cluster::Sessions;
 use crate::engine::Operator;
 use crate::host::Host;
 use crate::host::StopSignal;
@@ -43,6 +45,7 @@ pub struct Site {
     pub host: Rc<Host>,
     pub state: StateDir,
     pub library: Library,
+    pub sessions: Rc<Sessions>,
     /// A person is at a terminal, so a run waits for an approval instead of exiting.
     pub attended: bool,
 }

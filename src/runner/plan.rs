@@ -40,6 +40,9 @@ pub struct Planned {
     /// A value that cannot be known yet stays a template.
     pub with: Value,
     pub note: Option<String>,
+    /// Of a step that has been read.
+    #[serde(skip)]
+    output: Option<Value>,
 }
 
 #[derive(Default, Serialize)]
@@ -53,6 +56,12 @@ pub struct Plan {
     /// An earlier step would have changed the machine, so what is read now may not hold then.
     #[serde(skip)]
     is_out_of_date: bool,
+}
+
+impl Plan {
+    pub fn output_of(&self, step: &str) -> Option<&Value> {
+        self.steps.iter().find(|planned| planned.id == step)?.output.as_ref()
+    }
 }
 
 pub async fn plan(site: &Site, bundle: &Bundle, params: Object) -> Plan {
@@ -266,10 +275,12 @@ impl Planner<'_> {
             with.clone().into(),
             note,
         );
-        if step.kind == ActionKind::Call && is_whole {
+        // What another machine would read cannot be read on this one.
+        let is_local_call = step.kind == ActionKind::Call && with.get("node").is_none_or(|node| node == "");
+        if is_local_call && is_whole {
             self.call(step, label, &with, is_sure).await;
         }
-        self.plan.is_out_of_date |= !only_reads && step.kind != ActionKind::Call;
+        self.plan.is_out_of_date |= !only_reads && !is_local_call;
         ((is_sure && !step.spec.continue_on_error).then_some("succeeded"), None)
     }
 
@@ -302,12 +313,13 @@ impl Planner<'_> {
                 };
                 if step.spec.until.as_ref().is_none_or(holds) {
                     self.note(step, label, Verdict::Read, with.into(), None);
+                    self.plan.steps.last_mut().iter_mut().for_each(|read| read.output = Some(output.clone()));
                     return (Some("succeeded"), Some(output));
                 }
                 "its `until` is not true yet".to_owned()
             }
-            Err(Failure { permanent: true, unavailable: false, message, .. }) if !self.plan.is_out_of_date => {
-                return self.fail(step, label, message);
+            Err(Failure { permanent: true, unavailable: false, message, code, .. }) if !self.plan.is_out_of_date => {
+                return self.fail_for(step, label, message, code);
             }
             Err(failure) => failure.message,
         };
@@ -341,9 +353,13 @@ impl Planner<'_> {
     }
 
     fn fail(&mut self, step: &Step, label: &str, error: String) -> Left {
+        self.fail_for(step, label, error, None)
+    }
+
+    fn fail_for(&mut self, step: &Step, label: &str, error: String, cause: Option<ExitCode>) -> Left {
         if self.place.is_sure && !step.spec.continue_on_error && self.plan.error.is_none() {
             self.plan.error = Some(format!("step {}{label}: {error}", self.place.prefix));
-            self.plan.code = Some(self.workflow.exit_code(Some(step), None));
+            self.plan.code = Some(self.workflow.exit_code(Some(step), cause));
         }
         self.note(step, label, Verdict::Fail, Value::Null, Some(error));
         (Some("failed"), Some(Value::Null))
@@ -351,7 +367,15 @@ impl Planner<'_> {
 
     fn note(&mut self, step: &Step, label: &str, verdict: Verdict, with: Value, note: Option<String>) {
         let id = format!("{}{label}", self.place.prefix);
-        self.plan.steps.push(Planned { id, phase: step.phase, action: step.spec.action.clone(), verdict, with, note });
+        self.plan.steps.push(Planned {
+            id,
+            phase: step.phase,
+            action: step.spec.action.clone(),
+            verdict,
+            with,
+            note,
+            output: None,
+        });
     }
 }
 

@@ -8,7 +8,7 @@ use crate::actions::{self, Attempt, Identity, Mask, Progress};
 use crate::engine::{Failure, Inputs, Outcome};
 use crate::workflow::Span;
 
-const READ_MAX: Span = Span::seconds(10);
+const READ_MAX: Span = Span::seconds(20);
 
 impl Site {
     pub async fn read(&self, action: &str, with: Value) -> Result<Value, Failure> {
@@ -28,6 +28,8 @@ impl Site {
         let cx = Attempt {
             host: self.host.clone(),
             state: self.state.clone(),
+            config: self.library.config.clone(),
+            sessions: self.sessions.clone(),
             identity,
             timeout: READ_MAX,
             cwd: std::env::current_dir().unwrap_or_default(),
@@ -35,9 +37,8 @@ impl Site {
             caller: None,
             progress: Progress::default(),
         };
-        match tokio::time::timeout(READ_MAX.0, actions::perform(action, Inputs { done_if: None, with: Ok(with) }, &cx))
-            .await
-        {
+        let inputs = Inputs { done_if: None, guards: Vec::new(), with: Ok(with) };
+        match tokio::time::timeout(READ_MAX.0, actions::perform(action, inputs, &cx)).await {
             Ok(Outcome::Succeeded(output)) => Ok(output),
             Ok(Outcome::Failed(failure)) => Err(failure),
             _ => Err(Failure::new(format!("no answer in {READ_MAX}"))),

@@ -73,13 +73,13 @@ impl Recorder {
     /// failed, and what was decided since the last commit has to be decided again.
     pub async fn commit(&mut self) -> Result<Option<Vec<(UnitId, Span)>>, RunError> {
         if self.is_recording && self.fallback.error.get().is_none() && !self.uncommitted.is_empty() {
-            let machine = &self.runner.site.host.machine;
-            machine.at_journal_boundary();
+            let host = &self.runner.site.host;
+            host.at_journal_boundary();
             match async { self.runner.journal()?.append(&self.row, &self.uncommitted).await }.await {
                 Ok(()) => self.committed_phase = self.run.phase(),
                 Err(error) => self.fallback.note(error),
             }
-            machine.at_journal_boundary();
+            host.at_journal_boundary();
         }
         if let Some(error) = self.fallback.error.get().filter(|_| self.is_recording).cloned() {
             self.stop_recording(&error)?;

@@ -10,6 +10,7 @@ use super::recorder::{Fallback, Recorder};
 use super::start::busy;
 use super::{Driven, RunError, Runner, Stopped, operator, supervise};
 use crate::actions::is_killable;
+use crate::cluster;
 use crate::engine::{Decision, Event, Failure, Parked, Pause, Secrets, State};
 use crate::journal::{Mark, RunRow};
 use crate::limits::OTHER_RUNNER_WAIT;
@@ -19,7 +20,7 @@ use crate::limits::OTHER_RUNNER_WAIT;
 pub struct Resume {
     /// How long to wait for a live runner.
     pub patience: Duration,
-    /// Take a run that was begun on another machine.
+    /// Take a run that was begun on another machine, or whose cluster is no longer the kubeconfig's current one.
     pub force: bool,
     /// This very run is wanted, which lifts a pause by Ctrl-C.
     pub is_wanted: bool,
@@ -92,6 +93,10 @@ impl Runner {
         if let Some(stopped) = parked {
             let Recorder { row, run, .. } = driver.recorder;
             return Ok(Driven { row, run, stopped, unrecorded: None });
+        }
+        if !how.force && driver.recorder.run.ending().is_none() {
+            let tie = self.site.state.run(row.start.root).cluster();
+            self.unless_signalled(cluster::check_context(&tie)).await?.map_err(RunError::Refused)?;
         }
         driver.recover().await?;
         if let Some(event) = pause_change.filter(|_| driver.recorder.run.ending().is_none()) {

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use super::child::ChildCaller;
 use super::drive::Driver;
 use super::recorder::Recorder;
-
-use crate::actions::{self, Attempt, Caller, Identity, Mask, Progress};
+use super::remote::RemoteCaller;
+use crate::actions::{self, Attempt, CallWith, Caller, Identity, Mask, Progress};
 use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, Secrets, UnitId};
 use crate::host::StopSignal;
 use crate::host::read_bounded;
@@ -23,6 +23,9 @@ use crate::workflow::{ActionKind, Span, document};
 const REBOOT_REQUEST_MAX: Span = Span::minutes(2);
 /// How long an attempt whose processes are gone gets to hand over their last output.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(50);
+
+/// What a resumed attempt gets, to see how things stand, if its deadline has passed meanwhile.
+const LAST_LOOK: Duration = Duration::from_secs(15);
 
 /// What an attempt in flight is told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,17 +51,15 @@ pub fn attempt(
     timeout: Span,
     halt: watch::Receiver<Option<Halt>>,
 ) -> impl Future<Output = Outcome> + use<> {
-    let (cx, mut inputs) = prepare(driver, unit, timeout, &halt);
+    let (cx, inputs) = prepare(driver, unit, timeout, &halt);
+    let spent = Duration::from_millis(driver.recorder.run.timeout_spent_ms(unit));
+    let time_left = timeout.0.saturating_sub(spent).max(LAST_LOOK.min(timeout.0));
     let step = driver.recorder.run.step(unit);
     let (action, is_call) = (step.spec.action.clone(), step.kind == ActionKind::Call);
     let runner = driver.recorder.runner.clone();
     async move {
-        if let Some(caller) = &cx.caller
-            && caller.is_settled_on_calling().await
-        {
-            inputs.done_if = None;
-        }
-        let outcome = match (bounded(actions::perform(&action, inputs, &cx), &cx, halt).await, runner.signalled()) {
+        let outcome = bounded(actions::perform(&action, inputs, &cx), &cx, time_left, halt).await;
+        let outcome = match (outcome, runner.signalled()) {
             (outcome, _) if is_call => outcome,
             // The signal that stops this process has often reached the command first.
             (Outcome::Failed(_), Some(signal)) => Outcome::Interrupted(Halt::Signal(signal).into()),
@@ -79,7 +80,11 @@ pub async fn request_reboot(driver: &Driver, unit: UnitId) -> Result<(), Failure
         async { actions::request_reboot(&with, &cx).await.map_or_else(Outcome::Failed, |()| Outcome::AlreadyDone) };
     let runner = &driver.recorder.runner;
     // The shutdown that was asked for may end the command that asked for it, or signal this process.
-    match runner.unless_signalled(bounded(request, &cx, halt)).await.map(|outcome| cx.mask.outcome(outcome)) {
+    match runner
+        .unless_signalled(bounded(request, &cx, REBOOT_REQUEST_MAX.0, halt))
+        .await
+        .map(|outcome| cx.mask.outcome(outcome))
+    {
         Ok(Outcome::Failed(failure)) if !cx.host.machine.is_shutting_down().await => Err(failure),
         _ => Ok(()),
     }
@@ -89,6 +94,7 @@ pub async fn request_reboot(driver: &Driver, unit: UnitId) -> Result<(), Failure
 async fn bounded(
     work: impl Future<Output = Outcome>,
     cx: &Attempt,
+    time_left: Duration,
     mut halt: watch::Receiver<Option<Halt>>,
 ) -> Outcome {
     let mut work = pin!(work);
@@ -96,9 +102,9 @@ async fn bounded(
         biased;
         outcome = &mut work => return outcome,
         Ok(halt) = halt.wait_for(|halt| halt.is_some_and(|halt| halt != Halt::Pause)) => *halt,
-        () = tokio::time::sleep(cx.timeout.0) => None,
+        () = tokio::time::sleep(time_left) => None,
     };
-    let waited_on = cx.last_waited_on().map(|what| format!(", waiting on {what}")).unwrap_or_default();
+    let timed_out = cx.timed_out(cx.timeout);
     if !cx.begin_ending() {
         return work.await;
     }
@@ -121,7 +127,7 @@ async fn bounded(
     match (ended, halted) {
         (_, Some(halt @ Halt::Signal(_))) | (Ok(()), Some(halt)) => Outcome::Interrupted(halt.into()),
         (Err(stuck), _) => Outcome::Failed(stuck),
-        (Ok(()), None) => Outcome::Failed(Failure::new(format!("timed out after {}{waited_on}", cx.timeout))),
+        (Ok(()), None) => Outcome::Failed(timed_out),
     }
 }
 
@@ -134,14 +140,22 @@ fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<
         // A child's parameters are stored, so it is given a secret's path and reads it for itself.
         inputs.with = run.inputs(unit, &Secrets::new()).with;
     }
+    let caller = || -> Box<dyn Caller> {
+        match inputs.with.as_ref().ok().and_then(|with| document::from_value::<CallWith>(with).ok()) {
+            Some(with) if !with.node.is_empty() => Box::new(RemoteCaller::new(driver, unit, with, halt.clone())),
+            _ => Box::new(ChildCaller::new(driver, unit, timeout, halt.clone())),
+        }
+    };
     let cx = Attempt {
         host: runner.site.host.clone(),
         state: runner.site.state.clone(),
+        config: runner.site.library.config.clone(),
+        sessions: runner.site.sessions.clone(),
         identity: identity(row, run, unit),
         timeout,
         cwd: working_folder(&driver.recorder),
         mask: Mask::new(&secrets),
-        caller: is_call.then(|| Box::new(ChildCaller::new(driver, unit, timeout, halt.clone())) as Box<dyn Caller>),
+        caller: is_call.then(caller),
         progress: Progress::default(),
     };
     (cx, inputs)

@@ -24,6 +24,9 @@ pub struct ActionTraits {
     pub kind: ActionKind,
     pub timeout: Span,
     pub after_reboot: AfterReboot,
+    pub only_reads: bool,
+    /// Its timeout goes on counting over a crash, instead of beginning afresh.
+    pub keeps_deadline: bool,
     /// Values for the keys that a `with` leaves out.
     pub defaults: Object,
     /// Keys of `with` that hold code, and so are never templates.

@@ -26,6 +26,8 @@ pub struct Call {
     pub is_conditional: bool,
     /// A reboot may make the run do it again.
     pub is_repeated_by_reboot: bool,
+    /// It has a `node`, which may have a workflow that this machine lacks.
+    pub may_be_remote: bool,
 }
 
 impl Call {
@@ -36,6 +38,7 @@ impl Call {
             workflow: with.get("workflow")?.text().filter(|name| !template::is_template(name))?.to_owned(),
             line: with.line_of("workflow"),
             params: with.get("params").cloned(),
+            may_be_remote: with.get("node").is_some(),
             is_repeated_by_reboot: starts_over || step.after_reboot == AfterReboot::Redo,
             is_conditional: step.spec.when.is_some() || step.spec.for_each.is_some() || step.spec.done_if.is_some(),
         })
@@ -88,11 +91,12 @@ fn refuse_other_formats(root: &Node) -> Result<(), Fault> {
     }
 }
 
+fn under<'a>(node: &'a Node, key: &str) -> &'a [Node] {
+    node.get(key).filter(|list| !list.is_null()).map_or(&[], Node::items)
+}
+
 /// The node of each step, in the order of [`Workflow::steps`].
 fn step_nodes(root: &Node) -> Vec<&Node> {
-    fn under<'a>(node: &'a Node, key: &str) -> &'a [Node] {
-        node.get(key).filter(|list| !list.is_null()).map_or(&[], Node::items)
-    }
     let listed = || under(root, "steps").iter().chain(under(root, "finally"));
     listed().chain(listed().flat_map(|step| under(step, "undo"))).collect()
 }
@@ -149,7 +153,8 @@ fn check_code_number(name: &str, number: u8) -> Result<(), Fault> {
 
 fn used_actions(steps: &[&Node], catalog: &dyn Catalog) -> Result<BTreeMap<String, ActionTraits>, Fault> {
     let mut actions = BTreeMap::new();
-    for (name, line) in steps.iter().filter_map(|step| step.get("action")).flat_map(Node::scalars) {
+    let users = steps.iter().copied().chain(steps.iter().flat_map(|step| under(step, "guard")));
+    for (name, line) in users.filter_map(|user| user.get("action")).flat_map(Node::scalars) {
         if !actions.contains_key(name) {
             let traits =
                 catalog.traits(name).ok_or_else(|| Fault::unknown("action", name, catalog.names()).at(line))?;
@@ -167,7 +172,9 @@ fn used_codes<'a>(
     let named = users.filter_map(|node| node.get("exit_code")).filter(|code| !code.is_null());
     for (name, line) in named.flat_map(Node::scalars) {
         let Some(number) = definition.exit_codes.get(name).copied().or_else(|| codes::built_in(name)) else {
-            let known = definition.exit_codes.keys().map(String::as_str).chain(codes::cse().map(|(.., name)| name));
+            let of_cluster = codes::CLUSTER.iter().map(|(code, _)| &*code.name);
+            let built_in = of_cluster.chain(codes::cse().map(|(.., name)| name));
+            let known = definition.exit_codes.keys().map(String::as_str).chain(built_in);
             let fault = Fault::unknown("exit code", name, known);
             return Err(Fault::new(format!("{fault} (declare your own under `exit_codes: {{NAME: 100}}`)")).at(line));
         };
@@ -203,10 +210,35 @@ impl StepChecker<'_> {
             check_name("an id", id, "-_").map_err(|fault| fault.at(self.node.line_of("id")))?;
         }
         self.check_keys()?;
-        let empty = Node { line: self.node.line_of("action"), kind: Kind::Map(Vec::new()) };
-        let with = self.node.get("with").unwrap_or(&empty);
-        catalog.check(&self.step.spec.action, with).map_err(|fault| fault.at(with.line))?;
-        self.check_evaluated(with)
+        self.check_with(&self.step.spec.action, self.node, catalog)?;
+        for (guard, node) in self.step.spec.guards().iter().zip(under(self.node, "guard")) {
+            if !self.workflow.actions.get(&guard.action).is_some_and(|traits| traits.only_reads) {
+                let message = format!("guard: `{}` does more than read; make it a step", guard.action);
+                return Err(Fault::new(message).at(node.line_of("action")));
+            }
+            self.check_with(&guard.action, node, catalog).map_err(|fault| fault.about("guard"))?;
+        }
+        self.check_evaluated()
+    }
+
+    fn item(&self) -> &'static [&'static str] {
+        if self.inherits_item || self.step.spec.for_each.is_some() { &["item"] } else { &[] }
+    }
+
+    fn check_with(&self, action: &str, user: &Node, catalog: &dyn Catalog) -> Result<(), Fault> {
+        let empty = Node { line: user.line_of("action"), kind: Kind::Map(Vec::new()) };
+        let with = user.get("with").unwrap_or(&empty);
+        catalog.check(action, with).map_err(|fault| fault.at(with.line))?;
+        let Some(traits) = self.workflow.actions.get(action) else { return Ok(()) };
+        let names = Names { workflow: self.workflow, local: self.item() };
+        for entry in with.entries() {
+            if traits.expressions.contains(&entry.key) {
+                names.check_expression(&entry.value)?;
+            } else if !traits.verbatim.contains(&entry.key) {
+                names.check_templates(&entry.value)?;
+            }
+        }
+        Ok(())
     }
 
     fn check_keys(&self) -> Result<(), Fault> {
@@ -252,9 +284,8 @@ impl StepChecker<'_> {
         }
     }
 
-    fn check_evaluated(&self, with: &Node) -> Result<(), Fault> {
-        let has_item = self.inherits_item || self.step.spec.for_each.is_some();
-        let item: &[&str] = if has_item { &["item"] } else { &[] };
+    fn check_evaluated(&self) -> Result<(), Fault> {
+        let item = self.item();
         let names = |local| Names { workflow: self.workflow, local };
         let item_and_output = [item, &["output"]].concat();
         for entry in self.node.entries().iter().filter(|entry| !entry.value.is_null()) {
@@ -265,14 +296,6 @@ impl StepChecker<'_> {
                 "for_each" | "pace" => names(&[]).check_templates(&entry.value)?,
                 "timeout" | "retry" | "done_if" => names(item).check_templates(&entry.value)?,
                 _ => {}
-            }
-        }
-        let Some(traits) = self.workflow.actions.get(&self.step.spec.action) else { return Ok(()) };
-        for entry in with.entries() {
-            if traits.expressions.contains(&entry.key) {
-                names(item).check_expression(&entry.value)?;
-            } else if !traits.verbatim.contains(&entry.key) {
-                names(item).check_templates(&entry.value)?;
             }
         }
         Ok(())

@@ -108,6 +108,9 @@ pub struct StepDefinition {
     /// A command, asked before each attempt. If it exits 0 the action is not run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub done_if: Option<Templated<Vec<String>>>,
+    /// Checks that are made inside each attempt, just before the action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard: Option<OneOrMany<Guard>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_interrupt: OnInterrupt,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -129,6 +132,21 @@ pub struct StepDefinition {
     pub for_each: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pace: Option<Box<Pace>>,
+}
+
+impl StepDefinition {
+    pub fn guards(&self) -> &[Guard] {
+        self.guard.as_ref().map_or(&[], |guards| &guards.0)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Guard {
+    /// One that only reads.
+    pub action: String,
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub with: Object,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

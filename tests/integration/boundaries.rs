@@ -11,13 +11,21 @@ use crate::windows_reset::{VARIANTS, Variant};
 fn shipped() -> Vec<(&'static str, String)> {
     let files = fs::read_dir(format!("{PROJECT}/workflows")).unwrap().map(|entry| entry.unwrap().path());
     let names = files.filter(|path| path.is_file()).map(|file| file.file_stem().unwrap().to_str().unwrap().to_owned());
-    let describe = |name: String| match name.as_str() {
-        "linux-node-reset" => ("linux", format!("run {name} {QUICK}")),
-        "windows-node-reset" => ("windows", format!("run {name} {QUICK}")),
-        "windows-hns-ipv6" => ("windows", format!("run {name}")),
-        other => panic!("say how to run {other} on the sandbox"),
+    let services = r#"-p services=[{"name":"kubelet","running":true,"start_type":"automatic"}]"#;
+    let describe = |name: String| {
+        Some(match name.as_str() {
+            // The `cluster` suite has these.
+            "decommission" | "etcd-snapshot" => return None,
+            "node-inspect" => ("linux", format!("run {name}")),
+            "node-disable" | "node-enable" | "node-stop" => ("linux", format!("run {name} {services}")),
+            "node-wipe" => ("linux, stopped", format!("run {name}")),
+            "linux-node-reset" => ("linux", format!("run {name} {QUICK}")),
+            "windows-node-reset" => ("windows", format!("run {name} {QUICK}")),
+            "windows-hns-ipv6" => ("windows", format!("run {name}")),
+            other => panic!("say how to run {other} on the sandbox"),
+        })
     };
-    names.map(describe).collect()
+    names.filter_map(describe).collect()
 }
 
 const QUICK: &str = "-p healthz_stable_for=0s -p healthz_timeout=200ms";
@@ -35,7 +43,7 @@ fn every_boundary_ends_alike(scenario: &str, command: &str, reboots: bool) {
     for boundary in 1.. {
         let world = new_world(&format!("crash_at_boundary: {boundary}"));
         if world.run(command).code.is_some() {
-            return assert!(boundary > 8, "`{command}` has only {boundary} boundaries");
+            return assert!(boundary > 6, "`{command}` has only {boundary} boundaries");
         }
         world.write("box/scenario.yaml", scenario);
         let before = world.runs().pop();
@@ -56,6 +64,9 @@ fn every_boundary_ends_alike(scenario: &str, command: &str, reboots: bool) {
 }
 
 fn default_scenario(os: &str) -> String {
+    if let Some(os) = os.strip_suffix(", stopped") {
+        return default_scenario(os).replace("start_type: automatic", "start_type: disabled");
+    }
     World::sandbox_of(os).read("box/scenario.yaml").replace("port_pool_looks: 1", "port_pool_looks: 0")
 }
 
@@ -66,7 +77,9 @@ fn a_crash_at_any_boundary_ends_in_the_same_state() {
 
 #[test]
 fn a_reboot_at_any_boundary_ends_in_the_same_state() {
-    for (os, command) in shipped().iter().filter(|(_, command)| !command.contains("windows-node-reset")) {
+    // The parts of a decommission leave the kubelet running or not, which is just what a reboot changes.
+    let is_whole = |command: &str| !command.contains("windows-node-reset") && !command.starts_with("run node-");
+    for (os, command) in shipped().iter().filter(|(_, command)| is_whole(command)) {
         // The workflow that only restarts hns leaves a running kubelet to the reboot, which ends it.
         let scenario = default_scenario(os).replace("runs_at_first: true", "runs_at_first: false");
         every_boundary_ends_alike(&scenario, command, true);

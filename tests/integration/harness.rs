@@ -113,6 +113,32 @@ impl World {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// A program that comes first on the PATH.
+    pub fn script(&self, name: &str, body: &str) {
+        // Written by another process, since no file can be run while a fork of this one has it open.
+        self.write("script", format!("#!/bin/sh\n{body}\n"));
+        assert!(self.program("install").args(["-D", "script", &format!("bin/{name}")]).status().unwrap().success());
+    }
+
+    /// Stands in for ssh. A shell runs the command here, as it would there, with a `nodesaga` that
+    /// is given `options`, in which `$host` is the machine. While the file `away` is there, none answers.
+    pub fn stand_in_ssh(&self, options: &str) {
+        self.script("nodesaga", &format!("exec {BINARY} {options} \"$@\""));
+        self.script(
+            "ssh",
+            r#"echo "$*" >>ssh.log
+            while [ "$1" != -- ]; do shift; done
+            export host="$2"; shift 2
+            unset NODESAGA_ATTEMPT_ID NODESAGA_CRASH_AT_BOUNDARY
+            [ ! -e away ] || { echo "ssh: connect to host $host port 22: Connection refused" >&2; exit 255; }
+            echo 'Welcome! [3 updates]'
+            sh -c "$*" </dev/null
+            code=$?
+            [ ! -e away ] || exit 255
+            exit $code"#,
+        );
+    }
+
     /// Empty if there is no such file.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
@@ -150,10 +176,14 @@ impl World {
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).stdin(Stdio::null()).env_remove("RUST_LOG").env_remove("TRACEPARENT");
-        // No test may send a trace to a collector of the machine's.
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("OTEL_")) {
+        // No test may reach a collector or an etcd of the machine's.
+        let is_foreign = |name: &str| name.starts_with("OTEL_") || name.starts_with("ETCDCTL_");
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_foreign(&name.to_string_lossy())) {
             command.env_remove(name);
         }
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = std::iter::once(self.path("bin")).chain(std::env::split_paths(&path));
+        command.env("PATH", std::env::join_paths(folders).unwrap());
         command.envs(
             [
                 ("NODESAGA_STATE_DIR", "state"),

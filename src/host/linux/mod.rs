@@ -12,11 +12,11 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::http::Http;
-use super::{Facts, Files, Host, Kubernetes};
+use super::{Facts, Files, Host};
 use crate::engine::Failure;
 use crate::workflow::definition::Os;
 
-pub fn host(state_dir: &Path, kubernetes: Rc<dyn Kubernetes>) -> Result<Host, Failure> {
+pub fn host(state_dir: &Path) -> Result<Host, Failure> {
     let facts = Facts {
         name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         os: Os::Linux,
@@ -34,7 +34,7 @@ pub fn host(state_dir: &Path, kubernetes: Rc<dyn Kubernetes>) -> Result<Host, Fa
         services: systemd,
         processes,
         network,
-        kubernetes,
+        modelled_objects: None,
         windows: None,
     })
 }

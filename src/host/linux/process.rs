@@ -105,7 +105,9 @@ impl Processes for Spawner {
         }
         let group = leader.pid;
         drop(leader);
-        self.end_strays(&command.attempt_id, group, since_ms).await?;
+        if !command.may_leave_daemons {
+            self.end_strays(&command.attempt_id, group, since_ms).await?;
+        }
         output.pump_rest(sink).await;
         let status = status?;
         Ok(status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or(0)), |code| Exit::Code(code.into())))

@@ -7,7 +7,6 @@ mod scenario;
 mod traits;
 mod windows;
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -54,7 +53,6 @@ pub struct ServiceState {
 pub struct Sandbox {
     folder: PathBuf,
     scenario: Scenario,
-    boundaries_passed: Cell<u32>,
 }
 
 impl Sandbox {
@@ -73,7 +71,7 @@ impl Sandbox {
         let scenario = document::decode(&bytes)
             .and_then(|text| document::parse(&text)?.read())
             .map_err(|fault| Failure::permanent(fault.in_file(path.display()).0))?;
-        let sandbox = Self { folder: folder.to_owned(), scenario, boundaries_passed: Cell::new(0) };
+        let sandbox = Self { folder: folder.to_owned(), scenario };
         sandbox.change(|node| if node.boots == 0 { sandbox.build(node) } else { Ok(()) })?;
         Ok(sandbox)
     }
@@ -92,7 +90,8 @@ impl Sandbox {
         });
         let (machine, services, processes, network) =
             (sandbox.clone(), sandbox.clone(), sandbox.clone(), sandbox.clone());
-        Ok(Host { facts, files, machine, services, processes, network, kubernetes: sandbox, windows })
+        let modelled_objects = Some(sandbox.scenario.objects.clone());
+        Ok(Host { facts, files, machine, services, processes, network, modelled_objects, windows })
     }
 
     pub fn node(&self) -> Result<Node, Failure> {

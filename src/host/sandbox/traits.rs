@@ -11,7 +11,7 @@ use super::{Node, Sandbox, ServiceState};
 use crate::engine::Failure;
 use crate::host::{
     Autostart, Command, Exit, Hold, HttpRequest, Machine, Network, Processes, Service, Services, Sink, StartType,
-    Stream, Task, Trigger, os,
+    Stream, Task, Trigger,
 };
 use crate::workflow::definition::Os;
 
@@ -99,11 +99,8 @@ impl Machine for Sandbox {
         self.node().is_ok_and(|node| node.installed)
     }
 
-    fn at_journal_boundary(&self) {
-        self.boundaries_passed.update(|passed| passed + 1);
-        if self.scenario.crash_at_boundary == Some(self.boundaries_passed.get()) {
-            os::crash();
-        }
+    fn crash_at_boundary(&self) -> Option<u32> {
+        self.scenario.crash_at_boundary
     }
 }
 

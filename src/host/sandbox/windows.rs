@@ -1,18 +1,14 @@
-//! The sandbox's scheduled tasks, HNS and Kubernetes API.
+//! The sandbox's scheduled tasks and HNS.
 
 use std::net::Ipv6Addr;
-use std::path::Path;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::Sandbox;
 use super::scenario::HnsModel;
 use crate::engine::Failure;
-use crate::host::{
-    Hns, HnsEndpoint, HnsKind, HnsNetwork, Kubernetes, NewNetwork, ObjectRef, PolicyList, System, Task, Tasks,
-};
+use crate::host::{Hns, HnsEndpoint, HnsKind, HnsNetwork, NewNetwork, PolicyList, System, Task, Tasks};
 
 /// What HNS picks when it starts before DHCP has answered.
 const LINK_LOCAL: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
@@ -133,17 +129,5 @@ impl System for Sandbox {
     async fn end_processes(&self, name: &str) -> Result<usize, Failure> {
         self.answer(&format!("end processes {name}")).await?;
         self.change(|node| Ok(node.things.remove(name).unwrap_or(0) as usize))
-    }
-}
-
-#[async_trait(?Send)]
-impl Kubernetes for Sandbox {
-    async fn get(&self, _: Option<&Path>, wanted: &ObjectRef) -> Result<Option<Value>, Failure> {
-        let is_wanted = |object: &&Value| {
-            let in_namespace =
-                wanted.namespace.as_ref().is_none_or(|namespace| object["metadata"]["namespace"] == *namespace);
-            object["kind"] == wanted.kind && object["metadata"]["name"] == wanted.name && in_namespace
-        };
-        Ok(self.scenario.objects.iter().find(is_wanted).cloned())
     }
 }

@@ -23,18 +23,20 @@ pub struct ExitCode {
     pub name: Cow<'static, str>,
 }
 
-macro_rules! own_codes {
-    ($($number:literal $name:ident $meaning:literal)*) => {
+macro_rules! code_table {
+    ($(#[$doc:meta])* $table:ident: $($number:literal $name:ident $meaning:literal)*) => {
         impl ExitCode {
             $(pub const $name: Self = Self { number: $number, name: Cow::Borrowed(stringify!($name)) };)*
         }
 
-        /// The codes of nodesaga itself, with their meanings.
-        pub const OWN: &[(ExitCode, &str)] = &[$((ExitCode::$name, $meaning)),*];
+        $(#[$doc])*
+        pub const $table: &[(ExitCode, &str)] = &[$((ExitCode::$name, $meaning)),*];
     };
 }
 
-own_codes! {
+code_table! {
+    /// The codes of nodesaga itself, with their meanings.
+    OWN:
     0 SUCCESS "the run succeeded"
     1 FAILED "a step failed and no code was named"
     2 INVALID "bad usage, workflow or parameter; nothing was started"
@@ -47,6 +49,30 @@ own_codes! {
     244 JOURNAL_ERROR "the journal could not be read or written"
     245 TOO_MANY_INTERRUPTIONS "a step or the run was interrupted too often"
     246 UNDO_FAILED "an undo failed; the node needs a person"
+}
+
+code_table! {
+    /// The codes with which actions on a cluster say why they refuse. They lie among a workflow's own.
+    CLUSTER:
+    170 CLUSTER_UNREACHABLE "the API server does not answer, or denies access"
+    171 CLUSTER_CHANGED "the kubeconfig leads to another cluster than the run began on"
+    172 LAST_API_SERVER "no API server would be left in reach"
+    173 NODE_NOT_FOUND "there is no Node of that name"
+    174 NODE_REPLACED "a new Node has taken the name since the run began"
+    175 NODE_NOT_READY "the Node did not become what was waited for"
+    176 NODE_UNREACHABLE "ssh does not reach nodesaga on the node"
+    177 LEASE_BUSY "other runs have as many nodes down as are allowed"
+    178 DRAIN_REFUSED "a pod may not be evicted unless that is allowed"
+    179 BUDGET_BLOCKED "a disruption budget allowed no eviction in time"
+    180 DRAIN_TIMED_OUT "a pod did not go in time"
+    181 NOT_DRAINED "the node is schedulable, or has pods, again"
+    182 VOLUMES_ATTACHED "a volume did not detach in time"
+    183 ETCD_UNREACHABLE "etcd cannot be found, or does not answer"
+    184 ETCD_QUORUM_AT_RISK "too few healthy etcd members would be left"
+    185 ETCD_LAST_MEMBER "the last voting etcd member cannot be removed"
+    186 ETCD_MEMBER_UNCLEAR "it is not certain which etcd member is meant"
+    187 ETCD_SNAPSHOT_FAILED "no whole snapshot could be saved"
+    188 ETCD_CHANGE_FAILED "etcd did not make a change of members or leader"
 }
 
 impl fmt::Display for ExitCode {
@@ -69,7 +95,7 @@ pub fn cse() -> impl Iterator<Item = (Os, u8, &'static str)> {
 
 /// The number of a name that needs no declaration.
 pub fn built_in(name: &str) -> Option<u8> {
-    let own = OWN.iter().find(|(code, _)| code.name == name).map(|(code, _)| code.number);
+    let own = OWN.iter().chain(CLUSTER).find(|(code, _)| code.name == name).map(|(code, _)| code.number);
     own.or_else(|| cse().find(|(_, _, known)| *known == name).map(|(_, number, _)| number))
 }
 

@@ -19,10 +19,10 @@ use std::rc::Rc;
 
 use crate::engine::Failure;
 use crate::host::http::Http;
-use crate::host::{Facts, Files, Host, Kubernetes, Windows};
+use crate::host::{Facts, Files, Host, Windows};
 use crate::workflow::definition::Os;
 
-pub fn host(state_dir: &Path, kubernetes: Rc<dyn Kubernetes>) -> Result<Host, Failure> {
+pub fn host(state_dir: &Path) -> Result<Host, Failure> {
     let facts = Facts {
         name: identity::computer_name(),
         os: Os::Windows,
@@ -37,7 +37,7 @@ pub fn host(state_dir: &Path, kubernetes: Rc<dyn Kubernetes>) -> Result<Host, Fa
         services: Rc::new(services::WindowsServices { holds: state_dir.join("holds") }),
         processes: Rc::new(process::Spawner),
         network: Rc::new(Http::default()),
-        kubernetes,
+        modelled_objects: None,
         windows: Some(Windows { tasks, hns: Rc::new(hns::Hcn), system: Rc::new(system::WindowsSystem) }),
     })
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::host::{read_bounded, write_atomically};
+use super::{read_bounded, write_atomically};
 use crate::limits::DOCUMENT_BYTES_MAX;
 use crate::workflow::definition::Definition;
 use crate::workflow::params::Binder;

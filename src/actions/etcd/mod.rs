@@ -1,0 +1,109 @@
+//! The `etcd.*` actions. Each takes `etcd`, as written by hand or as `etcd.find` gives it.
+
+pub mod change;
+pub mod find;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Attempt};
+use crate::cluster::etcd::{Access, Etcd, Id, Member, Saved, Survey};
+use crate::engine::Failure;
+use crate::workflow::{ExitCode, Span};
+
+const TIMEOUT: Span = Span::minutes(5);
+
+fn open(access: Access, cx: &Attempt) -> Result<Etcd<'_>, Failure> {
+    cx.check_real("etcd")?;
+    access.complete(&cx.cwd).and_then(|access| Etcd::new(access, cx)).map_err(Failure::before_acting)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MemberWith {
+    etcd: Access,
+    /// Its id, in hexadecimal.
+    member: Id,
+}
+
+pub struct Health;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HealthWith {
+    etcd: Access,
+    /// Fail unless every member is healthy, and not only a quorum.
+    #[serde(default)]
+    all: bool,
+    /// Fail unless this is one of the members.
+    has_member: Option<Id>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Members {
+    members: Vec<Member>,
+}
+
+impl Action for Health {
+    const NAME: &'static str = "etcd.health";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = HealthWith;
+    type Output = Members;
+
+    async fn run(HealthWith { etcd, all, has_member }: HealthWith, cx: &Attempt) -> Result<Members, Failure> {
+        let judge = |survey: Survey| {
+            if !survey.has_quorum() || (all && survey.members.iter().any(|member| !member.healthy)) {
+                let message = format!("etcd is not healthy: {}", survey.troubles());
+                return Err(Failure::new(message).named(ExitCode::ETCD_QUORUM_AT_RISK));
+            }
+            match has_member.filter(|&id| survey.member(id).is_none()) {
+                Some(id) => Err(Failure::permanent(format!("{id} is no longer a member of etcd"))),
+                None => Ok(Members { members: survey.members }),
+            }
+        };
+        open(etcd, cx)?.make_sure(judge).await
+    }
+}
+
+pub struct CheckRemoval;
+
+impl Action for CheckRemoval {
+    const NAME: &'static str = "etcd.check_removal";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = MemberWith;
+    type Output = ();
+
+    async fn run(MemberWith { etcd, member }: MemberWith, cx: &Attempt) -> Result<(), Failure> {
+        open(etcd, cx)?.make_sure(|survey| survey.check_removal(member)).await
+    }
+}
+
+pub struct Snapshot;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SnapshotWith {
+    etcd: Access,
+    /// The default is `snapshots` in the state folder.
+    #[serde(default)]
+    folder: String,
+    /// Of the file. The default has the run's id in it.
+    name: Option<String>,
+    /// A member not to take it from, unless no other is healthy.
+    not_from: Option<Id>,
+}
+
+impl Action for Snapshot {
+    const NAME: &'static str = "etcd.snapshot";
+    const TIMEOUT: Span = Span::minutes(30);
+    type With = SnapshotWith;
+    type Output = Saved;
+
+    async fn run(with: SnapshotWith, cx: &Attempt) -> Result<Saved, Failure> {
+        let folder = if with.folder.is_empty() { cx.state.path().join("snapshots") } else { cx.locate(&with.folder)? };
+        let path = folder.join(with.name.unwrap_or_else(|| format!("etcd-{}.db", cx.identity.run)));
+        open(with.etcd, cx)?.snapshot(&path, with.not_from, &cx.identity.idempotency_key()).await
+    }
+}

@@ -1,0 +1,10 @@
+//! The `kubernetes.*` actions. All of a run's go to the one cluster that it is tied to.
+
+pub mod node;
+pub mod pods;
+pub mod read;
+
+use crate::workflow::Span;
+
+/// An API server that is away is waited for, and this outlasts its restart.
+const TIMEOUT: Span = Span::minutes(5);

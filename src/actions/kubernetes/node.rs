@@ -1,0 +1,229 @@
+//! The actions that change a Node, wait for one, or take its Leases.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::TIMEOUT;
+use super::read::NodeWith;
+use crate::actions::{Action, Attempt, Changed};
+use crate::cluster::lease::Holder;
+use crate::cluster::node::{Facts, Name, Wanted};
+use crate::engine::Failure;
+use crate::workflow::Span;
+
+/// A cordon and a Lease belong to the run at the top of the calls, so that a retry's new child finds them its own.
+fn owner(cx: &Attempt) -> String {
+    cx.identity.root.to_string()
+}
+
+pub struct Cordon;
+
+impl Action for Cordon {
+    const NAME: &'static str = "kubernetes.cordon";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = NodeWith;
+    type Output = Changed;
+
+    async fn run(NodeWith { node }: NodeWith, cx: &Attempt) -> Result<Changed, Failure> {
+        cx.cluster().await?.cordon(&node, &owner(cx)).await.map(Changed::from)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LetGoWith {
+    node: Name,
+    /// Also if it is not this run's.
+    #[serde(default)]
+    force: bool,
+}
+
+impl LetGoWith {
+    fn owner(&self, cx: &Attempt) -> Option<String> {
+        (!self.force).then(|| owner(cx))
+    }
+}
+
+pub struct Uncordon;
+
+impl Action for Uncordon {
+    const NAME: &'static str = "kubernetes.uncordon";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = LetGoWith;
+    type Output = Changed;
+
+    async fn run(with: LetGoWith, cx: &Attempt) -> Result<Changed, Failure> {
+        cx.cluster().await?.uncordon(&with.node, with.owner(cx).as_deref()).await.map(Changed::from)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MetadataWith {
+    node: Name,
+    /// Null removes a key.
+    set: BTreeMap<String, Option<String>>,
+    /// A Node that is gone, or has been replaced, is no error.
+    #[serde(default)]
+    if_present: bool,
+}
+
+impl MetadataWith {
+    async fn apply(self, field: &str, cx: &Attempt) -> Result<Changed, Failure> {
+        cx.cluster().await?.set_metadata(&self.node, self.if_present, field, &self.set).await.map(Changed::from)
+    }
+}
+
+pub struct Label;
+
+impl Action for Label {
+    const NAME: &'static str = "kubernetes.label";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = MetadataWith;
+    type Output = Changed;
+
+    async fn run(with: MetadataWith, cx: &Attempt) -> Result<Changed, Failure> {
+        with.apply("labels", cx).await
+    }
+}
+
+pub struct Annotate;
+
+impl Action for Annotate {
+    const NAME: &'static str = "kubernetes.annotate";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = MetadataWith;
+    type Output = Changed;
+
+    async fn run(with: MetadataWith, cx: &Attempt) -> Result<Changed, Failure> {
+        with.apply("annotations", cx).await
+    }
+}
+
+pub struct Taint;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TaintWith {
+    node: Name,
+    key: String,
+    value: Option<String>,
+    effect: Effect,
+    #[serde(default)]
+    remove: bool,
+    /// A Node that is gone, or has been replaced, is no error.
+    #[serde(default)]
+    if_present: bool,
+}
+
+impl Action for Taint {
+    const NAME: &'static str = "kubernetes.taint";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = TaintWith;
+    type Output = Changed;
+
+    async fn run(with: TaintWith, cx: &Attempt) -> Result<Changed, Failure> {
+        let TaintWith { node, key, value, effect, remove, if_present } = with;
+        let value = value.filter(|value| !value.is_empty());
+        let taint = k8s_openapi::api::core::v1::Taint { key, value, effect: format!("{effect:?}"), time_added: None };
+        cx.cluster().await?.set_taint(&node, if_present, taint, !remove).await.map(Changed::from)
+    }
+}
+
+pub struct Delete;
+
+impl Action for Delete {
+    const NAME: &'static str = "kubernetes.delete_node";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = NodeWith;
+    type Output = Changed;
+
+    async fn run(NodeWith { node }: NodeWith, cx: &Attempt) -> Result<Changed, Failure> {
+        cx.cluster().await?.delete_node(&node).await.map(Changed::from)
+    }
+}
+
+pub struct Wait;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WaitWith {
+    node: Name,
+    #[serde(default = "crate::actions::yes")]
+    ready: bool,
+    /// The boot id from before a reboot.
+    boot_id_other_than: Option<String>,
+    kubelet_version: Option<String>,
+    /// Also wait for a heartbeat, since a node stays Ready for a while after its kubelet has stopped.
+    #[serde(default)]
+    heartbeat: bool,
+}
+
+impl Action for Wait {
+    const NAME: &'static str = "kubernetes.wait_for_node";
+    const KEEPS_DEADLINE: bool = true;
+    type With = WaitWith;
+    type Output = Facts;
+
+    async fn run(with: WaitWith, cx: &Attempt) -> Result<Facts, Failure> {
+        let WaitWith { node, ready, boot_id_other_than, kubelet_version, heartbeat } = with;
+        let wanted = Wanted { ready, boot_id_other_than, kubelet_version, heartbeat };
+        Ok(Facts::of(&cx.cluster().await?.wait_for_node(&node, &wanted).await?, &cx.host.facts))
+    }
+}
+
+pub struct Lease;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LeaseWith {
+    node: Name,
+    /// How many nodes may be down at once, this one among them.
+    #[serde(default = "one")]
+    max_unavailable: NonZeroU16,
+}
+
+fn one() -> NonZeroU16 {
+    NonZeroU16::MIN
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Leases {
+    leases: Vec<String>,
+}
+
+impl Action for Lease {
+    const NAME: &'static str = "kubernetes.lease";
+    const TIMEOUT: Span = Span::minutes(30);
+    type With = LeaseWith;
+    type Output = Leases;
+
+    async fn run(with: LeaseWith, cx: &Attempt) -> Result<Leases, Failure> {
+        let (cluster, holder) = (cx.cluster().await?, Holder { run: owner(cx), host: cx.host.facts.name.clone() });
+        let node = Facts::of(&cluster.node(&with.node).await?, &cx.host.facts);
+        Ok(Leases { leases: cluster.take_leases(&node, with.max_unavailable.get().into(), &holder).await? })
+    }
+}
+
+pub struct Release;
+
+impl Action for Release {
+    const NAME: &'static str = "kubernetes.release";
+    const TIMEOUT: Span = TIMEOUT;
+    type With = LetGoWith;
+    type Output = Leases;
+
+    async fn run(with: LetGoWith, cx: &Attempt) -> Result<Leases, Failure> {
+        Ok(Leases { leases: cx.cluster().await?.release_leases(&with.node, with.owner(cx).as_deref()).await? })
+    }
+}

@@ -1,0 +1,152 @@
+//! `kubernetes.connect`, `kubernetes.get`, `kubernetes.node` and `kubernetes.nodes`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::TIMEOUT;
+use crate::actions::{Action, Attempt};
+use crate::cluster::node::{Facts, Name};
+use crate::cluster::{Cluster, ObjectRef, Source};
+use crate::engine::Failure;
+use crate::workflow::Span;
+
+fn source(kubeconfig: &str, context: String, cx: &Attempt) -> Result<Source, Failure> {
+    let file = (!kubeconfig.is_empty()).then(|| cx.locate(kubeconfig)).transpose()?;
+    Ok(Source { files: file.into_iter().collect(), context: Some(context).filter(|context| !context.is_empty()) })
+}
+
+pub struct Connect;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConnectWith {
+    /// The default is `KUBECONFIG`, `~/.kube/config`, a control-plane node's own, or a pod's service account.
+    #[serde(default)]
+    kubeconfig: String,
+    #[serde(default)]
+    context: String,
+    /// A node that is going away: make sure of an API server that is not on it.
+    away_from: Option<Name>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Connected {
+    context: Option<String>,
+    server: String,
+    version: String,
+}
+
+impl Action for Connect {
+    const NAME: &'static str = "kubernetes.connect";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = ConnectWith;
+    type Output = Connected;
+
+    async fn run(with: ConnectWith, cx: &Attempt) -> Result<Connected, Failure> {
+        let cluster = cx.cluster_from(source(&with.kubeconfig, with.context, cx)?).await?;
+        if let Some(name) = with.away_from {
+            cluster.keep_away_from(&Facts::of(&cluster.node(&name).await?, &cx.host.facts)).await?;
+        }
+        let (context, server) = cluster.whereabouts();
+        Ok(Connected { context, server, version: cluster.version().await? })
+    }
+}
+
+pub struct Get;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetWith {
+    #[serde(default = "core_api")]
+    api_version: String,
+    kind: String,
+    name: String,
+    /// The default is that of the kubeconfig's context.
+    namespace: Option<String>,
+    /// For this one read, instead of the cluster that the run is tied to.
+    kubeconfig: Option<String>,
+    /// A missing object is no error, and gives null.
+    #[serde(default)]
+    if_present: bool,
+}
+
+fn core_api() -> String {
+    "v1".to_owned()
+}
+
+impl Action for Get {
+    const NAME: &'static str = "kubernetes.get";
+    const TIMEOUT: Span = Span::minutes(1);
+    const ONLY_READS: bool = true;
+    type With = GetWith;
+    type Output = Value;
+
+    async fn run(with: GetWith, cx: &Attempt) -> Result<Value, Failure> {
+        let GetWith { api_version, kind, name, namespace, kubeconfig, if_present } = with;
+        // They become parts of a URL.
+        let is_segment = |part: &str| !part.trim_matches('.').is_empty() && !part.contains(['/', '?', '#', '%', ' ']);
+        if let Some(part) =
+            api_version.splitn(2, '/').chain([name.as_str()]).chain(namespace.as_deref()).find(|part| !is_segment(part))
+        {
+            return Err(Failure::permanent(format!("`{part}` cannot be a name in Kubernetes")));
+        }
+        let object = ObjectRef { api_version, kind, name, namespace };
+        let found = match (&cx.host.modelled_objects, kubeconfig) {
+            (Some(objects), _) => object.find_among(objects),
+            (None, Some(file)) => object.get_once(&source(&file, String::new(), cx)?).await?,
+            (None, None) => object.get(&cx.cluster().await?).await?,
+        };
+        match found {
+            None if !if_present => Err(Failure::new(format!("there is no {} `{}`", object.kind, object.name))),
+            found => Ok(found.unwrap_or_default()),
+        }
+    }
+}
+
+pub struct OneNode;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeWith {
+    pub node: Name,
+}
+
+impl Action for OneNode {
+    const NAME: &'static str = "kubernetes.node";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = NodeWith;
+    type Output = Facts;
+
+    async fn run(NodeWith { node }: NodeWith, cx: &Attempt) -> Result<Facts, Failure> {
+        Ok(Facts::of(&cx.cluster().await?.node(&node).await?, &cx.host.facts))
+    }
+}
+
+pub struct Nodes;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodesWith {
+    /// Labels, as for `kubectl -l`.
+    #[serde(default)]
+    selector: String,
+}
+
+pub async fn facts_of_nodes(cluster: &Cluster<'_>, selector: &str, cx: &Attempt) -> Result<Vec<Facts>, Failure> {
+    Ok(cluster.nodes(selector).await?.iter().map(|node| Facts::of(node, &cx.host.facts)).collect())
+}
+
+impl Action for Nodes {
+    const NAME: &'static str = "kubernetes.nodes";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = NodesWith;
+    type Output = Vec<Facts>;
+
+    async fn run(NodesWith { selector }: NodesWith, cx: &Attempt) -> Result<Vec<Facts>, Failure> {
+        facts_of_nodes(&cx.cluster().await?, &selector, cx).await
+    }
+}

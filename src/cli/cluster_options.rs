@@ -1,0 +1,56 @@
+//! The flags of the commands that act on a cluster. Each stands for the parameter of its name.
+
+use super::run::Options;
+use crate::workflow::Span;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster options")]
+pub struct ClusterOptions {
+    /// [default: as for kubectl, or else a control-plane node's own]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<String>,
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// etcd's client URLs [default: found from the cluster]
+    #[arg(long, value_name = "URL,...", value_delimiter = ',')]
+    etcd_endpoints: Option<Vec<String>>,
+    /// [default: ETCDCTL_CACERT, or else that of kubeadm, RKE2 or k3s]
+    #[arg(long, value_name = "FILE")]
+    etcd_cacert: Option<String>,
+    #[arg(long, value_name = "FILE")]
+    etcd_cert: Option<String>,
+    #[arg(long, value_name = "FILE")]
+    etcd_key: Option<String>,
+    /// Where the etcd snapshot goes [default: `snapshots` in the state folder]
+    #[arg(long, value_name = "DIR")]
+    snapshot_dir: Option<String>,
+    /// Give up on a drain after this long [default: 10m]
+    #[arg(long, value_name = "DURATION")]
+    drain_timeout: Option<Span>,
+    /// Also evict pods that no controller would start again; budgets still hold
+    #[arg(long)]
+    force: bool,
+    /// Also evict pods with emptyDir volumes, whose data is lost
+    #[arg(long)]
+    delete_emptydir_data: bool,
+    /// Delete pods instead of evicting them, which overrides their budgets
+    #[arg(long)]
+    disable_eviction: bool,
+}
+
+impl ClusterOptions {
+    pub fn pass_to(self, options: &mut Options) {
+        options.set("kubeconfig", self.kubeconfig);
+        options.set("context", self.context);
+        options.set("etcd_endpoints", self.etcd_endpoints);
+        options.set("etcd_cacert", self.etcd_cacert);
+        options.set("etcd_cert", self.etcd_cert);
+        options.set("etcd_key", self.etcd_key);
+        options.set("snapshot_dir", self.snapshot_dir);
+        options.set("drain_timeout", self.drain_timeout);
+        options.switch_on("force", self.force);
+        options.switch_on("delete_emptydir_data", self.delete_emptydir_data);
+        options.switch_on("disable_eviction", self.disable_eviction);
+    }
+}

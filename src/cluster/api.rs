@@ -1,0 +1,170 @@
+//! Requests to the Kubernetes API, and which of its troubles are waited out.
+
+use std::fmt::{self, Debug};
+use std::rc::Rc;
+use std::time::Duration;
+
+use kube::api::ListParams;
+use kube::core::Status;
+use kube::{Api, Client};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::session::Session;
+use super::{Observer, root_cause};
+use crate::engine::Failure;
+use crate::workflow::{ExitCode, Span};
+
+pub(super) const REQUEST_MAX: Span = Span::seconds(15);
+pub(super) const PAGE_OBJECTS: u32 = 500;
+const DELAY_MIN: Duration = Duration::from_millis(100);
+const DELAY_MAX: Duration = Duration::from_secs(2);
+/// An API server that has just started denies everything until it has read its roles.
+const DENIAL_BORNE: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(super) enum Trouble {
+    Answer(Box<Status>),
+    NoAnswer(String),
+}
+
+impl Trouble {
+    pub async fn bound<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Self> {
+        Ok(timeout(REQUEST_MAX.0, request)
+            .await
+            .map_err(|_| Self::NoAnswer(format!("no answer in {REQUEST_MAX}")))??)
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Answer(status) = self { Some(status.code) } else { None }
+    }
+
+    fn is_denial(&self) -> bool {
+        matches!(self.code(), Some(401 | 403))
+    }
+
+    fn may_pass(&self) -> bool {
+        self.code().is_none_or(|code| matches!(code, 408 | 409 | 410 | 429 | 500..))
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Answer(status) => write!(f, "the API server answered {}: {}", status.code, status.message),
+            Self::NoAnswer(cause) => write!(f, "cannot reach the API server: {cause}"),
+        }
+    }
+}
+
+impl From<kube::Error> for Trouble {
+    fn from(error: kube::Error) -> Self {
+        let wrong = |message: String| Self::Answer(Status::failure(&message, "BadRequest").with_code(400).boxed());
+        match error {
+            kube::Error::Api(status) => Self::Answer(status),
+            kube::Error::Discovery(cause) => wrong(format!("it does not serve that: {cause}")),
+            kube::Error::BuildRequest(cause) => wrong(cause.to_string()),
+            // Its text goes on to quote what the plugin printed, which may be a token.
+            kube::Error::Auth(cause) => {
+                let cause = cause.to_string();
+                let gist = cause.split([':', '\n']).next().unwrap_or_default();
+                Self::NoAnswer(format!("the kubeconfig's credentials do not work: {gist}"))
+            }
+            other => Self::NoAnswer(root_cause(&other)),
+        }
+    }
+}
+
+impl From<Trouble> for Failure {
+    fn from(trouble: Trouble) -> Self {
+        let is_about_access = trouble.may_pass() || trouble.is_denial();
+        Self {
+            permanent: !is_about_access,
+            code: is_about_access.then_some(ExitCode::CLUSTER_UNREACHABLE),
+            ..Self::new(trouble.to_string())
+        }
+    }
+}
+
+/// The waits between the tries of one request. The step's timeout bounds them.
+#[derive(Default)]
+pub(super) struct Patience {
+    delay: Duration,
+    denied_since: Option<Instant>,
+}
+
+impl Patience {
+    /// How long to wait before the next try, if one is worth making.
+    pub fn bear(&mut self, trouble: Trouble, observer: &dyn Observer) -> Result<Duration, Failure> {
+        self.denied_since = trouble.is_denial().then(|| self.denied_since.unwrap_or_else(Instant::now));
+        if !trouble.may_pass() && self.denied_since.is_none_or(|since| since.elapsed() > DENIAL_BORNE) {
+            return Err(trouble.into());
+        }
+        observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the cluster: {trouble}"));
+        self.delay = (self.delay * 2).clamp(DELAY_MIN, DELAY_MAX);
+        Ok(self.delay)
+    }
+}
+
+/// The API, for one attempt.
+pub struct Cluster<'a> {
+    pub(super) session: Rc<Session>,
+    pub(super) observer: &'a dyn Observer,
+}
+
+impl Cluster<'_> {
+    /// One try.
+    pub(super) async fn ask<T>(&self, request: impl AsyncFnOnce(Client) -> kube::Result<T>) -> Result<T, Trouble> {
+        self.session.ask(async |client| Trouble::bound(request(client)).await).await
+    }
+
+    /// Tries until there is an answer. `None` stands for one with an `expected` status.
+    pub(super) async fn call_or<T>(
+        &self,
+        expected: &[u16],
+        request: impl AsyncFn(Client) -> kube::Result<T>,
+    ) -> Result<Option<T>, Failure> {
+        let mut patience = Patience::default();
+        loop {
+            match self.ask(&request).await {
+                Ok(answer) => return Ok(Some(answer)),
+                Err(trouble) if trouble.code().is_some_and(|code| expected.contains(&code)) => return Ok(None),
+                Err(trouble) => sleep(patience.bear(trouble, self.observer)?).await,
+            }
+        }
+    }
+
+    /// Every object that the selectors pick, page by page.
+    pub(super) async fn list<K: Clone + DeserializeOwned + Debug>(
+        &self,
+        api: impl Fn(Client) -> Api<K>,
+        selectors: ListParams,
+    ) -> Result<Vec<K>, Failure> {
+        let (mut objects, mut page_params) = (Vec::new(), selectors.limit(PAGE_OBJECTS));
+        loop {
+            let Some(page) = self.call_or(&[410], async |client| api(client).list(&page_params).await).await? else {
+                // The token has expired.
+                (objects, page_params.continue_token) = (Vec::new(), None);
+                continue;
+            };
+            objects.extend(page.items);
+            page_params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if page_params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// The version of the API server that answers.
+    pub async fn version(&self) -> Result<String, Failure> {
+        let info = self.call_or(&[], async |client| client.apiserver_version().await).await?;
+        Ok(info.unwrap_or_default().git_version)
+    }
+
+    /// The name of the context, and the address of the server that is asked first.
+    pub fn whereabouts(&self) -> (Option<String>, String) {
+        let tie = self.session.tie.borrow();
+        let first = tie.routes().into_iter().next().flatten();
+        (tie.found.context.clone(), first.map_or_else(|| tie.server.clone(), |route| route.url))
+    }
+}

@@ -1,0 +1,168 @@
+//! Takes the pods off a cordoned node.
+
+mod budgets;
+mod eviction;
+mod filter;
+mod turns;
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use filter::is_finished;
+
+use super::node::{Name, is_cordoned};
+use super::{Cluster, some_of};
+use crate::engine::Failure;
+use crate::workflow::{ExitCode, Span};
+use filter::{Fate, title};
+
+/// kubectl's options, under its names.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Options {
+    pub node: Name,
+    /// Also take pods that no controller would start again. It does not override a budget.
+    #[serde(default)]
+    force: bool,
+    /// Leave the pods of DaemonSets, instead of refusing.
+    #[serde(default = "yes")]
+    ignore_daemonsets: bool,
+    #[serde(default)]
+    delete_emptydir_data: bool,
+    /// The default is each pod's own.
+    grace_period: Option<Span>,
+    /// Only the pods with these labels.
+    #[serde(default)]
+    pod_selector: String,
+    /// Delete the pods, which overrides their budgets.
+    #[serde(default)]
+    disable_eviction: bool,
+    /// Give up on a pod that is still terminating this long after its grace period.
+    skip_wait_for_delete_timeout: Option<Span>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct Report {
+    /// As `namespace/name`.
+    pub evicted: Vec<String>,
+    pub left: Vec<Remark>,
+    /// What `force` and `delete_emptydir_data` have allowed.
+    pub warnings: Vec<Remark>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Remark {
+    pod: String,
+    why: &'static str,
+}
+
+impl Report {
+    fn add(&mut self, pod: String, fate: &Fate) {
+        match fate {
+            Fate::Go(overruled) => {
+                self.warnings
+                    .extend(overruled.iter().map(|objection| Remark { pod: pod.clone(), why: objection.harm() }));
+                self.evicted.push(pod);
+            }
+            Fate::Stay(why) => self.left.push(Remark { pod, why }),
+            Fate::Refused(_) => {}
+        }
+    }
+}
+
+/// Applies the filters, and asks once whether each DaemonSet exists.
+struct Judge<'a> {
+    cluster: &'a Cluster<'a>,
+    options: &'a Options,
+    daemon_sets: HashMap<(String, String), bool>,
+}
+
+impl<'a> Judge<'a> {
+    fn new(cluster: &'a Cluster<'a>, options: &'a Options) -> Self {
+        Self { cluster, options, daemon_sets: HashMap::new() }
+    }
+
+    async fn fate(&mut self, pod: &Pod) -> Result<Fate, Failure> {
+        let mut has_daemon_set = false;
+        if let Some(name) = filter::daemon_set(pod) {
+            let key = (pod.namespace().unwrap_or_default(), name.to_owned());
+            let read = async |client| Api::<DaemonSet>::namespaced(client, &key.0).get_metadata(name).await;
+            has_daemon_set = match self.daemon_sets.get(&key) {
+                Some(&exists) => exists,
+                None => self.cluster.call_or(&[404], read).await?.is_some(),
+            };
+            self.daemon_sets.insert(key, has_daemon_set);
+        }
+        Ok(filter::fate(pod, self.options, has_daemon_set, Timestamp::now()))
+    }
+}
+
+fn not_drained(message: String) -> Failure {
+    Failure::permanent(message).named(ExitCode::NOT_DRAINED)
+}
+
+impl Cluster<'_> {
+    pub(super) async fn pods_on(&self, node: &Name, selector: &str) -> Result<Vec<Pod>, Failure> {
+        self.list(Api::all, ListParams::default().fields(&format!("spec.nodeName={node}")).labels(selector)).await
+    }
+
+    async fn fates(&self, options: &Options) -> Result<Vec<(Pod, Fate)>, Failure> {
+        let (mut judge, mut fates) = (Judge::new(self, options), Vec::new());
+        for pod in self.pods_on(&options.node, &options.pod_selector).await? {
+            let fate = judge.fate(&pod).await?;
+            fates.push((pod, fate));
+        }
+        Ok(fates)
+    }
+
+    /// What a drain would do now, or why it would refuse.
+    pub async fn plan_drain(&self, options: &Options) -> Result<Report, Failure> {
+        self.node(&options.node).await?;
+        let (fates, mut report) = (self.fates(options).await?, Report::default());
+        filter::check_refusals(fates.iter().map(|(pod, fate)| (pod, fate)))?;
+        fates.iter().for_each(|(pod, fate)| report.add(title(pod), fate));
+        Ok(report)
+    }
+
+    /// Returns false if the Node has been deleted.
+    async fn check_cordoned(&self, name: &Name) -> Result<bool, Failure> {
+        match self.node_unless_gone(name).await? {
+            Some(node) if !is_cordoned(&node) => {
+                Err(not_drained(format!("node {name} is not cordoned, so new pods may land on it")))
+            }
+            node => Ok(node.is_some()),
+        }
+    }
+
+    /// Fails unless what a drain has established still holds.
+    pub async fn check_drained(&self, options: &Options) -> Result<(), Failure> {
+        if !self.check_cordoned(&options.node).await? {
+            return Ok(());
+        }
+        let mut fates = self.fates(options).await?;
+        fates.retain(|(pod, fate)| !matches!(fate, Fate::Stay(_)) && !is_finished(pod) && !filter::defies_cordon(pod));
+        if fates.is_empty() {
+            return Ok(());
+        }
+        let pods = some_of(fates.iter().map(|(pod, _)| title(pod)));
+        Err(not_drained(format!("node {} has pods that a drain would take: {pods}", options.node)))
+    }
+
+    pub async fn drain(&self, options: &Options) -> Result<Report, Failure> {
+        if !self.check_cordoned(&options.node).await? {
+            return Ok(Report::default());
+        }
+        turns::drain(self, options).await
+    }
+}

@@ -1,0 +1,243 @@
+//! The drain's loop. It sleeps until a pod or a budget changes, or an eviction is answered.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::budgets::{Budgets, has_room};
+use super::eviction::{Answer, evict};
+use super::filter::{self, Fate, title};
+use super::{Judge, Options, Report};
+use crate::cluster::mirror::{Mirror, selecting};
+use crate::cluster::{Cluster, some_of};
+use crate::engine::Failure;
+use crate::workflow::ExitCode;
+
+const IN_FLIGHT_MAX: usize = 16;
+/// Before another try, where no watch tells when one is worth making.
+const BLIND_DELAY: Duration = Duration::from_secs(2);
+/// The same where one does, in case it has missed something.
+const WATCHED_DELAY: Duration = Duration::from_secs(60);
+
+/// A pod that has to go.
+struct Leaver {
+    title: String,
+    fate: Fate,
+    stage: Stage,
+}
+
+enum Stage {
+    New,
+    Asking(Seen),
+    Answered { answer: Answer, seen: Seen, again_at: Instant },
+}
+
+/// The pod and its budget as they were when its eviction was asked for.
+#[derive(Clone, PartialEq)]
+struct Seen {
+    pod_version: Option<String>,
+    budget_uid: Option<String>,
+    budget_version: Option<String>,
+}
+
+impl Seen {
+    fn of(pod: &Pod, budgets: &Budgets<'_>) -> Self {
+        let budget = budgets.of(pod);
+        Self {
+            pod_version: pod.resource_version(),
+            budget_uid: budget.and_then(ResourceExt::uid),
+            budget_version: budget.and_then(ResourceExt::resource_version),
+        }
+    }
+}
+
+impl Leaver {
+    fn answer(&self) -> Option<&Answer> {
+        if let Stage::Answered { answer, .. } = &self.stage { Some(answer) } else { None }
+    }
+
+    fn is_due(&self, pod: &Pod, budgets: &Budgets<'_>) -> bool {
+        match &self.stage {
+            Stage::New => true,
+            Stage::Asking(_) | Stage::Answered { answer: Answer::Accepted, .. } => false,
+            Stage::Answered { again_at, .. } if *again_at <= Instant::now() => true,
+            Stage::Answered { answer: Answer::Later(_), .. } => false,
+            Stage::Answered { seen, .. } => {
+                let now = Seen::of(pod, budgets);
+                // A pod that is not Ready may go even when its budget has no room.
+                let has_a_chance = budgets.of(pod).is_none_or(has_room) || !is_ready(pod);
+                now.pod_version != seen.pod_version || (now != *seen && has_a_chance)
+            }
+        }
+    }
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+struct Drain<'a> {
+    cluster: &'a Cluster<'a>,
+    options: &'a Options,
+    judge: Judge<'a>,
+    /// The UID of every pod that has been met.
+    judged: HashSet<String>,
+    leavers: BTreeMap<String, Leaver>,
+    report: Report,
+}
+
+pub async fn drain(cluster: &Cluster<'_>, options: &Options) -> Result<Report, Failure> {
+    let on_the_node = selecting().fields(&format!("spec.nodeName={}", options.node)).labels(&options.pod_selector);
+    let mut pods = Mirror::new(cluster, Api::all, on_the_node);
+    let (listed, mut budgets) = tokio::join!(pods.changed(), Budgets::watch(cluster));
+    listed?;
+    let (judged, leavers, report) = Default::default();
+    let mut drain = Drain { cluster, options, judge: Judge::new(cluster, options), judged, leavers, report };
+    let mut evictions = FuturesUnordered::new();
+    drain.meet_new_pods(&pods, false).await?;
+    loop {
+        drain.see_off(&pods);
+        if drain.leavers.is_empty() {
+            drain.report.evicted.sort();
+            return Ok(drain.report);
+        }
+        for pod in drain.take_due(&pods, &budgets) {
+            evictions.push(async move { (evict(cluster, &pod, options).await, pod.uid().unwrap_or_default()) });
+        }
+        drain.tell();
+        let wake_at = drain.wake_at(&pods);
+        tokio::select! {
+            Some((answer, uid)) = evictions.next() => drain.hear(&uid, answer?, &budgets),
+            changed = pods.changed() => {
+                changed?;
+                drain.meet_new_pods(&pods, true).await?;
+            }
+            () = budgets.changed() => {}
+            () = sleep_until(wake_at) => {}
+        }
+    }
+}
+
+impl Drain<'_> {
+    /// If any of them is refused, none of them is evicted.
+    async fn meet_new_pods(&mut self, pods: &Mirror<'_, Pod>, are_late: bool) -> Result<(), Failure> {
+        let mut new = Vec::new();
+        for pod in pods.iter().filter(|pod| self.judged.insert(pod.uid().unwrap_or_default())).collect::<Vec<_>>() {
+            let fate = match self.judge.fate(pod).await? {
+                Fate::Go(_) if are_late && filter::defies_cordon(pod) => Fate::Stay("it tolerates the cordon"),
+                fate => fate,
+            };
+            new.push((pod, fate));
+        }
+        filter::check_refusals(new.iter().map(|(pod, fate)| (*pod, fate)))?;
+        if are_late && !new.is_empty() {
+            // With the cordon lifted, they would never stop coming.
+            self.cluster.check_cordoned(&self.options.node).await?;
+        }
+        for (pod, fate) in new {
+            if let Fate::Go(_) = fate {
+                let leaver = Leaver { title: title(pod), fate, stage: Stage::New };
+                self.leavers.insert(pod.uid().unwrap_or_default(), leaver);
+            } else {
+                self.settle(title(pod), &fate);
+            }
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, pod: String, fate: &Fate) {
+        let how = match fate {
+            Fate::Stay(why) => format!("left {pod}: {why}"),
+            Fate::Go(overruled) => {
+                overruled.iter().fold(format!("{pod} has gone"), |line, was| line + "; " + was.harm())
+            }
+            Fate::Refused(_) => return,
+        };
+        self.cluster.observer.note(&how);
+        self.report.add(pod, fate);
+    }
+
+    /// Settles the pods that have gone, and those that are no longer waited for.
+    fn see_off(&mut self, pods: &Mirror<'_, Pod>) {
+        let (options, now) = (self.options, Timestamp::now());
+        let is_over = |uid: &String, _: &mut Leaver| {
+            pods.get(uid).is_none_or(|pod| filter::given_up_in(pod, options, now).is_some_and(|left| left.is_zero()))
+        };
+        for (uid, leaver) in self.leavers.extract_if(.., is_over).collect::<Vec<_>>() {
+            let fate = pods.get(&uid).map_or(leaver.fate, |pod| filter::fate(pod, options, false, now));
+            self.settle(leaver.title, &fate);
+        }
+    }
+
+    /// One at a time under each budget, since the server would only make them conflict over it.
+    fn take_due(&mut self, pods: &Mirror<'_, Pod>, budgets: &Budgets<'_>) -> Vec<Pod> {
+        let asking = self.leavers.values().filter_map(|leaver| match &leaver.stage {
+            Stage::Asking(seen) => Some(seen.budget_uid.clone()),
+            _ => None,
+        });
+        let (mut in_flight, mut due): (Vec<Option<String>>, _) = (asking.collect(), Vec::new());
+        for (uid, leaver) in &mut self.leavers {
+            let has_room = in_flight.len() < IN_FLIGHT_MAX;
+            let Some(pod) = pods.get(uid).filter(|pod| has_room && leaver.is_due(pod, budgets)) else { continue };
+            let seen = Seen::of(pod, budgets);
+            if seen.budget_uid.is_none() || !in_flight.contains(&seen.budget_uid) {
+                in_flight.push(seen.budget_uid.clone());
+                leaver.stage = Stage::Asking(seen);
+                due.push(pod.clone());
+            }
+        }
+        due
+    }
+
+    fn hear(&mut self, uid: &str, answer: Answer, budgets: &Budgets<'_>) {
+        if let Some(leaver) = self.leavers.get_mut(uid)
+            && let Stage::Asking(seen) = &leaver.stage
+        {
+            let is_watched = budgets.is_watching() && matches!(answer, Answer::Blocked(_));
+            let again_at = Instant::now() + if is_watched { WATCHED_DELAY } else { BLIND_DELAY };
+            leaver.stage = Stage::Answered { answer, seen: seen.clone(), again_at };
+        }
+    }
+
+    fn wake_at(&self, pods: &Mirror<'_, Pod>) -> Instant {
+        let now = Instant::now();
+        let retries = self.leavers.values().filter_map(|leaver| match leaver.stage {
+            Stage::Answered { answer: Answer::Blocked(_) | Answer::Later(_), again_at, .. } => Some(again_at),
+            _ => None,
+        });
+        let ends_of_patience =
+            self.leavers.keys().filter_map(|uid| filter::given_up_in(pods.get(uid)?, self.options, Timestamp::now()));
+        // A retry that is overdue waits for room, which an answer makes.
+        let times = retries.filter(|&at| at > now).chain(ends_of_patience.map(|left| now + left));
+        times.min().unwrap_or(now + WATCHED_DELAY)
+    }
+
+    fn tell(&self) {
+        let first = |wanted: fn(&Answer) -> Option<&String>| {
+            let mut held = self.leavers.values().filter_map(|leaver| Some((&leaver.title, wanted(leaver.answer()?)?)));
+            let (pod, why) = held.next()?;
+            let others = Some(held.count()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+            Some(format!("the eviction of pod {pod}{}: {why}", others.unwrap_or_default()))
+        };
+        let blocked = first(|answer| if let Answer::Blocked(why) = answer { Some(why) } else { None });
+        let put_off = first(|answer| if let Answer::Later(why) = answer { Some(why) } else { None });
+        let (code, what) = match (blocked, put_off) {
+            (Some(what), _) => (ExitCode::BUDGET_BLOCKED, what),
+            (None, Some(what)) => (ExitCode::DRAIN_TIMED_OUT, what),
+            // What is being asked again is still held up by what it was, as far as anyone knows.
+            _ if self.leavers.values().any(|leaver| leaver.answer().is_none()) => return,
+            _ => {
+                let pods = some_of(self.leavers.values().map(|leaver| leaver.title.clone()));
+                (ExitCode::DRAIN_TIMED_OUT, format!("pods to terminate: {pods}"))
+            }
+        };
+        self.cluster.observer.held_up(code, what);
+    }
+}

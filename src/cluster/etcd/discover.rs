@@ -1,0 +1,51 @@
+//! Finds etcd from what the cluster says of itself.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use crate::cluster::node::Facts;
+use crate::cluster::{Cluster, host_of, https_url, is_loopback};
+use crate::engine::Failure;
+
+const KUBEADM_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
+const CLIENT_PORT: u16 = 2379;
+
+/// A client URL, and the node that it is known to be on.
+pub struct Sighting {
+    pub url: String,
+    pub node: Option<String>,
+}
+
+fn sightings<'a>(urls: Option<&'a str>, pod: Option<&'a Pod>) -> impl Iterator<Item = Sighting> {
+    let node = pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone());
+    urls.into_iter()
+        .flat_map(|urls| urls.split(','))
+        .map(move |url| Sighting { url: url.to_owned(), node: node.clone() })
+}
+
+fn etcd_servers(api_server: &Pod) -> Option<&str> {
+    let containers = api_server.spec.iter().flat_map(|spec| &spec.containers);
+    let mut words = containers.flat_map(|container| container.command.iter().chain(&container.args).flatten());
+    words.find_map(|word| word.strip_prefix("--etcd-servers="))
+}
+
+impl Cluster<'_> {
+    /// From kubeadm's etcd pods, or the etcd nodes of RKE2 and k3s, or else the API servers' own flags.
+    pub async fn sight_etcd(&self, nodes: &[Facts]) -> Result<Vec<Sighting>, Failure> {
+        let pods = self.control_plane_pods("etcd").await?;
+        let of_pods =
+            pods.iter().flat_map(|pod| sightings(pod.annotations().get(KUBEADM_URLS).map(String::as_str), Some(pod)));
+        let of_nodes = nodes.iter().filter(|node| node.etcd).filter_map(|node| {
+            let address = node.etcd_annotation("node-address").or(node.addresses.first().map(String::as_str))?;
+            Some(Sighting { url: https_url(address, CLIENT_PORT), node: Some(node.name.clone()) })
+        });
+        let mut found: Vec<Sighting> = of_pods.chain(of_nodes).collect();
+        if found.is_empty() {
+            let api_servers = self.control_plane_pods("kube-apiserver").await?;
+            found.extend(api_servers.iter().flat_map(|pod| sightings(etcd_servers(pod), None)));
+            // Seen from here, that would be whatever etcd this machine runs.
+            found.retain(|sighting| host_of(&sighting.url).is_some_and(|host| !is_loopback(&host)));
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,119 @@
+//! A copy of some objects that a watch keeps up to date.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep_until};
+
+use super::Cluster;
+use super::api::{PAGE_OBJECTS, Patience, Trouble};
+use crate::engine::Failure;
+
+/// A watch is renewed this often, which is how a connection that has died in silence is found out.
+pub(super) const WATCH_SECONDS: u32 = 30;
+
+pub(super) struct Mirror<'a, K> {
+    cluster: &'a Cluster<'a>,
+    api: fn(Client) -> Api<K>,
+    config: watcher::Config,
+    /// With the turn of the route that it takes.
+    watch: Option<(BoxStream<'static, watcher::Result<Event<K>>>, usize)>,
+    not_before: Instant,
+    patience: Patience,
+    /// By UID, so that an object that comes back under its name is another.
+    objects: BTreeMap<String, K>,
+    /// A list that has not come in whole.
+    pages: BTreeMap<String, K>,
+}
+
+/// The selectors of a watch.
+pub(super) fn selecting() -> watcher::Config {
+    watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_OBJECTS)
+}
+
+pub(super) fn named(name: &str) -> watcher::Config {
+    selecting().fields(&format!("metadata.name={name}"))
+}
+
+impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror<'a, K> {
+    /// It is empty until the first [`Self::changed`].
+    pub fn new(cluster: &'a Cluster<'a>, api: fn(Client) -> Api<K>, config: watcher::Config) -> Self {
+        let (objects, pages, patience) = Default::default();
+        Self { cluster, api, config, watch: None, not_before: Instant::now(), patience, objects, pages }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &K> {
+        self.objects.values()
+    }
+
+    pub fn get(&self, uid: &str) -> Option<&K> {
+        self.objects.get(uid)
+    }
+
+    /// Waits for a change, through troubles that may pass. It is safe to drop.
+    pub async fn changed(&mut self) -> Result<(), Failure> {
+        loop {
+            match self.try_changed().await {
+                Ok(()) => return Ok(()),
+                Err(trouble) => {
+                    self.not_before = Instant::now() + self.patience.bear(trouble, self.cluster.observer)?
+                }
+            }
+        }
+    }
+
+    /// As [`Self::changed`], for objects that the caller can do without.
+    pub async fn try_changed(&mut self) -> Result<(), Trouble> {
+        if self.watch.is_none() {
+            sleep_until(self.not_before).await;
+            let (client, turn) = self.cluster.session.client().await;
+            self.watch = Some((watcher((self.api)(client?), self.config.clone()).boxed(), turn));
+        }
+        let mut has_changed = false;
+        while let Some((events, turn)) = &mut self.watch {
+            // Whatever else has arrived is taken along, so that a burst is looked at once.
+            let event = if has_changed { events.next().now_or_never().flatten() } else { events.next().await };
+            match event {
+                None => break,
+                Some(Ok(event)) => has_changed |= self.take(event),
+                Some(Err(error)) => {
+                    let trouble = trouble_of(error);
+                    self.cluster.session.learn_from(&trouble, *turn);
+                    self.watch = None;
+                    return Err(trouble);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, event: Event<K>) -> bool {
+        let uid = |object: &K| object.uid().unwrap_or_default();
+        let is_whole = !matches!(event, Event::Init | Event::InitApply(_));
+        match event {
+            Event::Init => self.pages.clear(),
+            Event::InitApply(object) => drop(self.pages.insert(uid(&object), object)),
+            Event::InitDone => self.objects = std::mem::take(&mut self.pages),
+            Event::Apply(object) => {
+                self.patience = Patience::default();
+                self.objects.insert(uid(&object), object);
+            }
+            Event::Delete(object) => drop(self.objects.remove(&uid(&object))),
+        }
+        is_whole
+    }
+}
+
+fn trouble_of(error: watcher::Error) -> Trouble {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => cause.into(),
+        WatchError(status) => Trouble::Answer(status),
+        NoResourceVersion => Trouble::NoAnswer(error.to_string()),
+    }
+}

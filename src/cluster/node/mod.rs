@@ -1,0 +1,196 @@
+//! Reading and changing a Node. Each change goes to the Node that the run began with, or to none.
+
+mod facts;
+mod wait;
+
+use k8s_openapi::api::core::v1::{Node, Taint};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::{Api, ResourceExt};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use facts::{Facts, is_cordoned};
+pub use wait::Wanted;
+
+use super::Cluster;
+use super::mirror::{Mirror, named};
+use crate::engine::Failure;
+use crate::workflow::ExitCode;
+
+const CORDONED_BY: &str = "nodesaga.io/cordoned-by";
+/// Why a run has left a node cordoned. It goes with the cordon.
+const REASON: &str = "nodesaga.io/reason";
+
+/// The name of a Node. It is safe in a URL, a selector and a file's name.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl TryFrom<String> for Name {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_label = |label: &str| {
+            !label.is_empty() && label.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-')
+        };
+        if name.len() > 253 || !name.split('.').all(is_label) {
+            return Err(format!(
+                "`{name:.80}` cannot be a Node's name, which has lower-case letters, digits, `-` and `.`"
+            ));
+        }
+        Ok(Self(name))
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Why the Node that a run knows is not there.
+pub enum Absence {
+    Gone,
+    Replaced,
+}
+
+impl Absence {
+    pub fn failure(self, name: &Name) -> Failure {
+        let (message, code) = match self {
+            Self::Gone => {
+                (format!("there is no Node `{name}`; check the name and the context"), ExitCode::NODE_NOT_FOUND)
+            }
+            Self::Replaced => (
+                format!("the Node `{name}` is a new one, not the one that the run began with"),
+                ExitCode::NODE_REPLACED,
+            ),
+        };
+        Failure::permanent(message).named(code).before_acting()
+    }
+}
+
+impl Cluster<'_> {
+    pub async fn look_for_node(&self, name: &Name) -> Result<Result<Node, Absence>, Failure> {
+        let found = self.call_or(&[404], async |client| Api::<Node>::all(client).get(&name.0).await).await?;
+        self.recognise(name, found)
+    }
+
+    fn recognise(&self, name: &Name, found: Option<Node>) -> Result<Result<Node, Absence>, Failure> {
+        let Some(node) = found else { return Ok(Err(Absence::Gone)) };
+        let uid = node.uid().unwrap_or_default();
+        Ok(if self.session.ties.node_uid(&name.0, &uid)? == uid { Ok(node) } else { Err(Absence::Replaced) })
+    }
+
+    pub async fn node(&self, name: &Name) -> Result<Node, Failure> {
+        self.look_for_node(name).await?.map_err(|absence| absence.failure(name))
+    }
+
+    /// `None` if it has been deleted, and no other has taken its name.
+    pub async fn node_unless_gone(&self, name: &Name) -> Result<Option<Node>, Failure> {
+        match self.look_for_node(name).await? {
+            Err(Absence::Gone) => Ok(None),
+            found => found.map(Some).map_err(|absence| absence.failure(name)),
+        }
+    }
+
+    pub async fn nodes(&self, selector: &str) -> Result<Vec<Node>, Failure> {
+        self.list(Api::all, ListParams::default().labels(selector)).await
+    }
+
+    pub(super) fn watch_node(&self, name: &Name) -> Mirror<'_, Node> {
+        Mirror::new(self, Api::all, named(&name.0))
+    }
+
+    /// Sends the merge patch that `plan` makes for the Node as it is, if any. Returns whether it did.
+    async fn edit(
+        &self,
+        name: &Name,
+        if_present: bool,
+        plan: impl Fn(&Node) -> Option<Value>,
+    ) -> Result<bool, Failure> {
+        loop {
+            let node = match self.look_for_node(name).await? {
+                Err(_) if if_present => return Ok(false),
+                found => found.map_err(|absence| Failure { has_not_acted: false, ..absence.failure(name) })?,
+            };
+            let Some(mut patch) = plan(&node) else { return Ok(false) };
+            // So it applies only to what was read.
+            patch["metadata"]["resourceVersion"] = json!(node.resource_version());
+            let params = PatchParams { field_manager: Some("nodesaga".to_owned()), ..PatchParams::default() };
+            let send = async |client| Api::<Node>::all(client).patch(&name.0, &params, &Patch::Merge(&patch)).await;
+            if self.call_or(&[404, 409], send).await?.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Someone else's cordon stays theirs.
+    pub async fn cordon(&self, name: &Name, run: &str) -> Result<bool, Failure> {
+        let patch = json!({"metadata": {"annotations": {CORDONED_BY: run}}, "spec": {"unschedulable": true}});
+        self.edit(name, false, |node| (!is_cordoned(node)).then(|| patch.clone())).await
+    }
+
+    /// Lifts the cordon of that run, or with `None` anyone's.
+    pub async fn uncordon(&self, name: &Name, run: Option<&str>) -> Result<bool, Failure> {
+        let annotations = json!({CORDONED_BY: null, REASON: null});
+        let patch = json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": null}});
+        let is_to_be_lifted = |node: &Node| match run {
+            Some(run) => node.annotations().get(CORDONED_BY).is_some_and(|owner| owner == run),
+            None => is_cordoned(node),
+        };
+        self.edit(name, true, |node| is_to_be_lifted(node).then(|| patch.clone())).await
+    }
+
+    /// `field` is `labels` or `annotations`. `None` removes a key.
+    pub async fn set_metadata(
+        &self,
+        name: &Name,
+        if_present: bool,
+        field: &str,
+        entries: &std::collections::BTreeMap<String, Option<String>>,
+    ) -> Result<bool, Failure> {
+        let plan = |node: &Node| {
+            let present = if field == "labels" { node.labels() } else { node.annotations() };
+            let differs = entries.iter().any(|(key, value)| present.get(key) != value.as_ref());
+            differs.then(|| json!({"metadata": {field: entries}}))
+        };
+        self.edit(name, if_present, plan).await
+    }
+
+    /// Replaces the taint of that key and effect, or removes it.
+    pub async fn set_taint(&self, name: &Name, if_present: bool, taint: Taint, wanted: bool) -> Result<bool, Failure> {
+        let plan = |node: &Node| {
+            let all = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+            let (same, mut kept): (Vec<_>, Vec<_>) =
+                all.into_iter().partition(|other| other.key == taint.key && other.effect == taint.effect);
+            let is_so = if wanted { same.iter().any(|other| other.value == taint.value) } else { same.is_empty() };
+            kept.extend(wanted.then(|| taint.clone()));
+            (!is_so).then(|| json!({"spec": {"taints": kept}}))
+        };
+        self.edit(name, if_present, plan).await
+    }
+
+    /// Returns once its finalizers have let it go. Returns whether it was there.
+    pub async fn delete_node(&self, name: &Name) -> Result<bool, Failure> {
+        let Some(node) = self.node_unless_gone(name).await? else { return Ok(false) };
+        let params = only_if_uid(node.uid());
+        self.call_or(&[404, 409], async |client| Api::<Node>::all(client).delete(&name.0, &params).await).await?;
+        let mut mirror = self.watch_node(name);
+        loop {
+            mirror.changed().await?;
+            match self.recognise(name, mirror.iter().next().cloned())? {
+                Ok(node) => {
+                    let what = format!("the finalizers of Node {name}: {}", node.finalizers().join(", "));
+                    self.observer.held_up(ExitCode::NODE_NOT_READY, what);
+                }
+                Err(Absence::Gone) => return Ok(true),
+                Err(absence) => return Err(Failure { has_not_acted: false, ..absence.failure(name) }),
+            }
+        }
+    }
+}
+
+pub(super) fn only_if_uid(uid: Option<String>) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid, resource_version: None })
+}

@@ -1,0 +1,87 @@
+//! Waits for a Node to say something new.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+
+use super::Name;
+use super::facts::ready_condition;
+use crate::cluster::Cluster;
+use crate::cluster::mirror::{Mirror, named};
+use crate::engine::Failure;
+use crate::workflow::ExitCode;
+
+/// All of it has to hold of one status. A kubelet writes its status whole, so the `Ready` that
+/// stands beside a new boot id or version is that kubelet's own.
+pub struct Wanted {
+    pub ready: bool,
+    pub boot_id_other_than: Option<String>,
+    pub kubelet_version: Option<String>,
+    /// A heartbeat since the wait began, for when nothing else tells a live `Ready` from a stale one.
+    pub heartbeat: bool,
+}
+
+impl Wanted {
+    fn unmet(&self, node: &Node) -> Option<String> {
+        let info = node.status.as_ref().and_then(|status| status.node_info.clone()).unwrap_or_default();
+        if self.boot_id_other_than.as_ref().is_some_and(|old| info.boot_id.is_empty() || info.boot_id == *old) {
+            return Some("to report a new boot".to_owned());
+        }
+        if let Some(wanted) = self.kubelet_version.as_ref().filter(|wanted| !is_version(&info.kubelet_version, wanted))
+        {
+            return Some(format!("to report kubelet {wanted}; it says {}", info.kubelet_version));
+        }
+        match ready_condition(node) {
+            _ if !self.ready => None,
+            Some(ready) if ready.status == "True" => None,
+            ready => {
+                let reason = ready.and_then(|ready| ready.message.as_deref());
+                Some(format!("to be Ready: {}", reason.unwrap_or("it has given no status")))
+            }
+        }
+    }
+}
+
+/// `1.34.3` is any build of that version; `1.34.3+rke2r2` is only that one.
+fn is_version(reported: &str, wanted: &str) -> bool {
+    let rest = reported.trim_start_matches('v').strip_prefix(wanted.trim_start_matches('v'));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('+'))
+}
+
+impl Cluster<'_> {
+    pub async fn wait_for_node(&self, name: &Name, wanted: &Wanted) -> Result<Node, Failure> {
+        let mut node = self.watch_node(name);
+        let mut lease = Mirror::new(self, |client| Api::<Lease>::namespaced(client, "kube-node-lease"), named(&name.0));
+        node.changed().await?;
+        if wanted.heartbeat {
+            lease.changed().await?;
+        }
+        let mut first_beat = None;
+        loop {
+            let now = self.recognise(name, node.iter().next().cloned())?.map_err(|absence| absence.failure(name))?;
+            let renewed = lease.iter().find_map(|lease| lease.spec.as_ref()?.renew_time.clone());
+            let beat = (renewed, ready_condition(&now).and_then(|ready| ready.last_heartbeat_time.clone()));
+            let is_silent = wanted.heartbeat && *first_beat.get_or_insert_with(|| beat.clone()) == beat;
+            match wanted.unmet(&now).or_else(|| is_silent.then(|| "to send a heartbeat".to_owned())) {
+                Some(what) => self.observer.held_up(ExitCode::NODE_NOT_READY, format!("node {name} {what}")),
+                None => return Ok(now),
+            }
+            tokio::select! {
+                changed = node.changed() => changed?,
+                changed = lease.changed(), if wanted.heartbeat => changed?,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_is_matched_whole() {
+        assert!(is_version("v1.34.3", "1.34.3") && is_version("v1.34.3+rke2r1", "v1.34.3"));
+        assert!(!is_version("v1.34.30", "1.34.3") && !is_version("v1.34.3-rc.0", "1.34.3"));
+        assert!(!is_version("v1.34.3+rke2r10", "1.34.3+rke2r1") && !is_version("", "1.34.3"));
+    }
+}

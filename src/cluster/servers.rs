@@ -1,0 +1,87 @@
+//! Finds the API servers that outlive a node.
+
+use futures_util::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+
+use super::node::Facts;
+use super::session::{build_client, cluster_uid};
+use super::tie::Route;
+use super::{Cluster, host_of, https_url, is_loopback};
+use crate::engine::Failure;
+use crate::workflow::ExitCode;
+
+const KUBEADM_ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+/// Every API server's certificate has it, which is not so of the server's own address.
+const SERVICE_NAME: &str = "kubernetes.default.svc";
+
+struct Server {
+    url: String,
+    is_on_the_node: bool,
+}
+
+impl Cluster<'_> {
+    /// Has the run turn to the API servers on other nodes, if the kubeconfig's own is on this one or stops answering.
+    pub async fn keep_away_from(&self, node: &Facts) -> Result<(), Failure> {
+        let servers = self.servers(node).await?;
+        let elsewhere: Vec<&Server> = servers.iter().filter(|server| !server.is_on_the_node).collect();
+        let refuse = |why: String| Err(Failure::permanent(why).named(ExitCode::LAST_API_SERVER));
+        if elsewhere.is_empty() && !servers.is_empty() {
+            return refuse(format!("{} runs the cluster's only API server; add a control-plane node first", node.name));
+        }
+        let own = self.session.config.cluster_url.to_string();
+        let own_host = host_of(&own).unwrap_or_default();
+        let goes_with_the_node = match is_loopback(&own_host) {
+            true => node.is_this_machine,
+            false => own_host == node.name || node.addresses.contains(&own_host),
+        };
+        // A worker's loopback address is a proxy or a tunnel, which may well stay.
+        let needs_another = goes_with_the_node && node.control_plane;
+        let reached = join_all(elsewhere.iter().map(|server| self.route_to(&server.url))).await;
+        let routes: Vec<Route> = reached.into_iter().flatten().collect();
+        if needs_another && routes.is_empty() {
+            return refuse(format!(
+                "the kubeconfig's server, {own}, stops with {}, and no other answers from here; use a kubeconfig that names another",
+                node.name
+            ));
+        }
+        self.session.change_tie(|tie| (tie.other_servers, tie.prefers_others) = (routes, goes_with_the_node))
+    }
+
+    async fn servers(&self, node: &Facts) -> Result<Vec<Server>, Failure> {
+        let pods = self.control_plane_pods("kube-apiserver").await?;
+        let of_kubeadm = pods.iter().filter_map(|pod| {
+            let url = format!("https://{}", pod.annotations().get(KUBEADM_ENDPOINT)?);
+            Some(Server { url, is_on_the_node: pod.spec.as_ref()?.node_name.as_ref() == Some(&node.name) })
+        });
+        let mut servers: Vec<Server> = of_kubeadm.collect();
+        if servers.is_empty() {
+            let read = async |client| Api::<EndpointSlice>::namespaced(client, "default").get("kubernetes").await;
+            let slice = self.call_or(&[403, 404], read).await?.unwrap_or_default();
+            let port = slice.ports.iter().flatten().find_map(|port| port.port).unwrap_or(443);
+            servers.extend(slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses).map(|address| Server {
+                url: https_url(address, port),
+                is_on_the_node: node.addresses.contains(address),
+            }));
+        }
+        Ok(servers)
+    }
+
+    /// The static pods of one component, as kubeadm and RKE2 label them.
+    pub(super) async fn control_plane_pods(&self, component: &str) -> Result<Vec<Pod>, Failure> {
+        let selectors = ListParams::default().labels(&format!("component={component}"));
+        self.list(|client| Api::namespaced(client, "kube-system"), selectors).await
+    }
+
+    async fn route_to(&self, url: &str) -> Option<Route> {
+        let uid = self.session.tie.borrow().uid.clone()?;
+        let tries = [None, Some(SERVICE_NAME.to_owned())].map(async |tls_name| {
+            let route = Route { url: url.to_owned(), tls_name };
+            let client = build_client(self.session.config.clone(), Some(route.clone())).await.ok()?;
+            (cluster_uid(client).await.ok()? == uid).then_some(route)
+        });
+        join_all(tries).await.into_iter().flatten().next()
+    }
+}

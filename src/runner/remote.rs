@@ -1,0 +1,191 @@
+//! A call on another machine: a keyed run there, which is started, watched and cancelled over ssh.
+//!
+//! The run has a process of its own on the node, so no connection is needed to keep it going. Every
+//! question is safe to repeat, and a connection that drops only means asking again.
+
+use std::cell::RefCell;
+use std::future::pending;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use super::child::outcome_of;
+use super::drive::Driver;
+use super::ssh::{Link, Lost, Remote};
+use super::supervise::Halt;
+use crate::actions::{Attempt, CallWith, Caller};
+use crate::cluster::Observer;
+use crate::engine::{Failure, Outcome, UnitId};
+use crate::workflow::{ExitCode, Span};
+
+/// How long one connection waits for the run. It is also how stale `status` here can be.
+const WATCH_FOR: Span = Span::seconds(10);
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+/// While nothing can have begun there, a node that does not answer is not waited for.
+const FIRST_CONTACT_TRIES: u32 = 3;
+
+pub struct RemoteCaller {
+    with: CallWith,
+    key: String,
+    halt: watch::Receiver<Option<Halt>>,
+    /// An earlier attempt may have started the run.
+    takes_over: bool,
+    /// The caller no longer goes forward: a run that has begun is finished, but none is begun.
+    only_finishes: bool,
+    /// What the first look found, which a guard and the call both need.
+    first_look: RefCell<Option<Result<Option<Remote>, Failure>>>,
+}
+
+impl RemoteCaller {
+    pub fn new(driver: &Driver, unit: UnitId, with: CallWith, halt: watch::Receiver<Option<Halt>>) -> Self {
+        let (id, run) = (driver.recorder.row.id, &driver.recorder.run);
+        Self {
+            with,
+            key: Uuid::new_v5(&id, run.call_key(unit).as_bytes()).to_string(),
+            halt,
+            takes_over: run.unit(unit).takes_over,
+            only_finishes: run.is_halting() || run.is_being_skipped(unit),
+            first_look: RefCell::default(),
+        }
+    }
+
+    /// Nobody knows what state the node is in, so nothing may be undone on the strength of it.
+    fn lost_track(&self, cause: &str) -> Failure {
+        let CallWith { workflow, node, .. } = &self.with;
+        let message = format!(
+            "lost track of {workflow} on {node}: {cause}. It may still be running; see `nodesaga status` there"
+        );
+        Failure::permanent(message).named(ExitCode::UNDO_FAILED)
+    }
+
+    /// Asks again until the node answers, or has been away for too long.
+    async fn insist<T>(&self, cx: &Attempt, ask: impl AsyncFn() -> Result<T, Lost>) -> Result<T, Failure> {
+        let mut away_since = None;
+        loop {
+            match ask().await {
+                Ok(answer) => return Ok(answer),
+                Err(Lost::Refused(cause)) => return Err(self.lost_track(&cause)),
+                Err(Lost::Away(cause))
+                    if away_since.get_or_insert_with(Instant::now).elapsed() > self.with.away_for.0 =>
+                {
+                    return Err(self.lost_track(&format!("for {}, {cause}", self.with.away_for)));
+                }
+                Err(Lost::Away(cause)) => {
+                    cx.held_up(ExitCode::NODE_UNREACHABLE, format!("{}: {cause}", self.with.node))
+                }
+            }
+            sleep(BETWEEN_TRIES).await;
+        }
+    }
+
+    async fn look_first(&self, cx: &Attempt) -> Result<Option<Remote>, Failure> {
+        if let Some(found) = self.first_look.borrow().clone() {
+            return found;
+        }
+        let look = async {
+            let link = Link::new(&self.with, cx)?;
+            if self.takes_over {
+                return self.insist(cx, async || link.find(&self.key).await).await;
+            }
+            let mut found = link.find(&self.key).await;
+            for _ in 1..FIRST_CONTACT_TRIES {
+                if let Err(Lost::Away(_)) = found {
+                    sleep(BETWEEN_TRIES).await;
+                    found = link.find(&self.key).await;
+                }
+            }
+            found.map_err(|lost| {
+                let message = format!("cannot reach nodesaga on {}: {}", self.with.node, lost.with_advice());
+                Failure::new(message).named(ExitCode::NODE_UNREACHABLE).before_acting()
+            })
+        };
+        let found = look.await;
+        self.first_look.replace(Some(found.clone()));
+        found
+    }
+
+    /// Why the run is to be cancelled, and whether without undo.
+    fn reason_to_cancel(&self, deadline: Instant, cx: &Attempt) -> Option<(&'static str, bool)> {
+        match *self.halt.borrow() {
+            Some(Halt::Cancel { no_undo }) => Some(("its-caller-was-cancelled", no_undo)),
+            _ if deadline <= Instant::now() && !cx.timeout.0.is_zero() => Some(("the-call-timed-out", false)),
+            _ => None,
+        }
+    }
+
+    async fn drive(&self, cx: &Attempt) -> Result<Outcome, Failure> {
+        let (link, deadline) = (Link::new(&self.with, cx)?, Instant::now() + cx.timeout.0);
+        let mut known = self.look_first(cx).await?;
+        let params = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(&self.with.params).unwrap_or_default());
+        let (mut has_cancelled, mut may_have_begun) = (false, known.is_some());
+        loop {
+            let cancel = self.reason_to_cancel(deadline, cx);
+            if known.is_none() && may_have_begun && cancel.is_some() {
+                known = self.insist(cx, async || link.find(&self.key).await).await?;
+            }
+            match (&known, cancel) {
+                (Some(run), _) if let Some(ending) = run.ending() => {
+                    let child = format!("run {} of {} on {}", run.short_id, self.with.workflow, self.with.node);
+                    return Ok(outcome_of(&child, ending, *self.halt.borrow(), self.only_finishes));
+                }
+                (None, Some(_)) if deadline <= Instant::now() => return Err(cx.timed_out(cx.timeout)),
+                (None, _) if self.only_finishes || cancel.is_some() => return Ok(Outcome::Cancelled),
+                (Some(run), Some((reason, no_undo))) if !has_cancelled => {
+                    self.insist(cx, async || link.cancel(run.id, reason, no_undo).await).await?;
+                    has_cancelled = true;
+                }
+                // It waits for a person, and is not going to hear of this run again.
+                (Some(_), _) if deadline + self.with.away_for.0 <= Instant::now() => {
+                    return Err(self.lost_track("it has not ended since it was cancelled"));
+                }
+                _ => {}
+            }
+            let (asked_at, is_first) = (Instant::now(), !std::mem::replace(&mut may_have_begun, true));
+            let watch = async || link.run(&self.key, &params, WATCH_FOR).await;
+            match self.insist(cx, watch).await? {
+                Ok(run) => known = Some(run),
+                Err(refusal) if refusal.code == Some(ExitCode::BUSY) => {
+                    cx.held_up(ExitCode::BUSY, format!("{}: {}", self.with.node, refusal.message));
+                }
+                Err(refusal) if known.is_none() => {
+                    return Err(Failure { has_not_acted: is_first, code: None, ..refusal });
+                }
+                Err(refusal) => return Err(self.lost_track(&refusal.message)),
+            }
+            if let Some(run) = known.as_ref().filter(|run| run.ending().is_none()) {
+                cx.waiting_on(format!("run {} on {}: {}", run.short_id, self.with.node, run.doing()));
+            }
+            if known.as_ref().is_none_or(|run| run.ending().is_none()) {
+                tokio::time::sleep_until(asked_at + BETWEEN_TRIES).await;
+            }
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Caller for RemoteCaller {
+    async fn is_settled_on_calling(&self, cx: &Attempt) -> bool {
+        // If the node cannot be asked, the call is what says so.
+        self.only_finishes || (self.takes_over && !matches!(self.look_first(cx).await, Ok(None)))
+    }
+
+    async fn call(&self, _: CallWith, cx: &Attempt) -> Result<Outcome, Failure> {
+        let mut halt = self.halt.clone();
+        let signalled = async {
+            match halt.wait_for(|halt| matches!(halt, Some(Halt::Signal(_)))).await.ok().and_then(|halt| *halt) {
+                Some(signal) => signal,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            outcome = self.drive(cx) => outcome,
+            // The node goes on by itself, and whoever resumes this run finds it by its key.
+            signal = signalled => Ok(Outcome::Interrupted(signal.into())),
+        }
+    }
+}

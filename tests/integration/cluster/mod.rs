@@ -1,0 +1,90 @@
+//! A real kube-apiserver, controller manager and three-member etcd, on loopback.
+
+mod actions;
+mod api;
+mod control_plane;
+mod drain;
+mod kubelet;
+mod worker;
+
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use crate::harness::{PROJECT, Ran, World, eventually};
+use api::Api;
+
+pub struct Cluster {
+    world: World,
+    pub api: Api,
+}
+
+impl Deref for Cluster {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+fn script(world: &World, arguments: &[&str]) -> std::process::Command {
+    let mut command = world.program(&format!("{PROJECT}/tests/testbed/cluster.sh"));
+    command.args(arguments);
+    command
+}
+
+fn cache() -> String {
+    std::env::var("NODESAGA_TESTBED").expect("run this with tests/testbed/run")
+}
+
+impl Cluster {
+    pub fn up() -> Self {
+        let world = World::new();
+        Ran::from(script(&world, &["up", &cache(), "cluster"]).output().unwrap()).exits(0);
+        world.write("kubeconfig", world.read("cluster/kubeconfig"));
+        Self { api: Api::new(&world.path("cluster/kubeconfig")), world }
+    }
+
+    /// With kubectl and etcdctl on the PATH, and the cluster's variables.
+    pub fn shell(&self, command: &str) -> Ran {
+        let line = format!(". cluster/env; PATH=$TESTBED_BIN:$PATH; {command}");
+        self.program("bash").args(["-c", &line]).output().unwrap().into()
+    }
+
+    /// Ends one of the cluster's processes, such as `etcd1` or `controller`.
+    pub fn kill(&self, name: &str) {
+        let pid = self.read(&format!("cluster/{name}.pid"));
+        self.shell(&format!("kill -KILL {pid}"));
+        eventually("it has ended", || !crate::harness::is_alive(&pid));
+    }
+
+    /// Starts those that do not run. An etcd member without data joins the others.
+    pub fn revive(&self) {
+        let mut up = script(self, &["up", &cache(), "cluster"]);
+        Ran::from(up.env("ETCD_INITIAL_CLUSTER_STATE", "existing").output().unwrap()).exits(0);
+    }
+
+    /// What a run that has been undone has to leave as it was.
+    pub fn node_as_set(&self, name: &str) -> Value {
+        let node = self.api.node(name);
+        let (metadata, leases) = (&node["metadata"], self.api.leases());
+        json!([
+            metadata["uid"],
+            metadata["labels"],
+            metadata["annotations"]["nodesaga.io/cordoned-by"],
+            node["spec"]["unschedulable"],
+            leases
+        ])
+    }
+
+    #[track_caller]
+    pub fn await_status(&self, text: &str) {
+        eventually(&format!("status says `{text}`"), || self.run("status last").stdout.contains(text));
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        script(self, &["down", "cluster"]).output().ok();
+    }
+}

@@ -1,0 +1,111 @@
+//! A call with `node`, through a stand-in for ssh. The `vm` suite has a real one.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{World, eventually, step};
+
+/// `w` calls `there`, which is installed on the node alone, and logs around a step that waits for the file `go`.
+fn world(more: &str) -> World {
+    let world = World::with(&format!(
+        "params: {{text: {{type: string, default: hello}}}}
+steps:
+- {{id: before, LOG, undo: {{LOG}}}}
+- {{id: call, action: workflow.call, with: {{workflow: there, node: n1, params: {{text: '{{{{ params.text }}}}'}}{more}}}}}"
+    ));
+    world.stand_in_ssh("--state-dir node/state --config-dir node/config");
+    world.workflow(
+        "there",
+        "params: {text: {type: string}}
+exit_codes: {THERE: 99}
+steps:
+- {id: one, LOG, undo: {LOG}}
+- {id: two, action: shell, with: {script: 'echo two >>effects; for _ in $(seq 600); do [ ! -e go ] || exit 0; sleep 0.1; done'}}
+- {id: three, action: assert, with: {that: params.text != 'fail'}, exit_code: THERE}
+outputs: {text: '{{ params.text }}'}",
+    );
+    world.write("node/config/workflows/there.yaml", world.read("there.yaml"));
+    fs::remove_file(world.path("there.yaml")).unwrap();
+    world
+}
+
+fn runs_there(world: &World) -> Vec<Value> {
+    world.run("--state-dir node/state status -o json").json().as_array().unwrap().clone()
+}
+
+#[test]
+fn parameters_stay_text_and_the_run_joins_the_trace() {
+    let (world, text) = (world(""), "a'; touch pwned; $(touch pwned) \"%PATH%\" {{ 7 * 7 }}\né");
+    world.write("go", "");
+    world.write("params.json", json!({"text": text}).to_string());
+    let status = world.run("run w.yaml --params params.json -o json").exits(0).json();
+    assert_eq!(step(&status, "call")["output"], json!({"text": text}));
+    assert_eq!(runs_there(&world)[0]["trace_id"], status["trace_id"]);
+    assert!(!world.path("pwned").exists());
+    assert!(world.read("ssh.log").lines().all(|line| line.contains("StrictHostKeyChecking=yes")));
+    world.run("run w.yaml -p text=fail").exits(99).says("of there on n1: step three");
+}
+
+#[test]
+fn neither_a_lost_connection_nor_a_lost_caller_repeats_the_run() {
+    let world = world("");
+    let caller = world.spawn("run w.yaml");
+    eventually("the node is at work", || world.effects() == "before one two");
+    caller.signal(Signal::TERM).exits(143);
+    world.spawn("resume").kill();
+    world.write("away", "");
+    let caller = world.spawn("resume");
+    eventually("status says why", || world.run("status last").stdout.contains("n1: ssh: connect to host n1"));
+    world.write("go", "");
+    eventually("the node has finished alone", || runs_there(&world)[0]["state"] == "succeeded");
+    fs::remove_file(world.path("away")).unwrap();
+    caller.wait().exits(0);
+    assert_eq!((world.effects().as_str(), runs_there(&world).len()), ("before one two", 1));
+}
+
+#[test]
+fn a_cancel_reaches_the_node_whose_undo_comes_first() {
+    let world = world("");
+    let caller = world.spawn("run w.yaml");
+    eventually("the node is at work", || world.effects() == "before one two");
+    world.run("cancel last").exits(0);
+    caller.wait().exits(243);
+    assert_eq!(world.effects(), "before one two one.undo before.undo");
+}
+
+#[test]
+fn a_node_that_was_never_reached_is_undone_and_one_that_was_lost_is_not() {
+    let world = world(", away_for: 1s");
+    world.write("away", "");
+    world.run("run w.yaml").exits(176).says("Connection refused").says("know the host's key");
+    assert_eq!(world.effects(), "before before.undo");
+
+    fs::remove_file(world.path("away")).unwrap();
+    let caller = world.spawn("run w.yaml");
+    eventually("the node is at work", || world.effects().ends_with("two"));
+    world.write("away", "");
+    world.write("go", "");
+    caller.wait().exits(246).says("lost track of there on n1");
+    assert_eq!(world.effects(), "before before.undo before one two");
+}
+
+#[test]
+fn what_cannot_be_sent_or_run_is_refused() {
+    let call = |with: &str| {
+        let world = World::with(&format!("steps: [{{id: a, action: workflow.call, with: {{{with}}}}}]"));
+        world.stand_in_ssh("--state-dir node/state");
+        world.run("run w.yaml")
+    };
+    call("workflow: x, node: '-oProxyCommand=id'").exits(1).says("is not a host");
+    call("workflow: 'x;id', node: n1").exits(1).says("the name of a workflow");
+    call("workflow: x, node: n1, program: ['a b']").exits(1).says("the node's shell");
+    call("workflow: x, node: n1, program: [missing]").exits(176).says("has to be installed");
+    call("workflow: x, node: n1").exits(1).says("n1 refuses").says("unknown workflow");
+
+    let sandbox = World::sandbox();
+    sandbox.workflow("w", "steps: [{id: a, action: workflow.call, with: {workflow: x, node: n1}}]");
+    sandbox.run("run w.yaml").exits(1).says("a sandbox does not reach another machine");
+    sandbox.run("decommission n1 --yes").exits(1).says("a sandbox does not reach a cluster");
+}

@@ -1,0 +1,28 @@
+name: etcd-snapshot
+description: Save a verified snapshot of etcd, which only its owner can read.
+
+params:
+  etcd_endpoints: {type: list, default: ["https://127.0.0.1:2379"]}
+  etcd_cacert: {type: string, default: ""}
+  etcd_cert: {type: string, default: ""}
+  etcd_key: {type: string, default: ""}
+  snapshot_dir: {type: string, default: "", description: Empty is `snapshots` in the state folder.}
+
+steps:
+  - id: healthy
+    action: etcd.health
+    with:
+      etcd: &etcd
+        endpoints: "{{ params.etcd_endpoints }}"
+        cacert: "{{ params.etcd_cacert }}"
+        cert: "{{ params.etcd_cert }}"
+        key: "{{ params.etcd_key }}"
+
+  - id: snapshot
+    action: etcd.snapshot
+    with: {etcd: *etcd, folder: "{{ params.snapshot_dir }}"}
+    retry: {attempts: 3}
+
+outputs:
+  path: "{{ steps.snapshot.output.path }}"
+  bytes: "{{ steps.snapshot.output.bytes }}"

@@ -1,0 +1,49 @@
+name: node-inspect
+description: >-
+  Make sure that this is the machine of a given Node, and note what starts its Kubernetes services.
+  The outputs are the parameters of node-disable and node-enable.
+
+params:
+  machine_id: {type: string, default: "", description: "As the Node reports it; empty is not checked."}
+  services: {type: list, default: [kubelet]}
+
+exit_codes:
+  WRONG_MACHINE: 152
+  NOT_PRIVILEGED: 154
+  NO_SERVICES: 155
+
+steps:
+  - id: host
+    action: host.facts
+
+  # A kubelet on Windows reports the host's name as its machine id.
+  - id: right_machine
+    action: assert
+    with:
+      that: params.machine_id | lower in ['', steps.host.output.machine_id | lower, host.name | lower]
+      message: >-
+        this is {{ host.name }}, with the machine id {{ steps.host.output.machine_id }}, but the Node
+        reports {{ params.machine_id }}; check the address
+    exit_code: WRONG_MACHINE
+
+  - id: privileged
+    action: assert
+    with:
+      that: steps.host.output.in_control
+      message: nodesaga cannot control the services of {{ host.name }}; run it as root, or give node_program=sudo,-n,nodesaga
+    exit_code: NOT_PRIVILEGED
+
+  - id: services
+    action: service.find
+    with: {names: "{{ params.services }}"}
+
+  - id: has_services
+    action: assert
+    with:
+      that: steps.services.output
+      message: "{{ host.name }} has none of the services {{ params.services | join(', ') }}; name its own in `services`"
+    exit_code: NO_SERVICES
+
+outputs:
+  services: "{{ steps.services.output }}"
+  on_boot: "{{ steps.host.output.on_boot }}"
