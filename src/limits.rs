@@ -36,6 +36,7 @@ pub const SECRET_BYTES_MAX: usize = 64 * KIB;
 /// From killing a process tree until it counts as stuck in the kernel.
 pub const KILL_WAIT: Duration = Duration::from_secs(30);
 
+pub const APPROVAL_WAIT: Duration = DAY.saturating_mul(7);
 pub const SERVICE_WAIT: Duration = Duration::from_secs(5 * 60);
 
 pub const JOURNAL_LOCK_WAIT: Duration = Duration::from_secs(60);

@@ -10,6 +10,7 @@ mod journal;
 mod limits;
 mod report;
 mod runner;
+mod text;
 mod workflow;
 
 fn main() -> std::process::ExitCode {

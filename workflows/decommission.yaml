@@ -215,11 +215,14 @@ steps:
     when: *logs_in
     guard: &drained {action: kubernetes.check_drained, with: *drain}
     action: workflow.call
-    with: {<<: *on_the_node, workflow: node-disable, params: "{{ steps.inspect.output }}"}
+    with:
+      <<: *on_the_node
+      workflow: node-disable
+      params: &as_found {services: "{{ steps.inspect.output.services }}", on_boot: "{{ steps.inspect.output.on_boot }}"}
     timeout: &node_timeout 30m
     undo:
       action: workflow.call
-      with: {<<: *on_the_node, workflow: node-enable, params: "{{ steps.inspect.output }}"}
+      with: {<<: *on_the_node, workflow: node-enable, params: *as_found}
       timeout: *node_timeout
 
   - id: snapshot

@@ -1,11 +1,10 @@
 name: node-inspect
 description: >-
   Make sure that this is the machine of a given Node, and note what starts its Kubernetes services.
-  The outputs are the parameters of node-disable and node-enable.
 
 params:
   machine_id: {type: string, default: "", description: "As the Node reports it; empty is not checked."}
-  services: {type: list, default: [kubelet]}
+  services: {type: list, default: [], description: At least one of them has to be there.}
 
 exit_codes:
   WRONG_MACHINE: 152
@@ -40,10 +39,11 @@ steps:
   - id: has_services
     action: assert
     with:
-      that: steps.services.output
+      that: steps.services.output or not params.services
       message: "{{ host.name }} has none of the services {{ params.services | join(', ') }}; name its own in `services`"
     exit_code: NO_SERVICES
 
 outputs:
   services: "{{ steps.services.output }}"
   on_boot: "{{ steps.host.output.on_boot }}"
+  installed: "{{ steps.host.output.installed }}"

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::command::{self, Options, Words};
 use super::{Action, Attempt};
 use crate::engine::{Failure, Outcome, Wait};
-use crate::limits::DURATION_MAX;
+use crate::limits::{APPROVAL_WAIT, DURATION_MAX};
 use crate::workflow::{ActionKind, Object, Span, document};
 
 const WEEK: Span = Span::minutes(7 * 24 * 60);
@@ -44,7 +44,7 @@ pub struct ApproveWith {
 
 impl Action for Approve {
     const NAME: &'static str = "approve";
-    const TIMEOUT: Span = WEEK;
+    const TIMEOUT: Span = Span(APPROVAL_WAIT);
     type With = ApproveWith;
     type Output = Outcome;
 

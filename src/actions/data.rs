@@ -1,13 +1,14 @@
-//! `set` and `assert`.
+//! `set`, `assert` and `pace.resolve`.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Action, Attempt};
 use crate::engine::Failure;
+use crate::engine::pace::Pacing;
 use crate::limits::NESTING_MAX;
-use crate::workflow::{Object, Span};
+use crate::workflow::{Object, Share, Span, Window};
 
 pub struct Set;
 
@@ -47,6 +48,46 @@ impl Action for Assert {
             true => Ok(()),
             false => Err(Failure::permanent(with.message.unwrap_or_else(|| "the assertion is false".to_owned()))),
         }
+    }
+}
+
+pub struct ResolvePace;
+
+/// A `pace` is read only when its list begins, which may be hours into a run.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PaceWith {
+    /// How many there are.
+    items: u32,
+    parallel: Share,
+    max_failures: Option<Share>,
+    canary: Option<u32>,
+    soak: Option<Span>,
+    window: Option<Window>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Resolved {
+    parallel: u32,
+    max_failures: u32,
+    canary: u32,
+    soak: Option<Span>,
+    window: Window,
+}
+
+impl Action for ResolvePace {
+    const NAME: &'static str = "pace.resolve";
+    const ONLY_READS: bool = true;
+    const TIMEOUT: Span = Span::minutes(1);
+    type With = PaceWith;
+    type Output = Resolved;
+
+    async fn run(with: PaceWith, _: &Attempt) -> Result<Resolved, Failure> {
+        let failures = with.max_failures.unwrap_or(Share::Count(0));
+        let Pacing { parallel, max_failures, .. } = Pacing::new(with.parallel, failures, with.items as usize)?;
+        let window = with.window.unwrap_or_default();
+        window.check()?;
+        Ok(Resolved { parallel, max_failures, canary: with.canary.unwrap_or(0), soak: with.soak, window })
     }
 }
 

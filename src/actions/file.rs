@@ -1,25 +1,24 @@
-//! `file.read`, `file.write`, `file.copy`, `file.fetch` and `file.remove`.
+//! `file.read`, `file.write`, `file.copy` and `file.remove`.
 
 use std::fs::{self, File};
-use std::io::{self, Read as _, Write as _};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::data::parse_json;
 use super::{Action, Attempt};
 use crate::engine::Failure;
 use crate::host::{Replacement, os, read_bounded};
-use crate::limits::{FETCH_BYTES_MAX, OUTPUT_BYTES_MAX};
+use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::Span;
 
 /// Permissions in octal, as for `chmod`.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct Mode(u32);
+pub struct Mode(pub u32);
 
 impl TryFrom<String> for Mode {
     type Error = String;
@@ -30,38 +29,17 @@ impl TryFrom<String> for Mode {
     }
 }
 
-/// A SHA-256 digest in hexadecimal.
-#[derive(PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub struct Checksum(String);
-
-impl TryFrom<String> for Checksum {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let digits = text.trim().trim_start_matches("sha256:").to_ascii_lowercase();
-        let is_digest = digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-        is_digest.then_some(Self(digits)).ok_or("expected the 64 hexadecimal digits that `sha256sum` prints")
-    }
-}
-
-impl From<Sha256> for Checksum {
-    fn from(hasher: Sha256) -> Self {
-        Self(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
-    }
-}
-
 #[derive(Serialize, JsonSchema)]
 pub struct Written {
-    bytes: u64,
+    pub bytes: u64,
 }
 
-fn failed(verb: &str, path: &Path, error: &io::Error) -> Failure {
+pub fn failed(verb: &str, path: &Path, error: &io::Error) -> Failure {
     Failure::new(format!("cannot {verb} {}: {error}", path.display()))
 }
 
 /// Does slow work off the runner's thread, so that a hung disk cannot keep a timeout from firing.
-async fn off_thread<T: Send + 'static>(
+pub async fn off_thread<T: Send + 'static>(
     verb: &str,
     path: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
@@ -72,12 +50,12 @@ async fn off_thread<T: Send + 'static>(
 }
 
 /// Opening a pipe or a device may never return.
-fn open_regular(path: &Path) -> io::Result<File> {
+pub fn open_regular(path: &Path) -> io::Result<File> {
     if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 /// The rename happens here and not off the thread, so that an attempt that was ended changes nothing later.
-async fn replace(
+pub async fn replace(
     path: PathBuf,
     mode: Option<Mode>,
     cx: &Attempt,
@@ -182,6 +160,12 @@ pub struct CopyWith {
     path: String,
     /// The default is that of `from`.
     mode: Option<Mode>,
+    /// Do nothing if `from` is missing.
+    #[serde(default)]
+    if_present: bool,
+    /// Do nothing if `path` is there, so that a backup is not replaced by what it is a backup against.
+    #[serde(default)]
+    keep_existing: bool,
 }
 
 impl Action for Copy {
@@ -190,72 +174,13 @@ impl Action for Copy {
     type Output = Written;
 
     async fn run(with: CopyWith, cx: &Attempt) -> Result<Written, Failure> {
+        let exists = async |path: &str| off_thread("read", &cx.locate(path)?, Path::try_exists).await;
+        if (with.if_present && !exists(&with.from).await?) || (with.keep_existing && exists(&with.path).await?) {
+            return Ok(Written { bytes: 0 });
+        }
         let open = |path: &Path| open_regular(path).and_then(|file| Ok((os::permissions_of(&file.metadata()?), file)));
         let (mode, source) = off_thread("read", &cx.locate(&with.from)?, open).await?;
         replace(cx.locate(&with.path)?, with.mode.or(mode.map(Mode)), cx, source).await
-    }
-}
-
-pub struct Fetch;
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct FetchWith {
-    url: String,
-    path: String,
-    sha256: Checksum,
-    /// The default is that of the file being replaced, or else 0644.
-    mode: Option<Mode>,
-}
-
-impl Action for Fetch {
-    const NAME: &'static str = "file.fetch";
-    const TIMEOUT: Span = Span::minutes(30);
-    type With = FetchWith;
-    type Output = Written;
-
-    async fn run(with: FetchWith, cx: &Attempt) -> Result<Written, Failure> {
-        let path = cx.locate(&with.path)?;
-        // After an interruption the file may be there already, and the network may not.
-        if off_thread("read", &path, checksum_of).await.is_ok_and(|present| present == with.sha256) {
-            return replace(path.clone(), with.mode, cx, off_thread("read", &path, open_regular).await?).await;
-        }
-        let cannot_write = |error| failed("write", &path, &error);
-        let mut replacement = Replacement::begin(&path, &cx.identity.idempotency_key()).map_err(cannot_write)?;
-        let (mut hasher, mut bytes) = (Sha256::new(), 0);
-        let mut take = |piece: &[u8]| {
-            bytes += piece.len() as u64;
-            if bytes > FETCH_BYTES_MAX {
-                return Err(Failure::permanent(format!("it is over the limit of {} GiB", FETCH_BYTES_MAX >> 30)));
-            }
-            hasher.update(piece);
-            replacement.write_all(piece).map_err(cannot_write)
-        };
-        let downloaded = cx.host.network.download(&with.url, &mut take).await;
-        downloaded.map_err(|failure| Failure {
-            message: format!("cannot fetch {}: {}", with.url, failure.message),
-            ..failure
-        })?;
-        let actual = Checksum::from(hasher);
-        if actual != with.sha256 {
-            return Err(Failure::new(format!(
-                "{} has sha256 {}, not {}; nothing was written",
-                with.url, actual.0, with.sha256.0
-            )));
-        }
-        let replacement = off_thread("write", &path, |_| replacement.sync()).await?;
-        replacement.finish(with.mode.map(|mode| mode.0)).map_err(cannot_write)?;
-        Ok(Written { bytes })
-    }
-}
-
-fn checksum_of(path: &Path) -> io::Result<Checksum> {
-    let (mut file, mut hasher, mut piece) = (open_regular(path)?, Sha256::new(), vec![0; 64 * 1024]);
-    loop {
-        match file.read(&mut piece)? {
-            0 => return Ok(hasher.into()),
-            length => hasher.update(&piece[..length]),
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! `http.wait` and `http.request`.
+//! `http.wait`, `http.request` and `http.get`.
 
 use std::collections::BTreeMap;
 
@@ -140,5 +140,49 @@ impl Action for Request {
         }
         let message = format!("{} answered {status}", with.url);
         Err(Failure { output: serde_json::to_value(response).unwrap_or_default().into(), ..Failure::new(message) })
+    }
+}
+
+pub struct Get;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetWith {
+    url: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Page {
+    body: String,
+    /// `body` parsed, if it is JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    json: Option<Value>,
+}
+
+pub fn cannot_fetch(url: &str, failure: Failure) -> Failure {
+    Failure { message: format!("cannot fetch {url}: {}", failure.message), ..failure }
+}
+
+pub async fn download_whole(url: &str, cx: &Attempt) -> Result<Vec<u8>, Failure> {
+    let mut body = Vec::new();
+    let mut take = |piece: &[u8]| {
+        body.extend_from_slice(piece);
+        let too_long = || Failure::permanent(format!("it is over the limit of {} MiB", OUTPUT_BYTES_MAX >> 20));
+        if body.len() > OUTPUT_BYTES_MAX { Err(too_long()) } else { Ok(()) }
+    };
+    cx.host.network.download(url, &mut take).await.map_err(|failure| cannot_fetch(url, failure))?;
+    Ok(body)
+}
+
+impl Action for Get {
+    const NAME: &'static str = "http.get";
+    const TIMEOUT: Span = Span::minutes(1);
+    const ONLY_READS: bool = true;
+    type With = GetWith;
+    type Output = Page;
+
+    async fn run(GetWith { url }: GetWith, cx: &Attempt) -> Result<Page, Failure> {
+        let body = encoding_rs::UTF_8.decode(&download_whole(&url, cx).await?).0.into_owned();
+        Ok(Page { json: parse_json(&body), body })
     }
 }

@@ -6,6 +6,7 @@ mod command;
 mod control;
 mod data;
 mod etcd;
+mod fetch;
 mod file;
 mod hns;
 mod http;
@@ -41,16 +42,18 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<command::FindProgram>(),
     Listing::of::<data::Set>(),
     Listing::of::<data::Assert>(),
+    Listing::of::<data::ResolvePace>(),
     Listing::of::<control::Sleep>(),
     Listing::of::<control::Approve>(),
     Listing::of::<control::Reboot>(),
     Listing::of::<control::Call>(),
     Listing::of::<http::Wait>(),
     Listing::of::<http::Request>(),
+    Listing::of::<http::Get>(),
     Listing::of::<file::Read>(),
     Listing::of::<file::Write>(),
     Listing::of::<file::Copy>(),
-    Listing::of::<file::Fetch>(),
+    Listing::of::<fetch::Fetch>(),
     Listing::of::<file::Remove>(),
     Listing::of::<service::Start>(),
     Listing::of::<service::Stop>(),
@@ -79,6 +82,9 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<kubernetes::pods::Drain>(),
     Listing::of::<kubernetes::pods::CheckDrained>(),
     Listing::of::<kubernetes::pods::WaitForVolumes>(),
+    Listing::of::<kubernetes::upgrade::PlanUpgrade>(),
+    Listing::of::<kubernetes::upgrade::Versions>(),
+    Listing::of::<kubernetes::upgrade::CheckBudgets>(),
     Listing::of::<etcd::find::Find>(),
     Listing::of::<etcd::Health>(),
     Listing::of::<etcd::CheckRemoval>(),

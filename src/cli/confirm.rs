@@ -5,9 +5,9 @@ use std::io::{self, BufRead, Read, Write};
 use super::Exit;
 use super::context::is_attended;
 use crate::journal::{Journal, RunRow};
-use crate::report::text::printable;
 use crate::runner::plan::{Plan, Verdict, plan};
 use crate::runner::{NewRun, RunError, Site};
+use crate::text::printable;
 use crate::workflow::{ExitCode, Phase};
 
 pub fn confirm(question: &str) -> bool {

@@ -14,9 +14,9 @@ use crate::host::sandbox::Sandbox;
 use crate::host::{Host, os};
 use crate::journal::{Journal, RunRow, StateDir};
 use crate::report::otel_env::OtelEnv;
-use crate::report::text::printable;
 use crate::runner::library::Library;
 use crate::runner::{RunError, Site};
+use crate::text::printable;
 use crate::workflow::definition::Os;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -11,8 +11,8 @@ use super::{Context, Exit, Outcome, reset};
 use crate::engine::Failure;
 use crate::host::{StartType, Windows, child};
 use crate::journal::Journal;
-use crate::report::text::table;
 use crate::runner::Site;
+use crate::text::table;
 use crate::workflow::ExitCode;
 use crate::workflow::definition::Os;
 

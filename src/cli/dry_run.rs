@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{Context, Exit};
-use crate::report::text::{one_line, table};
 use crate::runner::plan::{Planned, Verdict, plan};
 use crate::runner::{NewRun, Site};
+use crate::text::{one_line, table};
 use crate::workflow::Phase;
 
 pub async fn show(site: &Site, new: NewRun, cx: &Context) -> Exit {

@@ -1,7 +1,7 @@
 use serde::Serialize;
 
 use super::{Context, Exit, Outcome};
-use crate::report::text::table;
+use crate::text::table;
 use crate::workflow::codes;
 
 #[derive(clap::Args)]

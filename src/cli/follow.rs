@@ -10,9 +10,9 @@ use super::context::Format;
 use super::{Context, Exit, Outcome};
 use crate::engine::Event;
 use crate::journal::{Journal, RunRow};
-use crate::report::text::one_line;
 use crate::report::{RunStatus, logs, run_page};
 use crate::runner::RunError;
+use crate::text::one_line;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const FOLLOW_MAX: Duration = Duration::from_secs(24 * 60 * 60);

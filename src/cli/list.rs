@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{Context, Exit, Outcome};
-use crate::report::text::table;
+use crate::text::table;
 use crate::workflow::definition::Os;
 use crate::workflow::params::Param;
 

@@ -17,8 +17,8 @@ use tracing_subscriber::{EnvFilter, Layer};
 
 use super::log_file::LogFile;
 use crate::engine::Timestamp;
-use crate::report::text::printable;
 use crate::runner::progress;
+use crate::text::printable;
 
 /// The target of what `--quiet` does not hide: why the exit code is not 0.
 pub const ALWAYS: &str = "result";

@@ -1,8 +1,8 @@
 use super::context::Format;
 use super::{Context, Exit, Outcome, follow};
 use crate::report::logs::{self, AttemptLog};
-use crate::report::text::one_line;
 use crate::runner::RunError;
+use crate::text::one_line;
 use crate::workflow::Fault;
 
 #[derive(clap::Args)]

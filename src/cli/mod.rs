@@ -32,6 +32,7 @@ mod skip;
 mod status;
 mod trace;
 mod uninstall;
+mod upgrade;
 mod validate;
 mod wait;
 
@@ -51,7 +52,7 @@ use exit::Exit;
 
 type Outcome = Result<Exit, RunError>;
 
-/// Resets and decommissions Kubernetes nodes, and goes on at the right step after a crash or a reboot.
+/// Resets, upgrades and decommissions Kubernetes nodes, and goes on at the right step after a crash or a reboot.
 #[derive(Parser)]
 #[command(
     version,
@@ -72,6 +73,8 @@ enum Command {
     Demo(demo::Args),
     /// Reset this node: remove its pods and their network state, and restart the kubelet
     Reset(reset::Args),
+    /// Upgrade a cluster: its control plane, then its workers, resumable at any step
+    Upgrade(Box<upgrade::Args>),
     /// Take a node out of its cluster for good, without breaking a disruption budget or etcd's quorum
     Decommission(Box<decommission::Args>),
     /// Check each thing that a reset of this node relies on, and change nothing
@@ -126,6 +129,7 @@ impl Command {
     fn drives_runs(&self) -> bool {
         match self {
             Self::Run(run::Args { options, .. }) | Self::Reset(reset::Args { options, .. }) => !options.dry_run,
+            Self::Upgrade(args) => !args.options.dry_run,
             Self::Decommission(args) => !args.options.dry_run,
             Self::Resume(_) | Self::Boot(_) | Self::Cancel(_) | Self::Retry(_) | Self::Skip(_) | Self::Approve(_) => {
                 true
@@ -176,6 +180,7 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Demo(args) => demo::run(&args, cx).await,
         Command::Doctor(params) => doctor::run(&params, cx).await,
         Command::Reset(args) => reset::run(args, cx).await,
+        Command::Upgrade(args) => upgrade::run(*args, cx).await,
         Command::Decommission(args) => decommission::run(*args, cx).await,
         Command::Run(args) => run::run(args, cx).await,
         Command::Resume(args) => resume::run(args, cx).await,

@@ -98,6 +98,11 @@ impl Options {
         self.set(name, is_given.then_some(true));
     }
 
+    /// Writes the result file, if one is asked for.
+    pub fn record(&self, outcome: Outcome) -> Exit {
+        self.result.record(outcome)
+    }
+
     /// `last_word` is asked once the input is known to be good, and can end the command instead.
     pub async fn start(
         &self,
@@ -127,6 +132,6 @@ impl Options {
             let driven = Runner::with(site.clone(), async |runner| runner.run(new).await).await?;
             Ok(Exit::report(&driven, &site, cx))
         };
-        Ok(self.result.record(start.await))
+        Ok(self.record(start.await))
     }
 }

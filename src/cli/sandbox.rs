@@ -4,8 +4,8 @@ use super::context::absolute;
 use super::{Context, Exit, Outcome};
 use crate::host::os;
 use crate::host::sandbox::{Node, Sandbox};
-use crate::report::text::table;
 use crate::runner::RunError;
+use crate::text::table;
 use crate::workflow::definition::Os;
 
 #[derive(clap::Args)]

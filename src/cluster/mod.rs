@@ -10,6 +10,7 @@ pub mod node;
 mod object;
 mod servers;
 mod session;
+pub mod skew;
 mod tie;
 mod volumes;
 

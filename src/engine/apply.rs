@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::run::{Cancel, Trouble};
 use super::time::Deadline;
-use super::unit::{Fatal, Group, Progress, Undone, label_items};
+use super::unit::{Fatal, Progress, Undone};
 use super::{Event, Interruption, Now, Record, Run, UnitId, Wait};
 use crate::workflow::definition::AfterReboot;
 use crate::workflow::{ActionKind, ExitCode, Phase};
@@ -106,7 +106,9 @@ impl Run {
             (P::Running | P::Waiting(_), Event::AttemptSucceeded { .. } | Event::AttemptFailed { .. }) => true,
             (P::Running | P::Waiting(_), Event::AttemptInterrupted { .. }) => true,
             (P::Delayed, Event::RetryDue) | (P::Waiting(Wait::Reboot), Event::RebootRequested) => true,
-            (P::Waiting(Wait::Approval { .. }), Event::Approved { .. }) => true,
+            (P::Expanded, Event::PaceHeld { .. }) => self.units[unit].wait().is_none(),
+            (P::Expanded, Event::PaceReleased) => self.units[unit].wait().is_some_and(Wait::is_timed),
+            (_, Event::Approved { .. }) => matches!(self.units[unit].wait(), Some(Wait::Approval { .. })),
             _ => false,
         }
     }
@@ -116,10 +118,18 @@ impl Run {
         match &entry.event {
             Event::SkipRequested { .. } => self.request_skip(id, at),
             Event::StepSkipped => self.skip(id, at),
-            Event::StepExpanded { items, parallel, max_failures } => {
+            Event::StepExpanded { items, batches, pacing } => {
                 unit.began.get_or_insert_with(|| at.clone());
-                self.expand(id, items, *parallel, *max_failures);
+                self.expand(id, items, batches, pacing);
             }
+            Event::PaceHeld { wait, limit_ms } => {
+                // An approval names the record that asked for it.
+                unit.attempt_seq = *seq;
+                unit.group.iter_mut().for_each(|group| group.hold = Some(wait.clone()));
+                self.set_deadline(id, Some(Deadline::after(at, *limit_ms)));
+                self.refresh(id);
+            }
+            Event::PaceReleased | Event::Approved { .. } => self.lift_hold(id),
             Event::StepSucceeded => {
                 self.gather_outputs(id);
                 self.end(id, Progress::Succeeded, at);
@@ -213,16 +223,6 @@ impl Run {
         if !unit.keeps_output {
             unit.output = Arc::new(output.clone());
         }
-    }
-
-    fn expand(&mut self, id: UnitId, items: &[Value], parallel: u32, max_failures: u32) {
-        let members: Vec<UnitId> = label_items(items).into_iter().map(|item| self.item_unit(id, item)).collect();
-        for &member in &members {
-            self.units[member].member_of = Some(id);
-        }
-        let group = Group { members, cursor: 0, open: 0, failed: 0, parallel: parallel.max(1), max_failures };
-        self.units[id].group = Some(Box::new(group));
-        self.move_to(id, Progress::Expanded);
     }
 
     fn gather_outputs(&mut self, id: UnitId) {

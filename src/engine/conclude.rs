@@ -91,6 +91,10 @@ impl Run {
             Outcome::Failed(failure) if self.is_being_skipped(unit) && failure.code != Some(ExitCode::UNDO_FAILED) => {
                 Event::StepSkipped
             }
+            // A `for_each` that waits for an approval has no attempt to fail.
+            Outcome::Failed(failure) if self.units[unit].group.is_some() => {
+                self.failure_of(unit, Fault::new(failure.message))
+            }
             Outcome::Succeeded(output) => match self.unmet_until(unit, &output) {
                 None => Event::AttemptSucceeded { output },
                 Some(failure) => {

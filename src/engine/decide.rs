@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::event::Rewind;
 use super::run::Trouble;
-use super::unit::{Fatal, Progress};
+use super::unit::Progress;
 use super::{Ending, Entry, Event, Failure, Interruption, Now, Outcome, Run, UnitId, Verdict, Wait};
-use crate::limits::{ATTEMPTS_IN_FLIGHT_MAX, ITEMS_MAX};
+use crate::limits::ATTEMPTS_IN_FLIGHT_MAX;
 use crate::workflow::definition::OnInterrupt;
 use crate::workflow::{ActionKind, ExitCode, Fault, Object, Phase, Span};
 
@@ -41,7 +41,7 @@ impl Run {
         }
         self.after_reboot()
             .or_else(|| self.expire(now))
-            .or_else(|| if self.is_halting() { self.drain() } else { self.advance() }.map(Decision::Record))
+            .or_else(|| if self.is_halting() { self.drain() } else { self.advance(now) }.map(Decision::Record))
             .unwrap_or_else(|| self.idle(now))
     }
 
@@ -108,7 +108,8 @@ impl Run {
                 return Some(Decision::Conclude(unit, Outcome::Succeeded(Value::Null)));
             }
             Progress::Waiting(Wait::Sleep { times_out: true }) => return timed_out("`for` is longer than `timeout`"),
-            Progress::Waiting(Wait::Approval { .. }) => return timed_out("nobody approved"),
+            Progress::Expanded if self.units[unit].wait().is_some_and(Wait::is_timed) => Event::PaceReleased,
+            Progress::Waiting(Wait::Approval { .. }) | Progress::Expanded => return timed_out("nobody approved"),
             Progress::Waiting(Wait::Reboot) => return timed_out("the host did not reboot"),
             Progress::Waiting(_) => Event::AttemptInterrupted { cause: Interruption::Reattach },
             _ => Event::RetryDue,
@@ -116,12 +117,12 @@ impl Run {
         Some(Decision::Record(self.entry(unit, event)))
     }
 
-    fn advance(&self) -> Option<Entry> {
+    fn advance(&self, now: &Now) -> Option<Entry> {
         let Some(&unit) = self.ready.first() else {
             return (self.unsettled == 0 && self.running == 0).then(|| self.leave_phase());
         };
         match &self.units[unit].group {
-            Some(group) => group.next().map_or_else(|| self.close_group(unit), |member| self.start(member)),
+            Some(group) => self.advance_list(unit, group, now),
             None => self.start(unit),
         }
     }
@@ -142,8 +143,8 @@ impl Run {
             (Progress::Running | Progress::Waiting(Wait::ChildReboot | Wait::ChildPerson), _) => None,
             _ if self.has_unfinished_child(unit) => self.start(unit),
             (Progress::Interrupted(_), _) if lets_finish && self.is_released(unit) => self.start(unit),
-            (_, Some(group)) if group.open > 0 => None,
-            (_, Some(group)) if group.is_over() && !self.is_cancelling() => self.close_group(unit),
+            (_, Some(group)) if group.tally.in_flight > 0 => None,
+            (_, Some(group)) if group.is_over() && !self.is_cancelling() => self.close_list(unit),
             _ => Some(self.entry(unit, Event::StepCancelled)),
         })
     }
@@ -159,7 +160,8 @@ impl Run {
         }
         let is_timed = |&unit: &UnitId| {
             self.in_phase(unit)
-                && matches!(self.units[unit].progress, Progress::Delayed | Progress::Waiting(Wait::Sleep { .. }))
+                && (self.units[unit].progress == Progress::Delayed
+                    || self.units[unit].wait().is_some_and(Wait::is_timed))
         };
         if self.open.iter().any(is_timed) && self.alone.is_none() {
             Decision::Wait(wake_ms)
@@ -171,16 +173,16 @@ impl Run {
     }
 
     /// The unit's next move, or `None` if it has to wait for room.
-    fn start(&self, unit: UnitId) -> Option<Entry> {
+    pub(super) fn start(&self, unit: UnitId) -> Option<Entry> {
         let crowded = self.running >= if self.step(unit).runs_alone { 1 } else { ATTEMPTS_IN_FLIGHT_MAX };
         if crowded || self.alone.is_some() {
             return None;
         }
-        let event = self.first_event(unit).unwrap_or_else(|fault| Event::StepFailed {
-            error: fault.message,
-            code: self.workflow().exit_code(Some(self.step(unit)), None),
-        });
-        Some(self.entry(unit, event))
+        Some(self.entry(unit, self.first_event(unit).unwrap_or_else(|fault| self.failure_of(unit, fault))))
+    }
+
+    pub(super) fn failure_of(&self, unit: UnitId, fault: Fault) -> Event {
+        Event::StepFailed { error: fault.message, code: self.workflow().exit_code(Some(self.step(unit)), None) }
     }
 
     fn first_event(&self, id: UnitId) -> Result<Event, Fault> {
@@ -216,55 +218,13 @@ impl Run {
         Ok(Event::AttemptStarted { attempt: unit.attempts + 1, timeout_ms: timeout.millis() })
     }
 
-    fn expansion(&self, unit: UnitId, list: &Value) -> Result<Event, Fault> {
-        let scope = self.scope(Some(unit));
-        let items = list.as_str().map_or_else(|| scope.render(list), |expression| scope.evaluate(expression));
-        let Value::Array(items) = items.map_err(|fault| fault.about("for_each"))? else {
-            return Err(Fault::new("for_each: the result is not a list"));
-        };
-        if items.len() > ITEMS_MAX {
-            return Err(Fault::new(format!("for_each: {} items are over the limit of {ITEMS_MAX}", items.len())));
-        }
-        let pace = self.step(unit).spec.pace.clone().unwrap_or_default();
-        let parallel = scope.resolve("pace: parallel", &pace.parallel)?;
-        if parallel == 0 {
-            return Err(Fault::new("pace: `parallel` is 1 or more"));
-        }
-        Ok(Event::StepExpanded {
-            items,
-            parallel,
-            max_failures: scope.resolve("pace: max_failures", &pace.max_failures)?,
-        })
-    }
-
-    fn has_unfinished_child(&self, unit: UnitId) -> bool {
+    pub(super) fn has_unfinished_child(&self, unit: UnitId) -> bool {
         let is_cut_off = match self.units[unit].progress {
             Progress::Interrupted(_) => true,
             Progress::Queued(cause) => cause != Interruption::Withdrawn,
             _ => false,
         };
         is_cut_off && self.step(unit).kind == ActionKind::Call
-    }
-
-    fn close_group(&self, unit: UnitId) -> Option<Entry> {
-        let members = self.members(unit);
-        if let Some(&queued) = members.iter().find(|&&member| self.units[member].progress.is_open()) {
-            return if self.has_unfinished_child(queued) {
-                self.start(queued)
-            } else {
-                Some(self.entry(queued, Event::StepCancelled))
-            };
-        }
-        let is_whole = members.iter().all(|&member| self.units[member].progress != Progress::Cancelled);
-        let unfailed = if is_whole { Event::StepSucceeded } else { Event::StepCancelled };
-        let failed: Vec<UnitId> =
-            members.iter().copied().filter(|&member| self.units[member].progress == Progress::Failed).collect();
-        let first = failed.first().and_then(|&member| Some((member, self.units[member].failure.clone()?)));
-        let event = first.map_or(unfailed, |(member, Fatal { error, code })| Event::StepFailed {
-            error: format!("{} of {} items failed; {}: {error}", failed.len(), members.len(), self.label(member)),
-            code,
-        });
-        Some(self.entry(unit, event))
     }
 
     fn leave_phase(&self) -> Entry {

@@ -31,7 +31,13 @@ impl fmt::Display for Event {
             Self::Retried { operator, .. } => write!(f, "retried by {operator}"),
             Self::SkipRequested { operator } => write!(f, "skip asked for by {operator}"),
             Self::StepSkipped => write!(f, "skipped"),
-            Self::StepExpanded { items, parallel, .. } => write!(f, "{} to do, {parallel} at a time", items.len()),
+            Self::StepExpanded { items, pacing, .. } => {
+                write!(f, "{} to do, {} at a time", items.len(), pacing.parallel)
+            }
+            Self::PaceHeld { wait, limit_ms } if wait.is_timed() => {
+                write!(f, "waiting {} for {wait}", Span::seconds(limit_ms.div_ceil(1000)))
+            }
+            Self::PaceReleased => write!(f, "going on"),
             Self::StepSucceeded | Self::AttemptSucceeded { .. } => write!(f, "succeeded"),
             Self::StepFailed { error, .. } | Self::AttemptFailed { error, retry_in_ms: None, .. } => {
                 write!(f, "failed: {error}")
@@ -42,7 +48,7 @@ impl fmt::Display for Event {
             Self::AttemptWaiting { wait: Wait::Sleep { .. }, limit_ms } => {
                 write!(f, "sleeping {}", Span::from_millis(*limit_ms))
             }
-            Self::AttemptWaiting { wait, .. } => write!(f, "waiting for {wait}"),
+            Self::AttemptWaiting { wait, .. } | Self::PaceHeld { wait, .. } => write!(f, "waiting for {wait}"),
             Self::AttemptFailed { error, retry_in_ms: Some(ms), .. } => {
                 write!(f, "failed, trying again in {}: {error}", Span::from_millis(*ms))
             }
@@ -66,6 +72,8 @@ impl fmt::Display for Wait {
             Self::Sleep { .. } => write!(f, "the end of a sleep"),
             Self::Approval { message } if message.is_empty() => write!(f, "approval"),
             Self::Approval { message } => write!(f, "approval: {message}"),
+            Self::Soak => write!(f, "the canaries to soak"),
+            Self::Window { window } => write!(f, "the window {window}"),
             Self::Reboot => write!(f, "a reboot"),
             Self::ChildReboot => write!(f, "a reboot that its child run asked for"),
             Self::ChildPerson => write!(f, "a person, with its child run unfinished"),

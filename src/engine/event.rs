@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Now;
+use super::pace::Pacing;
 use crate::workflow::{ExitCode, Object, Phase};
 
 /// An event as the journal holds it.
@@ -86,9 +87,20 @@ pub enum Event {
     /// The items of a `for_each` and its pace are fixed.
     StepExpanded {
         items: Vec<Value>,
-        parallel: u32,
-        max_failures: u32,
+        /// Under `by`: for each item, the number of its group.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        batches: Vec<u32>,
+        #[serde(flatten)]
+        pacing: Pacing,
     },
+    /// A `for_each` starts no item for at most `limit_ms`.
+    PaceHeld {
+        #[serde(flatten)]
+        wait: Wait,
+        limit_ms: u64,
+    },
+    /// The soak is over, or the window is due to open.
+    PaceReleased,
     /// Every item of a `for_each` has ended well.
     StepSucceeded,
     /// The step fails outside any attempt.
@@ -174,6 +186,17 @@ pub enum Wait {
     Reboot,
     ChildReboot,
     ChildPerson,
+    Soak,
+    Window {
+        window: String,
+    },
+}
+
+impl Wait {
+    /// It takes only time to end.
+    pub fn is_timed(&self) -> bool {
+        matches!(self, Self::Sleep { .. } | Self::Soak | Self::Window { .. })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ impl Run {
     /// The one place where a unit's progress changes.
     pub(super) fn move_to(&mut self, unit: UnitId, next: Progress) {
         self.set_deadline(unit, None);
+        self.units[unit].group.iter_mut().for_each(|group| group.hold = None);
         let previous = std::mem::replace(&mut self.units[unit].progress, next.clone());
         self.running =
             self.running + usize::from(next == Progress::Running) - usize::from(previous == Progress::Running);
@@ -23,7 +24,7 @@ impl Run {
             self.alone = None;
         }
         if let Some(parent) = self.units[unit].member_of {
-            self.count_member(parent, &previous, &next);
+            self.count_member(parent, unit, &previous);
         }
         self.publish(unit);
         self.refresh(unit);
@@ -102,27 +103,13 @@ impl Run {
         self.units[unit].group.as_ref().map(|group| group.members.clone()).unwrap_or_default()
     }
 
-    fn count_member(&mut self, parent: UnitId, previous: &Progress, next: &Progress) {
-        let Some(mut group) = self.units[parent].group.take() else { return };
-        group.open = (group.open + u32::from(next.is_in_window())).saturating_sub(u32::from(previous.is_in_window()));
-        group.failed += u32::from(*next == Progress::Failed);
-        if next.awaits_turn() {
-            group.cursor = 0;
-        }
-        while group.members.get(group.cursor).is_some_and(|&member| !self.units[member].progress.awaits_turn()) {
-            group.cursor += 1;
-        }
-        self.units[parent].group = Some(group);
-        self.refresh(parent);
-    }
-
-    fn refresh(&mut self, unit: UnitId) {
+    pub(super) fn refresh(&mut self, unit: UnitId) {
         let Unit { progress, member_of, group, .. } = &self.units[unit];
         let has_a_move = match progress {
             // An item is started by its `for_each`, at that one's pace.
             Progress::Pending | Progress::Redo => member_of.is_none(),
             Progress::Interrupted(_) | Progress::RetryDue => true,
-            Progress::Expanded => group.as_ref().is_some_and(|group| group.next().is_some() || group.is_over()),
+            Progress::Expanded => group.as_ref().is_some_and(|group| group.has_a_move()),
             _ => false,
         };
         if has_a_move && self.is_released(unit) {

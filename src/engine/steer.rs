@@ -33,7 +33,6 @@ impl Run {
             }
             let state = &mut self.units[list];
             (state.undone, state.failure) = (None, None);
-            state.group.iter_mut().for_each(|group| group.failed = 0);
             self.move_to(list, Progress::Expanded);
         }
         self.redo();
@@ -104,6 +103,8 @@ impl Run {
             };
             if is_idle {
                 self.skip(unit, at);
+            } else if self.units[unit].progress == Progress::Expanded {
+                self.move_to(unit, Progress::Expanded);
             }
         }
     }

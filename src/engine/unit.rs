@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::list::Group;
 use super::time::Deadline;
 use super::{BootId, Interruption, Now, Wait};
 use crate::limits::NAME_BYTES_MAX;
@@ -129,27 +130,10 @@ pub(super) struct Unit {
     pub ended: Option<Now>,
 }
 
-/// The sliding window of a `for_each`.
-#[derive(Debug)]
-pub(super) struct Group {
-    pub members: Vec<UnitId>,
-    /// No member before this one is still to start.
-    pub cursor: usize,
-    pub open: u32,
-    pub failed: u32,
-    pub parallel: u32,
-    pub max_failures: u32,
-}
-
-impl Group {
-    /// The member to start now, if there is one and the window has room for it.
-    pub fn next(&self) -> Option<UnitId> {
-        let has_room = self.open < self.parallel && self.failed <= self.max_failures;
-        self.members.get(self.cursor).copied().filter(|_| has_room)
-    }
-
-    pub fn is_over(&self) -> bool {
-        self.open == 0 && self.next().is_none()
+impl Unit {
+    /// What its attempt waits for, or for a `for_each` its next item.
+    pub fn wait(&self) -> Option<&Wait> {
+        if let Progress::Waiting(wait) = &self.progress { Some(wait) } else { self.group.as_ref()?.hold.as_ref() }
     }
 }
 

@@ -118,9 +118,8 @@ impl Run {
 
     /// The state if a runner is alive. Without one, `Running` means `Interrupted`.
     pub fn state(&self) -> State {
-        let is_parked = |&unit: &UnitId| match &self.units[unit].progress {
-            Progress::Waiting(wait) => !matches!(wait, Wait::Sleep { .. }),
-            progress => *progress == Progress::Expanded,
+        let is_parked = |&unit: &UnitId| {
+            self.units[unit].wait().map_or(self.units[unit].progress == Progress::Expanded, |wait| !wait.is_timed())
         };
         match &self.ending {
             Some(ending) => ending.state.into(),
@@ -173,12 +172,6 @@ impl Run {
         steps.flat_map(|unit| std::iter::once(unit).chain(self.members(unit))).collect()
     }
 
-    /// For a `for_each`: how many of its items have ended, and how many there are.
-    pub fn items_ended(&self, unit: UnitId) -> Option<[usize; 2]> {
-        let members = &self.units[unit].group.as_ref()?.members;
-        Some([members.iter().filter(|&&member| self.units[member].progress.is_ended()).count(), members.len()])
-    }
-
     pub fn unit(&self, id: UnitId) -> UnitView<'_> {
         let unit = &self.units[id];
         UnitView {
@@ -189,7 +182,7 @@ impl Run {
             generation: unit.generation,
             output: &unit.output,
             error: unit.failure.as_ref().map(|failure| failure.error.as_str()),
-            wait: if let Progress::Waiting(wait) = &unit.progress { Some(wait) } else { None },
+            wait: unit.wait(),
             deadline: unit.deadline.map(|deadline| deadline.time),
             began: unit.began.as_ref(),
             ended: unit.ended.as_ref(),
@@ -203,9 +196,9 @@ impl Run {
             (_, Progress::Pending) => State::Pending,
             (_, Progress::Succeeded | Progress::Redo) => State::Succeeded,
             (_, Progress::Interrupted(_) | Progress::Queued(_)) => State::Interrupted,
-            (_, Progress::Waiting(Wait::Sleep { .. })) => State::Running,
-            (_, Progress::Waiting(_)) => State::Waiting,
-            (_, Progress::Running | Progress::Delayed | Progress::RetryDue | Progress::Expanded) => State::Running,
+            _ if self.units[unit].wait().is_some_and(|wait| !wait.is_timed()) => State::Waiting,
+            (_, Progress::Running | Progress::Waiting(_) | Progress::Expanded) => State::Running,
+            (_, Progress::Delayed | Progress::RetryDue) => State::Running,
             (_, Progress::Skipped) => State::Skipped,
             (_, Progress::Failed) => State::Failed,
             (_, Progress::Cancelled) => State::Cancelled,

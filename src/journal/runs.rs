@@ -55,6 +55,12 @@ pub struct RunRow {
 }
 
 impl RunRow {
+    /// Its workflow, and for a child that a `for_each` has called, the item. A call's key begins with its step.
+    pub fn title(&self) -> String {
+        let item = || self.parent.and(self.key.as_ref())?.split_once('[')?.1.rsplit_once(']');
+        item().map_or_else(|| self.workflow.clone(), |(item, _)| format!("{}[{item}]", self.workflow))
+    }
+
     /// The end of the id, since its beginning is a time.
     pub fn short_id(&self) -> String {
         format!("{:08x}", self.id.as_u128() & 0xffff_ffff)

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::text::table;
+use crate::text::table;
 use crate::workflow::{Phase, Step, Workflow};
 
 #[derive(Serialize)]

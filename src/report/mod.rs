@@ -11,7 +11,6 @@ pub mod result_line;
 pub mod spans;
 mod status;
 mod status_text;
-pub mod text;
 pub mod trace;
 
 pub use status::RunStatus;

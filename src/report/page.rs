@@ -6,11 +6,11 @@ use minijinja::Environment;
 use serde_json::{Value, json};
 
 use super::spans::{Span, Status};
-use super::text::{duration, one_line, printable};
 use super::{RunStatus, logs};
 use crate::engine::{Event, Record, Run, Timestamp};
 use crate::journal::RunFolder;
 use crate::journal::trace::SpanKind;
+use crate::text::{duration, one_line, printable};
 use crate::workflow::template::variable;
 
 const ROW_HEIGHT: usize = 19;

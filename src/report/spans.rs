@@ -123,7 +123,9 @@ impl<'a> Builder<'a> {
         let event = &record.entry.event;
         // A skip ends a wait of the engine's own at once, and anything else with a later record.
         let skips_a_wait = matches!(event, Event::SkipRequested { .. }) && of.wait.is_some();
+        let is_list_approved = matches!(event, Event::Approved { .. }) && of.attempt.is_none();
         if skips_a_wait
+            || is_list_approved
             || !matches!(event, Event::SkipRequested { .. } | Event::RebootRequested | Event::Approved { .. })
         {
             self.set(of.wait.take(), record, Status::Unset);
@@ -154,6 +156,9 @@ impl<'a> Builder<'a> {
         of.wait = match event {
             Event::AttemptWaiting { wait, .. } => {
                 Some(self.open(record, SpanKind::Wait, format!("waiting for {wait}"), of.attempt))
+            }
+            Event::PaceHeld { wait, .. } => {
+                Some(self.open(record, SpanKind::Wait, format!("waiting for {wait}"), Some(of.step)))
             }
             Event::AttemptFailed { retry_in_ms: Some(_), .. } => {
                 Some(self.open(record, SpanKind::Wait, "retry delay".to_owned(), Some(of.step)))

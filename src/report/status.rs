@@ -5,7 +5,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::logs;
-use crate::engine::{Now, Run, State, Timestamp, UnitId, Wait};
+use crate::engine::{ListProgress, Now, Run, State, Timestamp, UnitId, Wait};
 use crate::journal::{Journal, JournalError, RunFolder, RunRow, StateDir};
 use crate::workflow::{ExitCode, Object, Phase};
 
@@ -47,7 +47,9 @@ pub struct StepStatus {
     pub duration_ms: Option<u64>,
     /// For a `for_each`: how many of its items have ended, and how many there are.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub items: Option<[usize; 2]>,
+    pub items: Option<[u32; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<ListProgress>,
     pub waiting_on: Option<String>,
 }
 
@@ -64,6 +66,14 @@ impl RunStatus {
             && journal.load(&journal.run(row.start.root).await?).await?.pause().is_some()
         {
             status.state = State::Paused;
+        }
+        if status.waiting_on.is_none() && status.state == State::Running {
+            for child in journal.children(row).await?.iter().filter(|child| child.ending.is_none()) {
+                if let Some(what) = Box::pin(Self::read(journal, state, child, now)).await?.waiting_on {
+                    status.waiting_on = Some(format!("{}: {what}", child.title()));
+                    break;
+                }
+            }
         }
         Ok(status)
     }
@@ -170,7 +180,8 @@ impl StepStatus {
             attempts: view.attempts,
             output: view.output.clone(),
             error: view.error.map(str::to_owned),
-            items: run.items_ended(unit),
+            items: run.list_progress(unit).map(|list| [list.done + list.failed, list.total]),
+            progress: run.list_progress(unit),
             duration_ms: view.began.zip(end).map(|(began, end)| end.ms_since(began)),
             waiting_on,
         }

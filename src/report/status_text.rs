@@ -1,11 +1,11 @@
 //! The status of runs, for people.
 
 use super::RunStatus;
-use super::text::{duration, one_line, table};
 use crate::engine::State;
+use crate::text::{duration, one_line, table};
 use crate::workflow::Phase;
 
-const ITEMS_SHOWN_MAX: usize = 10;
+const ITEMS_SHOWN_MAX: u32 = 10;
 
 /// `program` is what precedes a subcommand, for the command to type next.
 pub fn run_page(status: &RunStatus, program: &str) -> String {
@@ -39,7 +39,7 @@ pub fn run_page(status: &RunStatus, program: &str) -> String {
         let attempts = if step.attempts == 0 { String::new() } else { step.attempts.to_string() };
         let note = step.waiting_on.as_ref().map(|what| format!("waiting on {what}")).or_else(|| step.error.clone());
         let note = step.to_be_skipped.then(|| "to be skipped".to_owned()).or(note);
-        let note = note.or_else(|| step.items.map(|[ended, total]| format!("{ended} of {total} items")));
+        let note = note.or_else(|| step.progress.map(|progress| progress.to_string()));
         [
             name,
             step.state.as_str().to_owned(),

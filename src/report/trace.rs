@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::text::table;
 use crate::engine::{Event, Record, Timestamp};
+use crate::text::table;
 
 /// One element of `trace -o json`. The event's own fields stand beside its name.
 #[derive(Serialize)]

@@ -2,15 +2,15 @@
 
 use tracing::{debug, info};
 
-use crate::engine::{Entry, Event};
+use crate::engine::{Entry, Event, Run};
 use crate::journal::RunRow;
-use crate::workflow::Phase;
+use crate::workflow::{ActionKind, Phase};
 
 pub const START: &str = "nodesaga::progress::start";
 pub const FAILURE: &str = "nodesaga::progress::failure";
 
 pub(super) fn announce(row: &RunRow, Entry { step, event }: &Entry) {
-    let caller = if row.parent.is_some() { format!("{}/", row.workflow) } else { String::new() };
+    let caller = if row.parent.is_some() { format!("{}/", row.title()) } else { String::new() };
     match (step, event) {
         (_, Event::PhaseEntered { phase: Phase::Finally } | Event::RetryDue) => debug!("{}: {event}", row.workflow),
         (Some(step), Event::AttemptStarted { .. }) => info!(target: START, "{caller}{step}: {event}"),
@@ -18,6 +18,16 @@ pub(super) fn announce(row: &RunRow, Entry { step, event }: &Entry) {
             info!(target: FAILURE, "{caller}{step}: {event}")
         }
         (Some(step), _) => info!("{caller}{step}: {event}"),
-        (None, _) => info!("run {} of {}: {event}", row.short_id(), row.workflow),
+        (None, _) => info!("run {} of {}: {event}", row.short_id(), row.title()),
+    }
+}
+
+/// How far a list has got, as one of its items ends. Only for calls: other items are too quick and too many.
+pub(super) fn announce_list(run: &Run, Entry { step, event }: &Entry) {
+    if let Event::AttemptSucceeded { .. } | Event::AttemptFailed { retry_in_ms: None, .. } = event
+        && let Some(list) = step.as_ref().and_then(|step| run.list_of(run.find(step)?))
+        && let Some(progress) = run.list_progress(list).filter(|_| run.step(list).kind == ActionKind::Call)
+    {
+        info!("{}: {progress}", run.label(list));
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tracing::warn;
 
-use super::progress::announce;
+use super::progress::{announce, announce_list};
 use super::{RunError, Runner, delay};
 use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Run, UnitId, Verdict};
 use crate::journal::{JournalError, Mark, RunRow};
@@ -87,6 +87,7 @@ impl Recorder {
         }
         for record in std::mem::take(&mut self.uncommitted) {
             announce(&self.row, &record.entry);
+            announce_list(&self.run, &record.entry);
         }
         Ok(Some(std::mem::take(&mut self.intents)))
     }

@@ -49,7 +49,10 @@ impl Driver {
                 if let Some(unit) = run.find(&step).filter(is_asking) {
                     let output = json!({"who": operator.who, "when": recorder.runner.site.host.now().time});
                     recorder.record(run.entry(unit, Event::Approved { operator }))?;
-                    recorder.conclude(unit, Outcome::Succeeded(output))?;
+                    // A `for_each` just goes on.
+                    if recorder.run.list_progress(unit).is_none() {
+                        recorder.conclude(unit, Outcome::Succeeded(output))?;
+                    }
                 }
                 return Ok(());
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::definition::{AfterReboot, Definition, FORMAT, OnInterrupt};
 use super::document::{self, Kind, Node};
 use super::names::Names;
-use super::{ActionKind, ActionTraits, Catalog, Fault, Frozen, Phase, Step, Workflow, codes, template};
+use super::{ActionKind, ActionTraits, Catalog, Fault, Frozen, Phase, Share, Step, Window, Workflow, codes, template};
 use crate::limits::{ITEMS_MAX, NAME_BYTES_MAX, STEPS_MAX};
 
 #[derive(Debug)]
@@ -276,7 +276,16 @@ impl StepChecker<'_> {
                 retry.and_then(|r| r.jitter.literal()).is_some_and(|jitter| !(0.0..=1.0).contains(&jitter)),
                 "`jitter` is a fraction from 0 to 1",
             ),
-            ("pace", spec.pace.as_ref().is_some_and(|p| p.parallel.literal() == Some(0)), "`parallel` is 1 or more"),
+            (
+                "pace",
+                spec.pace.as_ref().is_some_and(|p| p.parallel.literal().is_some_and(Share::is_zero)),
+                "`parallel` is 1 or more",
+            ),
+            (
+                "pace",
+                spec.pace.as_ref().is_some_and(|p| p.soak.is_some() && p.canary.is_none()),
+                "`soak` needs a `canary`",
+            ),
         ];
         match rules.into_iter().find(|(_, broken, _)| *broken) {
             Some((key, _, why)) => Err(Fault::new(why).about(key).at(self.node.line_of(key))),
@@ -293,7 +302,14 @@ impl StepChecker<'_> {
                 "when" => names(item).check_expression(&entry.value)?,
                 "until" => names(&item_and_output).check_expression(&entry.value)?,
                 "for_each" if entry.value.text().is_some() => names(&[]).check_expression(&entry.value)?,
-                "for_each" | "pace" => names(&[]).check_templates(&entry.value)?,
+                "for_each" => names(&[]).check_templates(&entry.value)?,
+                "pace" => entry.value.entries().iter().try_for_each(|key| match key.key.as_str() {
+                    "by" => names(item).check_expression(&key.value),
+                    "window" if !key.value.has_template() => {
+                        key.value.read::<Window>()?.check().map_err(|fault| fault.at(key.line))
+                    }
+                    _ => names(&[]).check_templates(&key.value),
+                })?,
                 "timeout" | "retry" | "done_if" => names(item).check_templates(&entry.value)?,
                 _ => {}
             }

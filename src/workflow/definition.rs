@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::params::Param;
-use super::{Object, Span, document, template};
+use super::{Object, Pace, Span, document, template};
 
 /// The newest version of the file format.
 pub const FORMAT: u32 = 1;
@@ -198,21 +198,6 @@ impl Default for Retry {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct Pace {
-    /// How many items run at once.
-    pub parallel: Templated<u32>,
-    /// How many failed items are borne before no more start.
-    pub max_failures: Templated<u32>,
-}
-
-impl Default for Pace {
-    fn default() -> Self {
-        Self { parallel: Templated::new(1), max_failures: Templated::new(0) }
-    }
-}
-
 /// A `T`, or a template that gives one. A literal is checked when the file is read.
 #[derive(Debug, Clone, Serialize)]
 #[serde(transparent, bound = "")]
@@ -223,7 +208,7 @@ pub struct Templated<T> {
 }
 
 impl<T> Templated<T> {
-    fn new(source: impl Into<Value>) -> Self {
+    pub(super) fn new(source: impl Into<Value>) -> Self {
         Self { source: source.into(), result: PhantomData }
     }
 }

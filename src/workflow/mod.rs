@@ -12,10 +12,12 @@ mod duration;
 mod fault;
 mod graph;
 mod names;
+mod pace;
 pub mod params;
 pub mod template;
 #[cfg(test)]
 pub mod tests;
+mod window;
 
 pub use catalog::{ActionKind, ActionTraits, Catalog};
 pub use check::{Call, Checked, parse};
@@ -23,6 +25,8 @@ pub use codes::ExitCode;
 pub use duration::Span;
 pub use fault::{Fault, Invalid};
 pub use graph::{Frozen, Phase, Step, StepIndex, Workflow};
+pub use pace::{Pace, Share};
+pub use window::Window;
 
 /// A JSON object, in the order in which it was written.
 pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -15,7 +15,12 @@ fn shipped() -> Vec<(&'static str, String)> {
     let describe = |name: String| {
         Some(match name.as_str() {
             // The `cluster` suite has these.
-            "decommission" | "etcd-snapshot" => return None,
+            "decommission" | "etcd-snapshot" | "etcd-health" | "rollout-preflight" => return None,
+            "cluster-upgrade" | "rolling-reboot" | "node-maintenance" => return None,
+            // `providers` has these.
+            "upgrade-kubeadm" | "upgrade-rke2" | "upgrade-k3s" | "upgrade-windows" | "swap-binary" | "node-reboot" => {
+                return None;
+            }
             "node-inspect" => ("linux", format!("run {name}")),
             "node-disable" | "node-enable" | "node-stop" => ("linux", format!("run {name} {services}")),
             "node-wipe" => ("linux, stopped", format!("run {name}")),
@@ -36,7 +41,7 @@ fn end_state(world: &World, status: &Value) -> Value {
 }
 
 /// Kills the runner at each boundary in turn, with or without a reboot, and lets `boot` finish.
-fn every_boundary_ends_alike(scenario: &str, command: &str, reboots: bool) {
+pub fn every_boundary_ends_alike(scenario: &str, command: &str, reboots: bool) {
     let new_world = |more: &str| World::sandbox_from(&format!("{scenario}\n{more}\n"));
     let undisturbed = new_world("");
     let expected = end_state(&undisturbed, &undisturbed.run(&format!("{command} -o json")).json());
@@ -63,7 +68,7 @@ fn every_boundary_ends_alike(scenario: &str, command: &str, reboots: bool) {
     }
 }
 
-fn default_scenario(os: &str) -> String {
+pub fn default_scenario(os: &str) -> String {
     if let Some(os) = os.strip_suffix(", stopped") {
         return default_scenario(os).replace("start_type: automatic", "start_type: disabled");
     }

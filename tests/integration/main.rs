@@ -18,6 +18,8 @@ mod linux_reset;
 mod locks;
 mod moves;
 mod operators;
+mod pace;
+mod providers;
 mod remote;
 mod reports;
 mod syscalls;

@@ -26,8 +26,9 @@ await() { # WHAT COMMAND...
 }
 
 build() {
-  [[ -f $vm/base.raw ]] && return
-  local root=$vm/root debs deb
+  local root=$vm/root debs deb recipe
+  recipe=$(declare -f build configure | sha256sum)
+  [[ -f $vm/base.raw && $(cat "$vm/recipe" 2>/dev/null) == "$recipe" ]] && return
   rm -rf --one-file-system "$vm"
   mkdir -p "$vm/debs" "$vm/qemu"
   apt-get -o DPkg::Lock::Timeout=600 install -qqy --no-install-recommends \
@@ -40,7 +41,7 @@ build() {
 
   mmdebstrap --quiet --variant=essential --dpkgopt=force-unsafe-io \
     --include=systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,tiny-initramfs,e2fsprogs,openssh-server \
-    --include=iproute2,iptables,procps,curl,busybox-static,containerd,runc,containernetworking-plugins \
+    --include=apt,iproute2,iptables,procps,curl,busybox-static,containerd,runc,containernetworking-plugins \
     bookworm "$root"
   cp "$root"/boot/vmlinuz-* "$vm/vmlinuz"
   ssh-keygen -q -t ed25519 -N '' -C testbed -f "$vm/key"
@@ -48,13 +49,14 @@ build() {
   configure "$root"
   mkfs.ext4 -q -d "$root" "$vm/base.tmp" 8G >/dev/null
   mv "$vm/base.tmp" "$vm/base.raw"
+  echo "$recipe" >"$vm/recipe"
   rm -rf --one-file-system "$root" "$vm/debs"
 }
 
 configure() ( # ROOT
   cd "$1"
   units=etc/systemd/system
-  rm -f etc/{hostname,resolv.conf} var/lib/dbus/machine-id $units/timers.target.wants/* \
+  rm -f etc/{hostname,resolv.conf,apt/sources.list} var/lib/dbus/machine-id $units/timers.target.wants/* \
     $units/multi-user.target.wants/{containerd,e2scrub_reap}.service
   : >etc/machine-id
   : >etc/resolv.conf

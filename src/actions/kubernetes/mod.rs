@@ -3,6 +3,7 @@
 pub mod node;
 pub mod pods;
 pub mod read;
+pub mod upgrade;
 
 use crate::workflow::Span;
 

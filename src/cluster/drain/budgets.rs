@@ -1,19 +1,25 @@
 //! What the disruption budgets say of a pod. The API server has the last word; this tells when to ask it again.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget as Budget;
+use kube::api::ListParams;
 use kube::core::{Selector, SelectorExt};
 use kube::{Api, ResourceExt};
 
-use crate::cluster::Cluster;
+use super::filter;
 use crate::cluster::mirror::{Mirror, selecting};
+use crate::cluster::{Cluster, some_of};
+use crate::engine::Failure;
+use crate::workflow::ExitCode;
 
 pub struct Budgets<'a> {
     /// `None` once they have turned out not to be watchable, as without the right to.
     mirror: Option<Mirror<'a, Budget>>,
 }
 
-pub fn covers(budget: &Budget, pod: &Pod) -> bool {
+fn covers(budget: &Budget, pod: &Pod) -> bool {
     let selector = || Selector::try_from(budget.spec.as_ref()?.selector.clone()?).ok();
     budget.metadata.namespace == pod.metadata.namespace && selector().is_some_and(|labels| labels.matches(pod.labels()))
 }
@@ -42,5 +48,45 @@ impl<'a> Budgets<'a> {
 
     pub fn of(&self, pod: &Pod) -> Option<&Budget> {
         self.mirror.as_ref()?.iter().find(|budget| covers(budget, pod))
+    }
+}
+
+/// It wants every pod that there is meant to be, so no pod that turns healthy gives it room.
+fn can_never_free(budget: &Budget) -> bool {
+    budget
+        .status
+        .as_ref()
+        .is_some_and(|status| status.expected_pods > 0 && status.desired_healthy >= status.expected_pods)
+        && !has_room(budget)
+}
+
+impl Cluster<'_> {
+    /// Fails if a drain of one of these nodes is sure to be blocked.
+    pub async fn check_budgets(&self, nodes: &HashSet<String>) -> Result<(), Failure> {
+        let mut blocked = Vec::new();
+        for budget in
+            self.list(Api::<Budget>::all, ListParams::default()).await?.iter().filter(|budget| can_never_free(budget))
+        {
+            let namespace = budget.namespace().unwrap_or_default();
+            let pods = self.list(|client| Api::<Pod>::namespaced(client, &namespace), ListParams::default()).await?;
+            let node_of = |pod: &Pod| pod.spec.as_ref()?.node_name.clone().filter(|node| nodes.contains(node));
+            let is_held = |pod: &&Pod| {
+                let is_evicted = filter::daemon_set(pod).is_none() && !filter::is_static(pod);
+                covers(budget, pod)
+                    && is_evicted
+                    && filter::phase(pod) == "Running"
+                    && pod.metadata.deletion_timestamp.is_none()
+            };
+            let held = pods.iter().filter(is_held).find_map(|pod| Some((pod.name_any(), node_of(pod)?)));
+            blocked.extend(held.map(|(pod, node)| format!("{namespace}/{} (pod {pod} on {node})", budget.name_any())));
+        }
+        if blocked.is_empty() {
+            return Ok(());
+        }
+        let message = format!(
+            "these disruption budgets can never allow an eviction: {}; add a replica, or relax each",
+            some_of(blocked)
+        );
+        Err(Failure::permanent(message).named(ExitCode::BUDGET_BLOCKED))
     }
 }

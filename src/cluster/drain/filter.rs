@@ -60,6 +60,10 @@ pub fn is_finished(pod: &Pod) -> bool {
     matches!(phase(pod), "Succeeded" | "Failed")
 }
 
+pub fn is_static(pod: &Pod) -> bool {
+    pod.annotations().contains_key("kubernetes.io/config.mirror")
+}
+
 fn controller(pod: &Pod) -> Option<&OwnerReference> {
     pod.owner_references().iter().find(|owner| owner.controller == Some(true))
 }
@@ -98,7 +102,7 @@ pub fn fate(pod: &Pod, options: &Options, has_daemon_set: bool, now: Timestamp) 
         Some(_) if has_daemon_set => return Fate::Refused(Objection::DaemonSet),
         _ => {}
     }
-    if pod.annotations().contains_key("kubernetes.io/config.mirror") {
+    if is_static(pod) {
         return Fate::Stay("it is a static pod");
     }
     let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());

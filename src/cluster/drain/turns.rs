@@ -164,12 +164,12 @@ impl Drain<'_> {
         self.report.add(pod, fate);
     }
 
-    /// Settles the pods that have gone, and those that are no longer waited for.
+    /// Settles the pods that have gone. Those that are no longer waited for may still go while others are.
     fn see_off(&mut self, pods: &Mirror<'_, Pod>) {
         let (options, now) = (self.options, Timestamp::now());
-        let is_over = |uid: &String, _: &mut Leaver| {
-            pods.get(uid).is_none_or(|pod| filter::given_up_in(pod, options, now).is_some_and(|left| left.is_zero()))
-        };
+        let is_given_up = |pod| filter::given_up_in(pod, options, now).is_some_and(|left| left.is_zero());
+        let waits_for_none = self.leavers.keys().filter_map(|uid| pods.get(uid)).all(is_given_up);
+        let is_over = |uid: &String, _: &mut Leaver| waits_for_none || pods.get(uid).is_none();
         for (uid, leaver) in self.leavers.extract_if(.., is_over).collect::<Vec<_>>() {
             let fate = pods.get(&uid).map_or(leaver.fate, |pod| filter::fate(pod, options, false, now));
             self.settle(leaver.title, &fate);
@@ -214,8 +214,8 @@ impl Drain<'_> {
         });
         let ends_of_patience =
             self.leavers.keys().filter_map(|uid| filter::given_up_in(pods.get(uid)?, self.options, Timestamp::now()));
-        // A retry that is overdue waits for room, which an answer makes.
-        let times = retries.filter(|&at| at > now).chain(ends_of_patience.map(|left| now + left));
+        // What is overdue waits for another pod, whose answer or end wakes the loop.
+        let times = retries.chain(ends_of_patience.map(|left| now + left)).filter(|&at| at > now);
         times.min().unwrap_or(now + WATCHED_DELAY)
     }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use facts::{Facts, is_cordoned};
-pub use wait::Wanted;
+pub use wait::{Wanted, is_version};
 
 use super::Cluster;
 use super::mirror::{Mirror, named};

@@ -43,7 +43,7 @@ impl Wanted {
 }
 
 /// `1.34.3` is any build of that version; `1.34.3+rke2r2` is only that one.
-fn is_version(reported: &str, wanted: &str) -> bool {
+pub fn is_version(reported: &str, wanted: &str) -> bool {
     let rest = reported.trim_start_matches('v').strip_prefix(wanted.trim_start_matches('v'));
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('+'))
 }

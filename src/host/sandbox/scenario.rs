@@ -59,6 +59,8 @@ pub struct ServiceModel {
     /// Addresses that answer 200 while it and all that it needs run, unless it is not `healthy`.
     pub serves: Vec<String>,
     pub healthy: Option<bool>,
+    /// It is not healthy while one of these files has this content.
+    pub broken_by: BTreeMap<String, String>,
     /// How many probes fail after each start.
     pub failed_probes: u32,
     /// It stops only when it is killed.

@@ -220,7 +220,11 @@ impl Network for Sandbox {
             let serving = self.scenario.services.iter().find(|(name, model)| {
                 let is_up =
                     model.healthy != Some(false) && node.runs(name) && model.needs.iter().all(|need| node.runs(need));
-                is_up && model.serves.iter().any(|served| served == url)
+                let holds = |(path, content): (&String, &String)| {
+                    std::fs::read(self.files().locate(&self.folder, path))
+                        .is_ok_and(|bytes| bytes == content.as_bytes())
+                };
+                is_up && !model.broken_by.iter().any(holds) && model.serves.iter().any(|served| served == url)
             });
             let Some(service) = serving.and_then(|(name, _)| node.services.get_mut(name)) else { return Ok(false) };
             let left = service.failed_probes_left;

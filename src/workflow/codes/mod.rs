@@ -63,7 +63,7 @@ code_table! {
     176 NODE_UNREACHABLE "ssh does not reach nodesaga on the node"
     177 LEASE_BUSY "other runs have as many nodes down as are allowed"
     178 DRAIN_REFUSED "a pod may not be evicted unless that is allowed"
-    179 BUDGET_BLOCKED "a disruption budget allowed no eviction in time"
+    179 BUDGET_BLOCKED "a disruption budget allowed no eviction in time, or never can"
     180 DRAIN_TIMED_OUT "a pod did not go in time"
     181 NOT_DRAINED "the node is schedulable, or has pods, again"
     182 VOLUMES_ATTACHED "a volume did not detach in time"
@@ -73,6 +73,7 @@ code_table! {
     186 ETCD_MEMBER_UNCLEAR "it is not certain which etcd member is meant"
     187 ETCD_SNAPSHOT_FAILED "no whole snapshot could be saved"
     188 ETCD_CHANGE_FAILED "etcd did not make a change of members or leader"
+    189 VERSION_SKEW "the version is out of reach of the present ones"
 }
 
 impl fmt::Display for ExitCode {

@@ -13,12 +13,12 @@ use super::kubelet::{Repeating, kubelets};
 use super::worker::{QUICK, retired};
 use crate::harness::{Background, Ran, eventually, step};
 
-const CERTIFICATES: &str =
+pub const CERTIFICATES: &str =
     "--etcd-cacert cluster/pki/ca.crt --etcd-cert cluster/pki/admin.crt --etcd-key cluster/pki/admin.key";
 
 impl Cluster {
     /// `etcd2` is the newest.
-    fn with_control_plane() -> Self {
+    pub fn with_control_plane() -> Self {
         let cluster = Self::up();
         for number in 0..3 {
             cluster.add_control_plane_node(number, json!({}));
@@ -34,7 +34,7 @@ impl Cluster {
         self.api.add_static_pod("etcd", &name, "advertise-client-urls", &self.etcd_url("ETCDCTL_ENDPOINTS", number));
     }
 
-    fn etcd_url(&self, list: &str, number: usize) -> String {
+    pub fn etcd_url(&self, list: &str, number: usize) -> String {
         let entry = self.shell(&format!("echo ${list}")).stdout.trim().split(',').nth(number).unwrap().to_owned();
         entry.rsplit('=').next().unwrap().to_owned()
     }

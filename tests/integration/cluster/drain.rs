@@ -103,10 +103,8 @@ fn the_same_pods_go_and_the_same_are_refused_as_with_kubectl() {
         if plain_pods > 0 {
             assert_eq!(Vec::from_iter(left(&ours)), ["daemon", "daemon-scratch", "mirror", "terminating"]);
             let output = &step(&status, "drain")["output"];
-            assert_eq!(
-                (output["evicted"].as_array().unwrap().len(), output["warnings"].as_array().unwrap().len()),
-                (520, 5)
-            );
+            let count = |list: &str| output[list].as_array().unwrap().len();
+            assert_eq!((count("evicted") + count("left"), count("warnings")), (524, 5));
         }
     }
 }

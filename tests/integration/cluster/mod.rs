@@ -5,6 +5,7 @@ mod api;
 mod control_plane;
 mod drain;
 mod kubelet;
+mod upgrade;
 mod worker;
 
 use std::ops::Deref;
@@ -79,7 +80,12 @@ impl Cluster {
 
     #[track_caller]
     pub fn await_status(&self, text: &str) {
-        eventually(&format!("status says `{text}`"), || self.run("status last").stdout.contains(text));
+        eventually(&format!("status says `{text}`"), || {
+            let waiting_on = serde_json::from_str::<Value>(&self.run("status last -o json").stdout).unwrap_or_default()
+                ["waiting_on"]
+                .take();
+            waiting_on.as_str().is_some_and(|what| format!("{what}\n").contains(text))
+        });
     }
 }
 

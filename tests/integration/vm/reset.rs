@@ -1,19 +1,15 @@
-//! A real node: systemd, containerd and a kubelet in a QEMU guest, joined to a real control plane.
+//! The reset, and the actions on the host.
 
-use std::process::Command;
-use std::time::{Duration, Instant};
+use super::Node;
+use crate::harness::step;
 
-use serde_json::Value;
-
-use crate::harness::{BINARY, PROJECT, Ran, World, step, within};
-
-/// One test, since the guest takes minutes to boot and join.
 #[test]
 #[ignore = "needs the QEMU guest: tests/testbed/run vm"]
 fn a_real_node_comes_back_whatever_interrupts_its_reset() {
-    let node = Node::join();
-    let stories = [
-        ("refusals", refusals as fn(&Node)),
+    let node = Node::join("1.34.3");
+    SPIES.iter().for_each(|(name, script)| node.spy(name, script));
+    node.tell(&[
+        ("refusals", refusals),
         ("a power cut after the pods are removed", power_cut),
         ("a runner killed on the same boot", killed_runner),
         ("a kubelet in a crash loop", crash_loop),
@@ -21,12 +17,7 @@ fn a_real_node_comes_back_whatever_interrupts_its_reset() {
         ("host.reboot", planned_reboot),
         ("a damaged journal with the kubelet held", damaged_journal),
         ("uninstall", uninstall),
-    ];
-    for (name, story) in stories {
-        let start = Instant::now();
-        story(&node);
-        eprintln!("{name}: passed in {} s", start.elapsed().as_secs());
-    }
+    ]);
 }
 
 fn refusals(node: &Node) {
@@ -174,9 +165,6 @@ fn uninstall(node: &Node) {
 }
 
 const HEALTHZ: &str = "curl -sf http://127.0.0.1:10248/healthz";
-const POD: &str = r#"{"spec": {"volumes": [{"name": "data", "emptyDir": {}}], "automountServiceAccountToken": false,
-    "tolerations": [{"operator": "Exists"}],
-    "containers": [{"name": "web", "image": "localhost/busybox:1", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}]}}"#;
 
 /// Both pass every call on to the real program. One keeps count, outside the journal, and the other
 /// stops the reset at a known point for as long as /run/stall is there.
@@ -185,90 +173,7 @@ const SPIES: [(&str, &str); 2] = [
     ("ip", "[ ! -e /run/stall ] || { echo $$ >/run/stalled.pid; exec sleep inf; }; exec /usr/bin/ip \"$@\""),
 ];
 
-struct Node {
-    world: World,
-    cache: String,
-}
-
 impl Node {
-    fn join() -> Self {
-        let cache = std::env::var("NODESAGA_TESTBED").expect("run this with tests/testbed/run vm");
-        let node = Self { world: World::new(), cache };
-        let (cluster, guest) = (node.path("cluster"), node.path("n1"));
-        node.script("cluster.sh", &["up", &node.cache, &cluster]);
-        node.script("vm.sh", &["up", &node.cache, &guest, node.in_cluster("echo $API_PORT").stdout.trim()]);
-        node.script("vm.sh", &["join", &guest, &cluster]);
-        node.in_cluster(&format!("kubectl run web --image localhost/busybox:1 --overrides '{POD}'")).exits(0);
-        node.script("vm.sh", &["copy", &guest, BINARY, "/usr/local/bin/nodesaga"]);
-        for (name, script) in SPIES {
-            node.put(&format!("/usr/local/sbin/{name}"), &format!("#!/bin/sh\n{script}\n"));
-        }
-        node.ok("chmod +x /usr/local/sbin/* && sync && nodesaga install");
-        node.ok("systemd-analyze verify /etc/systemd/system/nodesaga-*");
-        node.until("the pod runs", || !node.container().is_empty());
-        assert!(!node.ok("nodesaga doctor").contains("warn"));
-        node
-    }
-
-    fn path(&self, name: &str) -> String {
-        self.world.path(name).display().to_string()
-    }
-
-    fn testbed(&self, script: &str, arguments: &[&str]) -> Ran {
-        Command::new(format!("{PROJECT}/tests/testbed/{script}")).args(arguments).output().unwrap().into()
-    }
-
-    #[track_caller]
-    fn script(&self, script: &str, arguments: &[&str]) {
-        self.testbed(script, arguments).exits(0);
-    }
-
-    fn in_cluster(&self, command: &str) -> Ran {
-        self.world
-            .program("bash")
-            .args(["-c", &format!(". cluster/env; PATH=$TESTBED_BIN:$PATH; {command}")])
-            .output()
-            .unwrap()
-            .into()
-    }
-
-    fn ssh(&self, command: &str) -> Ran {
-        self.testbed("vm.sh", &["ssh", &self.path("n1"), command])
-    }
-
-    #[track_caller]
-    fn ok(&self, command: &str) -> String {
-        self.ssh(command).exits(0).stdout.trim().to_owned()
-    }
-
-    fn put(&self, path: &str, content: &str) {
-        self.world.write("outgoing", content);
-        self.script("vm.sh", &["copy", &self.path("n1"), &self.path("outgoing"), path]);
-    }
-
-    #[track_caller]
-    fn until(&self, what: &str, holds: impl FnMut() -> bool) {
-        within(Duration::from_secs(600), Duration::from_secs(2), what, holds);
-    }
-
-    fn status(&self, run: &str) -> Value {
-        self.ssh(&format!("nodesaga status {run} -o json")).exits(0).json()
-    }
-
-    fn boot_id(&self) -> String {
-        self.ssh("cat /proc/sys/kernel/random/boot_id").stdout.trim().to_owned()
-    }
-
-    fn await_boot_after(&self, before: &str) {
-        self.until("the guest has rebooted", || ![before, ""].contains(&self.boot_id().as_str()));
-    }
-
-    /// The id of the pod's container as the API server has it; empty unless it runs.
-    fn container(&self) -> String {
-        self.in_cluster("kubectl get pod web -o 'jsonpath={.status.containerStatuses[?(@.state.running)].containerID}'")
-            .stdout
-    }
-
     fn reset_until_pods_are_gone(&self) -> String {
         self.until("the pod has its network", || self.ssh("test -e /sys/class/net/cni0").code == Some(0));
         self.ok("rm -f /run/stalled.pid; touch /run/stall; nodesaga reset --yes >/root/reset.log 2>&1 </dev/null & echo $! >/run/runner.pid");
@@ -287,16 +192,5 @@ impl Node {
             ),
             "no"
         );
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let logs = "nodesaga status last; tail -n 30 /root/reset.log; journalctl -n 60 -u 'nodesaga*'; journalctl -n 15 -u kubelet";
-            eprintln!("{}", self.ssh(logs).stdout);
-        }
-        self.testbed("vm.sh", &["powercut", &self.path("n1")]);
-        self.testbed("cluster.sh", &["down", &self.path("cluster")]);
     }
 }

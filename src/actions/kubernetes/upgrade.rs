@@ -1,0 +1,92 @@
+//! What an upgrade reads before it begins: its plan, the table of versions, and budgets that can never free.
+
+use std::collections::HashSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::TIMEOUT;
+use super::read::facts_of_nodes;
+use crate::actions::{Action, Attempt, NoKeys};
+use crate::cluster::skew::{Goal, Plan};
+use crate::engine::Failure;
+use crate::workflow::Span;
+
+pub struct PlanUpgrade;
+
+impl Action for PlanUpgrade {
+    const NAME: &'static str = "kubernetes.plan_upgrade";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = Goal;
+    type Output = Plan;
+
+    async fn run(goal: Goal, cx: &Attempt) -> Result<Plan, Failure> {
+        let cluster = cx.cluster().await?;
+        let nodes = facts_of_nodes(&cluster, "", cx).await?;
+        let selected =
+            if goal.selector.is_empty() { &nodes } else { &facts_of_nodes(&cluster, &goal.selector, cx).await? };
+        if selected.is_empty() {
+            return Err(Failure::permanent(format!("no Node has the labels `{}`", goal.selector)));
+        }
+        let selected: HashSet<&str> = selected.iter().map(|node| node.uid.as_str()).collect();
+        goal.plan(&nodes, |node| selected.contains(node.uid.as_str()), &cluster.api_servers().await?)
+    }
+}
+
+pub struct Versions;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Row {
+    node: String,
+    kubelet: String,
+    /// Empty unless it runs one as a static pod.
+    api_server: String,
+    os_image: String,
+}
+
+impl Action for Versions {
+    const NAME: &'static str = "kubernetes.versions";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = NoKeys;
+    type Output = Vec<Row>;
+
+    async fn run(_: NoKeys, cx: &Attempt) -> Result<Vec<Row>, Failure> {
+        let cluster = cx.cluster().await?;
+        let mut servers = cluster.api_servers().await?.by_node;
+        let rows = facts_of_nodes(&cluster, "", cx).await?.into_iter().map(|node| Row {
+            api_server: servers.remove(&node.name).unwrap_or_default(),
+            node: node.name,
+            kubelet: node.kubelet_version,
+            os_image: node.os_image,
+        });
+        let rows: Vec<Row> = rows.collect();
+        let cells = rows.iter().map(|row| [&row.node, &row.kubelet, &row.api_server, &row.os_image].map(Clone::clone));
+        let table = crate::text::table(["NODE", "KUBELET", "API SERVER", "OS"], cells);
+        cx.note(table.trim_end());
+        tracing::info!("{}", table.trim_end());
+        Ok(rows)
+    }
+}
+
+pub struct CheckBudgets;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckBudgetsWith {
+    /// Those that are going to be drained.
+    nodes: HashSet<String>,
+}
+
+impl Action for CheckBudgets {
+    const NAME: &'static str = "kubernetes.check_budgets";
+    const TIMEOUT: Span = TIMEOUT;
+    const ONLY_READS: bool = true;
+    type With = CheckBudgetsWith;
+    type Output = ();
+
+    async fn run(CheckBudgetsWith { nodes }: CheckBudgetsWith, cx: &Attempt) -> Result<(), Failure> {
+        cx.cluster().await?.check_budgets(&nodes).await
+    }
+}

@@ -1,0 +1,135 @@
+use std::path::Path;
+
+use super::cluster_options::ClusterOptions;
+use super::confirm::confirm;
+use super::context::{absolute, is_attended};
+use super::moves::Move;
+use super::run::Options;
+use super::{Context, Outcome};
+use crate::runner::RunError;
+use crate::runner::library::is_path;
+use crate::workflow::{Share, Span, Window};
+
+const WORKFLOW: &str = "cluster-upgrade";
+/// The step that refuses an upgrade of etcd that nobody has agreed to, and its code.
+const CONSENT: (&str, &str) = ("etcd_consent", "ETCD_UPGRADE_NOT_ALLOWED");
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Such as 1.34.3 or v1.34.3+rke2r1, or a publication such as stable or stable-1.34
+    #[arg(id = "to", value_name = "VERSION")]
+    version: String,
+    /// Leave the workers as they are
+    #[arg(long, conflicts_with = "nodes_only")]
+    control_plane_only: bool,
+    /// Leave the control plane as it is
+    #[arg(long)]
+    nodes_only: bool,
+    /// Make the checks and put the binaries on the nodes, but drain and change none
+    #[arg(long)]
+    prepare_only: bool,
+    /// Only the Nodes with these labels
+    #[arg(short = 'l', long, value_name = "LABELS")]
+    selector: Option<String>,
+    /// kubeadm, rke2, k3s, or NAME for your own workflow upgrade-NAME [default: kubeadm, unless a node says otherwise]
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// Where the nodes get the binaries: apt, a URL, or a folder of theirs [default: the project's releases]
+    #[arg(long)]
+    source: Option<String>,
+    /// Allow a version older than the present one
+    #[arg(long)]
+    allow_downgrade: bool,
+    /// Agree to an upgrade of etcd that cannot be taken back
+    #[arg(short, long)]
+    yes: bool,
+    /// A workflow to run here before each node is cordoned; its failure is a veto
+    #[arg(long, value_name = "WORKFLOW")]
+    before_drain: Option<String>,
+    /// A workflow to run here once each node is back; its failure keeps the node cordoned
+    #[arg(long, value_name = "WORKFLOW")]
+    after_node: Option<String>,
+    #[command(flatten)]
+    pub options: Options,
+    #[command(flatten)]
+    pace: PaceOptions,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Pace")]
+struct PaceOptions {
+    /// How many workers are down at once [default: 1]
+    #[arg(long, value_name = "N|N%", value_parser = at_least_one)]
+    parallel: Option<String>,
+    /// How many workers may fail before no more start [default: 0]
+    #[arg(long, value_name = "N|N%", value_parser = |text: &str| text.parse::<Share>().map(|_| text.to_owned()))]
+    max_failures: Option<String>,
+    /// So many workers go first; the others wait for the soak, or else for `nodesaga approve`
+    #[arg(long, value_name = "N")]
+    canary: Option<u32>,
+    /// How long to wait after the canaries
+    #[arg(long, value_name = "DURATION", requires = "canary")]
+    soak: Option<Span>,
+    /// Finish the workers of one zone, or with one value of this label, before the next
+    #[arg(long, value_name = "zone|LABEL")]
+    by: Option<String>,
+    /// When a node may be begun, such as 'sat,sun 22:00-06:00 Europe/Berlin'
+    #[arg(long, value_parser = |text: &str| text.parse::<Window>().and_then(|window| window.check().map(|()| window)).map_err(|fault| fault.message))]
+    window: Option<Window>,
+}
+
+fn at_least_one(text: &str) -> Result<String, String> {
+    if text.parse::<Share>()?.is_zero() { Err("it is 1 or more".to_owned()) } else { Ok(text.to_owned()) }
+}
+
+/// Checked now, and not when the first node needs it. A path has to hold from any folder.
+fn hook(reference: Option<String>, cx: &Context) -> Result<Option<String>, RunError> {
+    let Some(reference) = reference else { return Ok(None) };
+    if !cx.library()?.load(&reference)?.workflow.definition.params.contains_key("node") {
+        return Err(RunError::invalid(format!(
+            "{reference} is given the Node's name; declare `params: {{node: {{type: string}}}}`"
+        )));
+    }
+    Ok(Some(if is_path(&reference) { absolute(Path::new(&reference))?.display().to_string() } else { reference }))
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let (mut options, pace) = (args.options, args.pace);
+    args.cluster.pass_to(&mut options);
+    options.set("version", args.version);
+    options.set("selector", args.selector);
+    options.set("provider", args.provider);
+    options.set("source", args.source);
+    options.set("before_drain", hook(args.before_drain, cx)?);
+    options.set("after_node", hook(args.after_node, cx)?);
+    options.switch_on("control_plane_only", args.control_plane_only);
+    options.switch_on("nodes_only", args.nodes_only);
+    options.switch_on("prepare_only", args.prepare_only);
+    options.switch_on("allow_downgrade", args.allow_downgrade);
+    options.switch_on("allow_etcd_upgrade", args.yes);
+    options.set("parallel", pace.parallel);
+    options.set("max_failures", pace.max_failures);
+    options.set("canary", pace.canary);
+    options.set("soak", pace.soak);
+    options.set("by", pace.by);
+    options.set("window", pace.window);
+
+    let exit = options.start(WORKFLOW, cx, async |_, _| Ok(None)).await?;
+    let (step, code) = CONSENT;
+    if exit.code.name != code || options.dry_run || !is_attended() {
+        return Ok(exit);
+    }
+    if !confirm(
+        "This upgrade brings a new minor version of etcd, which cannot be taken back.\nSave a snapshot and go on? [y/N] ",
+    ) {
+        return Ok(exit);
+    }
+    // As a skip, the yes is in the journal with who gave it, and the same command still finds the run.
+    let (reader, row) = cx.find_run(WORKFLOW).await?;
+    reader.close().await;
+    let target = Move::of(&row);
+    let agreed = target.make(cx, async |runner, row, operator| runner.skip(row, step, operator, false).await);
+    Ok(options.record(agreed.await))
+}

@@ -1,0 +1,96 @@
+//! How fast the items of a list are worked through, as it is written.
+
+use std::str::FromStr;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::definition::Templated;
+use super::{Span, Window};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Pace {
+    /// How many items run at once: a number, or a percentage of all.
+    pub parallel: Templated<Share>,
+    /// How many failed items are borne before no more start.
+    pub max_failures: Templated<Share>,
+    /// How many go first. The others start only once all of these have succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Templated<u32>>,
+    /// How long to wait after the canaries. Without it, an approval is waited for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Templated<Option<Span>>>,
+    /// An expression over `item`. Items with the same result are a group, and one group goes at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// When items may start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<Templated<Window>>,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            parallel: Templated::new(1),
+            max_failures: Templated::new(0),
+            canary: None,
+            soak: None,
+            by: None,
+            window: None,
+        }
+    }
+}
+
+/// `3`, or `25%`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Share {
+    Count(u32),
+    Percent(u32),
+}
+
+impl Share {
+    /// A percentage is rounded down, to be on the safe side.
+    pub fn of(self, total: usize) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => (total as u64 * u64::from(percent) / 100).try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    pub fn is_zero(self) -> bool {
+        matches!(self, Self::Count(0) | Self::Percent(0))
+    }
+}
+
+impl FromStr for Share {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let share = match text.trim().strip_suffix('%') {
+            Some(number) => number.trim().parse().ok().filter(|&percent| percent <= 100).map(Self::Percent),
+            // A division in a template gives `3.0`.
+            None => text.trim().trim_end_matches(".0").parse().ok().map(Self::Count),
+        };
+        share.ok_or_else(|| format!("`{text:.80}` is neither a whole number nor a percentage such as `25%`"))
+    }
+}
+
+impl TryFrom<String> for Share {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl JsonSchema for Share {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Share".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["integer", "string"], "minimum": 0, "pattern": r"^\s*[0-9]+\s*%?\s*$"})
+    }
+}

@@ -1,0 +1,225 @@
+//! `upgrade`, with the test as the kubelets. Each machine is a state folder behind a stand-in for ssh.
+
+use std::collections::HashSet;
+use std::fs;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Cluster;
+use super::api::{BUDGETS, NODES, name_of, of_app};
+use super::control_plane::CERTIFICATES;
+use super::kubelet::{Repeating, beat, kubelets};
+use crate::harness::{BINARY, serve_requests, step, within};
+
+/// It notes each upgrade in `applied`. The file `fate/NODE` makes it fail (`rolls-back`) or end the kubelet (`dies`).
+const PROVIDER: &str = r#"name: upgrade-test
+params: {stage: {type: string}, version: {type: version}, node: {type: map}}
+steps:
+- id: apply
+  when: params.stage == 'apply'
+  action: shell
+  with:
+    env: {NODE: "{{ params.node.name }}", ROLE: "{{ params.node.role }}"}
+    script: |
+      fate=$(cat "fate/$NODE" 2>/dev/null)
+      echo "$NODE $ROLE ${fate:-upgrades}" >>applied
+      [ "$fate" != rolls-back ]
+outputs: {upgrades_etcd: "{{ params.node.role != 'worker' }}"}"#;
+
+const UPGRADE: &str = "upgrade 1.34.3 --provider test";
+
+#[derive(Default)]
+struct Fleet {
+    lines_played: usize,
+    restarting: Vec<String>,
+    /// Failed, and waited for.
+    alive: HashSet<String>,
+    most_unavailable: usize,
+}
+
+impl Cluster {
+    fn with_provider(self) -> Self {
+        self.stand_in_ssh("--state-dir machines/$host");
+        self.write("config/workflows/upgrade-test.yaml", PROVIDER);
+        self
+    }
+
+    /// A kubelet that is upgraded is NotReady for a moment, and then reports the new version.
+    fn play_fleet(&self) -> Repeating<Fleet> {
+        let applied = self.path("applied");
+        Repeating::start(&self.api, Fleet::default(), move |api, fleet| {
+            let report = |node: &str, status| api.patch(&format!("{NODES}/{node}/status"), json!({"status": status}));
+            let ready = |status| json!([{"type": "Ready", "status": status}]);
+            for node in fleet.restarting.drain(..) {
+                report(&node, json!({"conditions": ready("True"), "nodeInfo": {"kubeletVersion": "v1.34.3"}}));
+            }
+            for line in fs::read_to_string(&applied).unwrap_or_default().lines().skip(fleet.lines_played) {
+                let [node, _, fate] = line.split(' ').collect::<Vec<_>>()[..] else { break };
+                fleet.lines_played += 1;
+                if fate == "rolls-back" {
+                    fleet.alive.insert(node.to_owned());
+                    continue;
+                }
+                report(node, json!({"conditions": ready("False")}));
+                fleet.restarting.extend((fate == "upgrades").then(|| node.to_owned()));
+            }
+            fleet.alive.iter().for_each(|node| beat(api, node));
+            // Only what is cordoned may be down, which `states` checks at the end.
+            let cordoned = api.list(&format!("{NODES}?fieldSelector=spec.unschedulable=true")).len();
+            fleet.most_unavailable = fleet.most_unavailable.max(cordoned);
+        })
+    }
+
+    fn applied(&self) -> Vec<String> {
+        self.read("applied").lines().map(|line| line.split(' ').next().unwrap().to_owned()).collect()
+    }
+
+    /// Of each Node that is not simply at the new version: `old`, `cordoned` and `down`.
+    fn states(&self) -> Vec<String> {
+        let describe = |node: &Value| {
+            let flags = [
+                (" old", node["status"]["nodeInfo"]["kubeletVersion"] != "v1.34.3"),
+                (" cordoned", node["spec"]["unschedulable"] == true),
+                (" down", node["status"]["conditions"][0]["status"] != "True"),
+            ];
+            let flags: String = flags.iter().filter(|(_, is_so)| *is_so).map(|(flag, _)| *flag).collect();
+            (!flags.is_empty()).then(|| format!("{}{flags}", name_of(node)))
+        };
+        self.api.list(NODES).iter().filter_map(describe).collect()
+    }
+}
+
+#[test]
+#[ignore = "needs a control plane: tests/testbed/run cluster"]
+fn two_hundred_nodes_keep_the_pace_over_failures_and_kills() {
+    let cluster = Cluster::up().with_provider();
+    // The test decides which nodes are Ready, and so spares itself 200 heartbeats.
+    cluster.kill("controller");
+    (0..200).for_each(|number| cluster.api.add_node(&format!("n{number:03}"), json!({})));
+    [("n003", "rolls-back"), ("n010", "dies"), ("n020", "rolls-back")]
+        .iter()
+        .for_each(|(node, fate)| cluster.write(&format!("fate/{node}"), fate));
+    let fleet = cluster.play_fleet();
+    let command = format!("{UPGRADE} --parallel 4% --max-failures 2 -p ready_timeout=10s");
+
+    // The third failure stops it. Only the node that is still broken stays down, and says why.
+    let stopped =
+        cluster.run(&format!("{command} -o json")).exits(246).says("3 of 200 items failed").says("; about ").json();
+    let begun = cluster.applied().len();
+    assert!((21..100).contains(&begun), "{begun}");
+    assert_eq!(
+        step(&stopped, "workers")["progress"],
+        json!({"total": 200, "done": begun - 3, "in_flight": 0, "failed": 3, "left_ms": null})
+    );
+    let states = cluster.states();
+    assert_eq!(
+        (&states[..3], states.len()),
+        (&["n003 old", "n010 old cordoned down", "n020 old"].map(String::from)[..], 203 - begun)
+    );
+    assert!(states[3..].iter().all(|state| state.ends_with(" old")));
+    let reason = cluster.api.node("n010")["metadata"]["annotations"]["nodesaga.io/reason"].to_string();
+    assert!(reason.contains("node n010 to report kubelet v1.34.3"), "{reason}");
+    assert_eq!(cluster.api.leases().len(), 2);
+
+    fs::remove_dir_all(cluster.path("fate")).unwrap();
+    let mut random = fastrand::Rng::with_seed(6);
+    let mut kills = 0;
+    while cluster.applied().len() < 180 {
+        let (runner, goal) =
+            (cluster.spawn(if kills == 0 { "-q retry last" } else { "-q resume" }), cluster.applied().len() + 15);
+        within(Duration::from_secs(180), Duration::from_millis(20), "it has got further", || {
+            cluster.applied().len() >= goal.min(195)
+        });
+        std::thread::sleep(Duration::from_millis(random.u64(0..500)));
+        assert_eq!(runner.kill().code, None);
+        kills += 1;
+    }
+    cluster.run(&command).exits(0).says("resumed");
+
+    let mut twice = cluster.applied();
+    twice.sort();
+    let twice: Vec<&String> = twice.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| &pair[0]).collect();
+    assert_eq!(twice, ["n003", "n010", "n020"]);
+    assert_eq!((cluster.states(), cluster.api.leases(), fleet.finish().most_unavailable), (vec![], vec![], 8));
+    assert!(cluster.api.node("n010")["metadata"]["annotations"]["nodesaga.io/reason"].is_null());
+    eprintln!("stopped after {begun} nodes; then killed {kills} times");
+
+    cluster.write("ssh.log", "");
+    cluster.run(&command).exits(0);
+    assert_eq!((cluster.read("ssh.log").as_str(), cluster.applied().len()), ("", 203));
+}
+
+#[test]
+#[ignore = "needs a control plane: tests/testbed/run cluster"]
+fn the_control_plane_goes_first_after_its_checks_and_a_yes() {
+    let cluster = Cluster::with_control_plane().with_provider();
+    let api = &cluster.api;
+    let in_zone = |zone: &str| json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}});
+    [("w1", "a"), ("w2", "b"), ("w3", "a"), ("w4", "b")]
+        .iter()
+        .for_each(|(name, zone)| api.add_node(name, in_zone(zone)));
+    let (_kubelets, fleet) = (kubelets(api), cluster.play_fleet());
+    let etcd = format!("--etcd-endpoints {} {CERTIFICATES}", cluster.etcd_url("ETCDCTL_ENDPOINTS", 0));
+    let upgrade = |more: &str| cluster.run(&format!("{UPGRADE} {etcd} {more}"));
+
+    cluster.run("upgrade 1.36.0").exits(189).says("one minor version at a time");
+    cluster.run("upgrade 1.35.0 --nodes-only").exits(189);
+    cluster.run("upgrade 1.33.0").exits(189).says("is a downgrade");
+    upgrade("--nodes-only --control-plane-only").exits(2);
+    upgrade("--parallel 0").exits(2).says("1 or more");
+    upgrade("-p window=someday").exits(150).says("no day or time zone");
+    upgrade("--selector pool=none").exits(1).says("no Node has the labels");
+    cluster.run(&format!("upgrade 1.34.3 {etcd} --provider typo")).exits(1).says("unknown workflow `upgrade-typo`");
+    api.add_pod("db-0", "w2", of_app("db"));
+    api.add_budget("db", "db", 1);
+    upgrade("").exits(179).says("default/db (pod db-0 on w2)");
+    api.delete(&format!("{BUDGETS}/db"));
+    cluster.kill("etcd1");
+    upgrade("").exits(184).says("etcd1");
+    cluster.revive();
+    within(Duration::from_secs(30), Duration::from_millis(200), "etcd is whole", || {
+        upgrade("--prepare-only").code == Some(0)
+    });
+    upgrade("").exits(160).says("cannot be taken back");
+    let at_a_terminal = |answer: &str| {
+        cluster
+            .shell(&format!("echo {answer} | script -qec '{BINARY} {UPGRADE} {etcd} --control-plane-only' /dev/null"))
+    };
+    at_a_terminal("n").exits(160);
+    assert_eq!((cluster.applied(), api.pods_on("w2")), (vec![], vec!["db-0".to_owned()]));
+
+    at_a_terminal("y").exits(0).says("NODE   KUBELET").says("control_plane: 2 of 3 done");
+    assert_eq!(
+        cluster.read("applied"),
+        "etcd0 first upgrades\netcd1 control-plane upgrades\netcd2 control-plane upgrades\n"
+    );
+    assert_eq!((cluster.files("state/snapshots").len(), fleet.finish().most_unavailable), (1, 1));
+
+    // A publication is read once, though the run waits for a person and the publication moves on.
+    cluster.write("applied", "");
+    let _fleet = cluster.play_fleet();
+    let publications = serve_requests(|number, request| {
+        assert!(request.starts_with("GET //release/stable.txt "), "{request}");
+        (200, if number == 0 { "v1.34.3\n" } else { "v1.35.0\n" }.to_owned())
+    });
+    let hook = |name: &str| {
+        format!(
+            "params: {{node: {{type: string}}}}\nsteps: [{{id: a, action: shell, with: {{env: {{N: '{{{{ params.node }}}}'}}, script: 'echo {name}-$N >>effects; [ ! -e veto-{name}-$N ]'}}}}]"
+        )
+    };
+    ["before", "after"].iter().for_each(|name| cluster.workflow(name, &hook(name)));
+    ["veto-before-w3", "veto-after-w2"].iter().for_each(|veto| cluster.write(veto, ""));
+    let hooks = "--before-drain before.yaml --after-node after.yaml";
+    let pace = "--canary 1 --by zone --parallel 2 --max-failures 2";
+    cluster.run(&format!("upgrade stable --provider test -p publications={publications} {hooks} {pace}")).exits(241);
+    assert_eq!(cluster.effects(), "before-w1 after-w1");
+    cluster.run("approve last").exits(163).says("2 of 4 items failed");
+    assert!(cluster.effects().starts_with("before-w1 after-w1 before-w3 before-w"));
+    assert_eq!(cluster.states(), ["w2 cordoned", "w3 old"]);
+
+    ["veto-before-w3", "veto-after-w2"].iter().for_each(|veto| fs::remove_file(cluster.path(veto)).unwrap());
+    let _heartbeat = Repeating::start(api, (), |api, ()| beat(api, "w2"));
+    let status = cluster.run("retry last -o json").exits(0).json();
+    assert_eq!((cluster.states(), api.leases(), &status["outputs"]["version"]), (vec![], vec![], &json!("v1.34.3")));
+}

@@ -1,0 +1,184 @@
+//! The machine's part of an upgrade, for each provider, on the sandbox.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::boundaries::{default_scenario, every_boundary_ends_alike};
+use crate::harness::World;
+
+struct Provider {
+    name: &'static str,
+    version: &'static str,
+    service: &'static str,
+    /// Each file of the release, and where the machine has it. In the sandbox a program's path is its name.
+    binaries: &'static [(&'static str, &'static str)],
+    answers: &'static str,
+}
+
+const KUBEADM: Provider = Provider {
+    name: "kubeadm",
+    version: "v1.34.3",
+    service: "kubelet",
+    binaries: &[("kubelet", "kubelet"), ("kubeadm", "kubeadm")],
+    answers: "
+  - {contains: kubeadm version, stdout: v1.34.3}
+  - {contains: images list, stdout: 'registry.example/etcd:3.6.5-0'}
+  - {contains: kubelet --version, stdout: Kubernetes v1.34.3}",
+};
+const RKE2: Provider = Provider {
+    name: "rke2",
+    version: "v1.34.3+rke2r1",
+    service: "rke2-agent",
+    binaries: &[("rke2.linux-arm64", "rke2")],
+    answers: "\n  - {contains: --version, stdout: rke2 version v1.34.3+rke2r1 (abc)}",
+};
+const K3S: Provider = Provider {
+    name: "k3s",
+    version: "v1.34.3+k3s1",
+    service: "k3s-agent",
+    binaries: &[("k3s-arm64", "k3s")],
+    answers: "\n  - {contains: --version, stdout: k3s version v1.34.3+k3s1 (abc)}",
+};
+const WINDOWS: Provider = Provider {
+    name: "windows",
+    version: "v1.34.3",
+    service: "kubelet",
+    binaries: &[("kubelet.exe", "c/k/kubelet.exe"), ("kube-proxy.exe", "c/k/kube-proxy.exe")],
+    answers: "\n  - {contains: --version, stdout: Kubernetes v1.34.3}",
+};
+
+impl Provider {
+    /// A node with the old binaries, and the release in /release. With `staged`, it has been prepared.
+    fn scenario(&self, staged: bool) -> String {
+        let is_windows = self.name == "windows";
+        let digest: String = Sha256::digest("new").iter().map(|byte| format!("{byte:02x}")).collect();
+        let stage = if is_windows { "c/k/staged" } else { "var/lib/nodesaga/staged" };
+        let mut files = vec![("var/lib/kubelet/config.yaml".to_owned(), "settings".to_owned())];
+        for &(released, path) in self.binaries {
+            files.push((path.to_owned(), "old".to_owned()));
+            files.push((format!("release/{released}"), "new".to_owned()));
+            files.push((format!("release/{released}.sha256"), digest.clone()));
+            files.push(("release/sha256sum-arm64.txt".to_owned(), format!("{digest}  {released}")));
+            files.extend(
+                staged.then(|| {
+                    (format!("{stage}/{}/{}", self.version, path.rsplit('/').next().unwrap()), "new".to_owned())
+                }),
+            );
+        }
+        files.sort();
+        files.dedup_by_key(|(path, _)| path.clone());
+        let files: String = files.iter().map(|(path, content)| format!("\n  /{path}: '{content}'")).collect();
+        default_scenario(if is_windows { "windows" } else { "linux" })
+            .replace("\nfiles:", &format!("\nfiles:{files}"))
+            .replace("\ncommands:", &format!("\ncommands:{}", self.answers))
+            .replace("[crictl, ctr, ip]", "[kubelet, kubeadm, rke2, k3s]")
+            .replace("\n  kubelet:", &format!("\n  {}:", self.service))
+    }
+
+    fn command(&self, stage: &str, role: &str) -> String {
+        let node = json!({"role": role, "arch": "arm64", "machine_id": "", "kubelet_version": "v1.33.4", "etcd_version": "3.5.21"});
+        let quick = if self.name == "windows" { "" } else { "-p healthz_stable_for=0s -p healthz_timeout=300ms" };
+        format!(
+            "run upgrade-{} -p stage={stage} -p version={} -p node={node} -p source=/release {quick}",
+            self.name, self.version
+        )
+    }
+
+    fn world(&self, scenario: &str) -> World {
+        let world = World::sandbox_from(scenario);
+        world.write("box/config/params/windows-node-reset.yaml", "{healthz_stable_for: 0s, healthz_timeout: 300ms}");
+        world
+    }
+
+    /// What the binaries hold, whether the service runs, and how many backups are left.
+    fn state(&self, world: &World) -> Value {
+        let mut contents: Vec<String> =
+            self.binaries.iter().map(|(_, path)| world.read(&format!("box/root/{path}"))).collect();
+        contents.dedup();
+        let backups = world.files("box/root").iter().filter(|(path, _)| path.ends_with(".before-nodesaga")).count();
+        json!([contents.join(" "), world.node()["services"][self.service]["running"], backups])
+    }
+}
+
+#[test]
+fn each_prepares_without_a_change_and_then_swaps() {
+    for provider in [KUBEADM, RKE2, K3S, WINDOWS] {
+        let world = provider.world(&provider.scenario(false));
+        world.run(&provider.command("prepare", "worker")).exits(0);
+        assert_eq!(provider.state(&world)[0], "old");
+        assert!(!world.read("box/history.log").contains("stop "));
+        std::fs::remove_dir_all(world.path("box/root/release")).unwrap();
+        world.run(&provider.command("apply", "worker")).exits(0);
+        assert_eq!(provider.state(&world), json!(["new", true, 0]), "{}", provider.name);
+    }
+}
+
+#[test]
+fn a_binary_that_is_damaged_or_of_another_version_is_refused() {
+    let world = KUBEADM.world(&KUBEADM.scenario(false).replace("/release/kubelet: 'new'", "/release/kubelet: 'cut'"));
+    world.run(&KUBEADM.command("prepare", "worker")).exits(165).says("nothing was written");
+    let world = K3S.world(&K3S.scenario(false).replace("version v1.34.3+k3s1", "version v1.34.3+k3s10"));
+    world.run(&K3S.command("prepare", "worker")).exits(165).says("k3s10");
+}
+
+#[test]
+fn a_worker_that_does_not_turn_healthy_is_rolled_back_and_a_server_is_not() {
+    // Healthz fails for as long as the binary is the new one.
+    for (provider, role, code, state) in [
+        (KUBEADM, "worker", 34, json!(["old", true, 0])),
+        (RKE2, "worker", 34, json!(["old", true, 0])),
+        (WINDOWS, "worker", 32, json!(["old", true, 0])),
+        (Provider { service: "k3s", ..K3S }, "first", 246, json!(["new", true, 1])),
+    ] {
+        let broken_by = format!("broken_by: {{/{}: new}}\n    serves:", provider.binaries[0].1);
+        let world = provider.world(&provider.scenario(true).replace("serves:", &broken_by));
+        world.run(&provider.command("apply", role)).exits(code);
+        assert_eq!(provider.state(&world), state, "{}", provider.name);
+    }
+}
+
+#[test]
+fn kubeadm_applies_on_the_first_node_only_and_says_when_etcd_changes() {
+    let cases = [
+        ("first", "", "upgrade apply v1.34.3 --yes\n", true),
+        ("control-plane", "-p etcd_upgrade=false", "upgrade node --etcd-upgrade=false\n", false),
+        ("worker", "", "upgrade node\n", false),
+    ];
+    for (role, more, line, upgrades_etcd) in cases {
+        let world = KUBEADM.world(&KUBEADM.scenario(false));
+        let prepare = format!("{} {more} -o json", KUBEADM.command("prepare", role));
+        assert_eq!(world.run(&prepare).exits(0).json()["outputs"]["upgrades_etcd"], upgrades_etcd);
+        assert_eq!(world.run(&prepare.replace("3.5.21", "3.6.1")).exits(0).json()["outputs"]["upgrades_etcd"], false);
+        world.run(&format!("{} {more}", KUBEADM.command("apply", role))).exits(0);
+        assert!(world.read("box/history.log").contains(line), "{role}");
+    }
+}
+
+#[test]
+fn a_reboot_at_any_boundary_of_an_upgrade_or_its_rollback_ends_in_the_same_state() {
+    // Each start of the modelled kubelet leaves something, and a reboot is one more.
+    let tidy = |scenario: String| {
+        scenario
+            .lines()
+            .filter(|line| !line.contains("makes:") && !line.contains("appends_to:"))
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
+    let scenario = tidy(KUBEADM.scenario(true));
+    every_boundary_ends_alike(&scenario, &KUBEADM.command("apply", "worker"), true);
+    let broken = tidy(K3S.scenario(true)).replace("serves:", "broken_by: {/k3s: new}\n    serves:");
+    every_boundary_ends_alike(&broken, &K3S.command("apply", "worker"), true);
+}
+
+/// The arguments of every kubeadm command that the provider can give, for the `vm` suite to try on the real one.
+pub fn kubeadm_command_lines() -> std::collections::BTreeSet<String> {
+    let world = KUBEADM.world(&KUBEADM.scenario(false));
+    for role in ["first", "control-plane", "worker"] {
+        for more in ["", "-p etcd_upgrade=false -p certificate_renewal=false"] {
+            for stage in ["prepare", "apply"] {
+                world.run(&format!("{} {more}", KUBEADM.command(stage, role))).exits(0);
+            }
+        }
+    }
+    world.read("box/history.log").lines().filter_map(|line| Some(line.split_once("/kubeadm ")?.1.to_owned())).collect()
+}

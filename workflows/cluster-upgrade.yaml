@@ -1,0 +1,236 @@
+name: cluster-upgrade
+description: >-
+  Upgrade a cluster: its control plane one node at a time, then its workers at a set pace. A node
+  that is at the version is skipped.
+lock: cluster
+
+params:
+  version: {type: string, description: "Such as 1.34.3, or a publication such as stable or stable-1.34."}
+  control_plane_only: {type: bool, default: false}
+  nodes_only: {type: bool, default: false}
+  prepare_only: {type: bool, default: false}
+  allow_downgrade: {type: bool, default: false}
+  allow_etcd_upgrade: {type: bool, default: false}
+  publications: {type: string, default: "https://dl.k8s.io"}
+  channels: {type: string, default: "", description: Of RKE2 or k3s. Empty is that project's own.}
+
+  provider: {type: string, default: "", description: "NAME of the workflow upgrade-NAME. Empty is kubeadm, or rke2 or k3s where a node runs that."}
+  windows_provider: {type: string, default: windows}
+  provider_params: {type: map, default: {}}
+  source: {type: string, default: "", description: "apt, a URL, or a folder on the nodes. Empty is the provider's own."}
+  provider_runs_here: {type: bool, default: false, description: For a provider that works on machines from outside.}
+  snapshot_dir: {type: string, default: ""}
+
+  kubeconfig: {type: string, default: ""}
+  context: {type: string, default: ""}
+  selector: {type: string, default: "", description: Only the Nodes with these labels.}
+
+  parallel: {type: string, default: "1", description: "How many workers are down at once: N or N%."}
+  max_failures: {type: string, default: "0"}
+  canary: {type: int, default: 0}
+  soak: {type: string, default: "", description: A duration. Empty waits for an approval after the canaries.}
+  by: {type: string, default: "", description: "A label, or zone: one group of workers at a time."}
+  window: {type: string, default: "", description: "Such as sat,sun 22:00-06:00 Europe/Berlin."}
+  before_drain: {type: string, default: "", description: A workflow with the parameter node. Its failure is a veto.}
+  after_node: {type: string, default: "", description: The same; its failure keeps the node cordoned.}
+
+  lease_timeout: {type: duration, default: 30m}
+  drain_timeout: {type: duration, default: 10m}
+  node_timeout: {type: duration, default: 1h, description: For the work on one machine.}
+  ready_timeout: {type: duration, default: 10m}
+  force: {type: bool, default: false, description: Also evict pods that no controller would start again.}
+  delete_emptydir_data: {type: bool, default: false}
+  disable_eviction: {type: bool, default: false, description: "Delete the pods, which overrides their budgets."}
+
+  by_ip: {type: bool, default: false, description: "Give ssh a node's internal address, and not its name."}
+  ssh: {type: list, default: [ssh]}
+  node_program: {type: list, default: [nodesaga], description: "Such as [sudo, -n, nodesaga]."}
+  prepare_parallel: {type: int, default: 10}
+
+  etcd: {type: bool, default: true, description: False if the control-plane nodes run no etcd.}
+  etcd_endpoints: {type: list, default: [], description: Empty asks etcd on the first control-plane node.}
+  etcd_cacert: {type: string, default: ""}
+  etcd_cert: {type: string, default: ""}
+  etcd_key: {type: string, default: ""}
+
+exit_codes:
+  BAD_PARAMETER: 150
+  ETCD_UPGRADE_NOT_ALLOWED: 160
+  VERSION_NOT_RESOLVED: 161
+  VALIDATION_FAILED: 162
+
+steps:
+  - id: cluster
+    action: kubernetes.connect
+    with: {kubeconfig: "{{ params.kubeconfig }}", context: "{{ params.context }}"}
+
+  # A publication is read once. The journal then has the version, however long the run takes.
+  - id: wanted
+    action: set
+    with:
+      is_literal: "{{ params.version | split('.') | length >= 3 }}"
+      distribution: "{{ 'rke2' if '+rke2' in steps.cluster.output.version else 'k3s' if '+k3s' in steps.cluster.output.version else '' }}"
+      minor: "{{ params.version | replace('stable-', '') | trim('v') if '.' in params.version and 'latest' not in params.version and '/' not in params.version else '' }}"
+
+  - id: publication
+    when: not steps.wanted.output.is_literal
+    action: http.get
+    with:
+      url: >-
+        {{ (params.channels or 'https://update.' ~ steps.wanted.output.distribution ~ '.io/v1-release/channels') if steps.wanted.output.distribution
+           else params.publications ~ ('/' if '/' in params.version else '/release/')
+                ~ ('stable-' ~ steps.wanted.output.minor if steps.wanted.output.minor else params.version) ~ '.txt' }}
+    retry: {attempts: 3}
+    exit_code: VERSION_NOT_RESOLVED
+
+  - id: version
+    action: set
+    with:
+      is: >-
+        {{ 'v' ~ (params.version if steps.wanted.output.is_literal
+           else steps.publication.output.body if not steps.wanted.output.distribution
+           else (steps.publication.output.json.data
+                 | selectattr('id', 'eq', 'v' ~ steps.wanted.output.minor if steps.wanted.output.minor else params.version) | first).latest
+           ) | trim | trim('v') }}
+    exit_code: VERSION_NOT_RESOLVED
+
+  - id: plan
+    action: kubernetes.plan_upgrade
+    with: &goal
+      version: &version "{{ steps.version.output.is }}"
+      selector: "{{ params.selector }}"
+      control_plane_only: "{{ params.control_plane_only }}"
+      nodes_only: "{{ params.nodes_only }}"
+      allow_downgrade: "{{ params.allow_downgrade }}"
+
+  - id: pace
+    action: pace.resolve
+    with:
+      items: "{{ steps.plan.output.workers | length }}"
+      parallel: "{{ params.parallel }}"
+      max_failures: "{{ params.max_failures }}"
+      canary: "{{ params.canary }}"
+      soak: "{{ params.soak or none }}"
+      window: "{{ params.window }}"
+    exit_code: BAD_PARAMETER
+
+  - id: preflight
+    action: workflow.call
+    with:
+      workflow: rollout-preflight
+      params: {nodes: "{{ steps.plan.output.control_plane + steps.plan.output.workers }}", options: &options "{{ params }}"}
+
+  - id: prepare
+    description: put the new binaries on every node, and check them
+    for_each: steps.plan.output.control_plane + steps.plan.output.workers
+    pace: {parallel: "{{ params.prepare_parallel }}"}
+    action: workflow.call
+    with:
+      ssh: "{{ params.ssh }}"
+      program: "{{ params.node_program }}"
+      node: &address "{{ '' if params.provider_runs_here or item.is_this_machine else item.addresses[0] if params.by_ip else item.name }}"
+      workflow: &provider >-
+        upgrade-{{ params.windows_provider if item.os == 'windows' and item.distribution == 'kubernetes'
+                   else params.provider or (item.distribution if item.distribution != 'kubernetes' else 'kubeadm') }}
+      params: &provider_params >-
+        {{ dict(dict(params.provider_params, source=params.source) if params.source else params.provider_params,
+                stage='prepare', version=steps.version.output.is,
+                node={'name': item.name, 'arch': item.arch, 'machine_id': item.machine_id, 'kubelet_version': item.kubelet_version,
+                      'role': 'first' if item.name == steps.plan.output.first else 'control-plane' if item.control_plane or item.etcd else 'worker',
+                      'etcd_version': steps.preflight.output.etcd_version}) }}
+    timeout: "{{ params.node_timeout }}"
+
+  - id: etcd_consent
+    when: steps.preflight.output.etcd and not params.prepare_only
+    action: assert
+    with:
+      that: params.allow_etcd_upgrade or not steps.prepare.output | map(attribute='upgrades_etcd', default=false) | select | list
+      message: >-
+        {{ steps.version.output.is }} may bring another minor version of etcd than {{ steps.preflight.output.etcd_version }},
+        which cannot be taken back. No node has been changed; give --yes to go on
+    exit_code: ETCD_UPGRADE_NOT_ALLOWED
+
+  - id: before
+    action: kubernetes.versions
+
+  - id: snapshot
+    description: save a snapshot of etcd
+    when: steps.preflight.output.etcd and not params.prepare_only
+    action: workflow.call
+    with:
+      ssh: "{{ params.ssh }}"
+      program: "{{ params.node_program }}"
+      node: "{{ steps.preflight.output.etcd.node }}"
+      workflow: etcd-snapshot
+      params: "{{ dict(steps.preflight.output.etcd.params, snapshot_dir=params.snapshot_dir) }}"
+    timeout: "{{ params.node_timeout }}"
+
+  - id: control_plane
+    description: upgrade the control-plane nodes, one at a time
+    when: &goes_on not params.prepare_only
+    for_each: steps.plan.output.control_plane
+    pace: {window: &window "{{ steps.pace.output.window }}"}
+    action: workflow.call
+    with: &maintenance
+      workflow: node-maintenance
+      params:
+        node: "{{ item }}"
+        address: *address
+        workflow: *provider
+        workflow_params: *provider_params
+        kubelet_version: *version
+        max_unavailable: "{{ steps.pace.output.parallel }}"
+        etcd: "{{ steps.preflight.output.etcd }}"
+        options: *options
+
+  - id: workers
+    description: upgrade the workers
+    when: *goes_on
+    for_each: steps.plan.output.workers
+    pace:
+      parallel: "{{ steps.pace.output.parallel }}"
+      max_failures: "{{ steps.pace.output.max_failures }}"
+      canary: "{{ steps.pace.output.canary }}"
+      soak: "{{ steps.pace.output.soak }}"
+      by: item.zone if params.by == 'zone' else item.labels[params.by] | default('')
+      window: *window
+    action: workflow.call
+    with: *maintenance
+
+  # The same question as at the start: now every node has to be Ready, and none left to do.
+  - id: left
+    when: *goes_on
+    action: kubernetes.plan_upgrade
+    with: *goal
+    retry: {attempts: 30, delay: 2s}
+    exit_code: VALIDATION_FAILED
+
+  - id: all_there
+    when: *goes_on
+    action: assert
+    with:
+      that: not steps.left.output.control_plane + steps.left.output.workers
+      message: >-
+        not at {{ steps.version.output.is }}: {{ (steps.left.output.control_plane + steps.left.output.workers) | map(attribute='name') | join(', ') }};
+        they may have joined meanwhile, so upgrade again
+    exit_code: VALIDATION_FAILED
+
+  - id: etcd_healthy
+    when: steps.preflight.output.etcd and not params.prepare_only
+    action: workflow.call
+    with:
+      ssh: "{{ params.ssh }}"
+      program: "{{ params.node_program }}"
+      node: "{{ steps.preflight.output.etcd.node }}"
+      workflow: etcd-health
+      params: "{{ dict(steps.preflight.output.etcd.params, attempts=60) }}"
+    exit_code: VALIDATION_FAILED
+
+  - id: after
+    when: *goes_on
+    action: kubernetes.versions
+
+outputs:
+  version: *version
+  nodes: "{{ (steps.plan.output.control_plane + steps.plan.output.workers) | map(attribute='name') | list }}"
+  snapshot: "{{ steps.snapshot.output.path if steps.snapshot.output else '' }}"

@@ -1,0 +1,140 @@
+name: node-maintenance
+description: >-
+  Take one node down and bring it back: the Lease, cordon, drain, a workflow on the machine, the wait
+  until it is Ready, uncordon. After a failure a node that is well is put back. One that is not keeps
+  its cordon and its Lease, with the reason on it.
+
+params:
+  node: {type: map, description: As it was when the work was planned.}
+  address: {type: string, description: The machine as ssh names it; empty is this one.}
+  workflow: {type: string, description: It is given stage=apply. Its output `rebooted` says whether a new boot is to come.}
+  workflow_params: {type: map}
+  kubelet_version: {type: string, default: "", description: What the node has to report afterwards.}
+  max_unavailable: {type: int, default: 1}
+  etcd: {type: map, default: {}, description: As rollout-preflight gives it.}
+  options: {type: map, description: The caller's parameters.}
+
+exit_codes: {VETOED: 163}
+
+steps:
+  # Its undo comes last, so the Lease is given up only if the node has been put back.
+  - id: lease
+    action: kubernetes.lease
+    with: {node: &name "{{ params.node.name }}", max_unavailable: "{{ params.max_unavailable }}"}
+    timeout: "{{ params.options.lease_timeout }}"
+    undo: {action: kubernetes.release, with: &node {node: *name}}
+
+  - id: node
+    action: kubernetes.node
+    with: *node
+
+  # A node that was left broken or vetoed keeps its cordon and its Lease, unless this run gets it through.
+  - id: left_down
+    when: steps.node.output.cordoned_by
+    action: set
+    irreversible: true
+
+  # Another run may have done the work since it was planned. A cordon says that it has not finished.
+  - id: work
+    action: set
+    with:
+      is_due: >-
+        {{ steps.node.output.cordoned_by != '' or
+           (steps.node.output.kubelet_version == params.node.kubelet_version if params.kubelet_version
+            else steps.node.output.boot_id == params.node.boot_id) }}
+
+  - id: etcd_healthy
+    when: steps.work.output.is_due and params.etcd and (params.node.control_plane or params.node.etcd) and not steps.node.output.cordoned_by
+    action: workflow.call
+    with:
+      <<: &ssh {ssh: "{{ params.options.ssh }}", program: "{{ params.options.node_program }}"}
+      node: "{{ params.etcd.node }}"
+      workflow: etcd-health
+      params: "{{ dict(params.etcd.params, attempts=60) }}"
+    timeout: &node_timeout "{{ params.options.node_timeout }}"
+
+  # A retry of a node that was left broken: what had been prepared may be used up.
+  - id: prepare
+    when: steps.node.output.cordoned_by
+    action: workflow.call
+    with:
+      <<: &on_the_machine {<<: *ssh, node: "{{ params.address }}", workflow: "{{ params.workflow }}"}
+      params: "{{ dict(params.workflow_params, stage='prepare') }}"
+    timeout: *node_timeout
+
+  - id: before_drain
+    when: steps.work.output.is_due and params.options.before_drain
+    action: workflow.call
+    with: {workflow: "{{ params.options.before_drain }}", params: *node}
+    exit_code: VETOED
+
+  - id: cordon
+    when: &is_due steps.work.output.is_due
+    action: kubernetes.cordon
+    with: *node
+    undo: {when: not steps.node.output.cordoned_by, action: kubernetes.uncordon, with: *node, checkpoint: true}
+
+  - id: drain
+    when: *is_due
+    action: kubernetes.drain
+    with: &drain
+      node: *name
+      force: "{{ params.options.force }}"
+      delete_emptydir_data: "{{ params.options.delete_emptydir_data }}"
+      disable_eviction: "{{ params.options.disable_eviction }}"
+    timeout: "{{ params.options.drain_timeout }}"
+
+  # Now and not earlier, or a reboot during the drain would pass for the one that is asked for.
+  - id: before
+    when: *is_due
+    action: kubernetes.node
+    with: *node
+
+  - id: machine
+    when: *is_due
+    guard: {action: kubernetes.check_drained, with: *drain}
+    action: workflow.call
+    with: {<<: *on_the_machine, params: "{{ dict(params.workflow_params, stage='apply') }}"}
+    timeout: *node_timeout
+    # The machine takes its own work back. This is the proof that the node is well all the same.
+    undo:
+      action: kubernetes.wait_for_node
+      with: {node: *name, heartbeat: true}
+      timeout: &ready_timeout "{{ params.options.ready_timeout }}"
+
+  - id: back
+    when: *is_due
+    action: kubernetes.wait_for_node
+    with:
+      node: *name
+      boot_id_other_than: "{{ steps.before.output.boot_id if steps.machine.output.rebooted | default(false) else none }}"
+      kubelet_version: "{{ params.kubelet_version or none }}"
+      # Unless the status is sure to change, its Ready may be from before.
+      heartbeat: >-
+        {{ not steps.machine.output.rebooted | default(false)
+           and (not params.kubelet_version or params.kubelet_version in steps.before.output.kubelet_version) }}
+    timeout: *ready_timeout
+
+  - id: after_node
+    when: steps.work.output.is_due and params.options.after_node
+    action: workflow.call
+    with: {workflow: "{{ params.options.after_node }}", params: *node}
+    irreversible: true
+    exit_code: VETOED
+
+  - id: uncordon
+    action: kubernetes.uncordon
+    with: *node
+    irreversible: true
+
+  - id: release
+    action: kubernetes.release
+    with: *node
+
+finally:
+  - id: reason
+    when: >-
+      run.error and steps.uncordon.state != 'succeeded'
+      and (steps.cordon.state in ['succeeded', 'undo_failed'] or steps.left_down.state == 'succeeded')
+    action: kubernetes.annotate
+    with: {node: *name, if_present: true, set: {nodesaga.io/reason: "run {{ run.id }}: {{ run.error }}"}}

@@ -1,0 +1,35 @@
+name: node-reboot
+description: The machine's part of rolling-reboot. It does not drain the node.
+lock: node
+
+params:
+  stage: {type: string, description: "prepare only looks; apply reboots."}
+  node: {type: map, description: Its name and machine id.}
+  marker: {type: string, default: /var/run/reboot-required}
+
+exit_codes: {NOT_INSTALLED: 164}
+
+steps:
+  - id: inspect
+    action: workflow.call
+    with: {workflow: node-inspect, params: {machine_id: "{{ params.node.machine_id }}"}}
+
+  - id: installed
+    action: assert
+    with:
+      that: steps.inspect.output.installed
+      message: nothing on {{ host.name }} would go on after a reboot; run `nodesaga install` there
+    exit_code: NOT_INSTALLED
+
+  - id: marker
+    action: file.read
+    with: {path: "{{ params.marker }}", if_present: true}
+
+  - id: reboot
+    when: params.stage == 'apply'
+    action: host.reboot
+
+outputs:
+  node: "{{ params.node.name }}"
+  required: "{{ steps.marker.output.exists }}"
+  rebooted: "{{ params.stage == 'apply' }}"
