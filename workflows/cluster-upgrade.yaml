@@ -17,6 +17,7 @@ params:
   provider: {type: string, default: "", description: "NAME of the workflow upgrade-NAME. Empty is kubeadm, or rke2 or k3s where a node runs that."}
   windows_provider: {type: string, default: windows}
   provider_params: {type: map, default: {}}
+  windows_provider_params: {type: map, default: {}, description: Instead of provider_params and source.}
   source: {type: string, default: "", description: "apt, a URL, or a folder on the nodes. Empty is the provider's own."}
   provider_runs_here: {type: bool, default: false, description: For a provider that works on machines from outside.}
   snapshot_dir: {type: string, default: ""}
@@ -118,7 +119,23 @@ steps:
     action: workflow.call
     with:
       workflow: rollout-preflight
-      params: {nodes: "{{ steps.plan.output.control_plane + steps.plan.output.workers }}", options: &options "{{ params }}"}
+      params:
+        nodes: "{{ (steps.plan.output.control_plane + steps.plan.output.workers) | map(attribute='name') | list }}"
+        force: "{{ params.force }}"
+        delete_emptydir_data: "{{ params.delete_emptydir_data }}"
+        disable_eviction: "{{ params.disable_eviction }}"
+
+  - id: etcd
+    action: workflow.call
+    with:
+      workflow: rollout-etcd
+      params:
+        nodes: "{{ steps.plan.output.control_plane if params.etcd else [] }}"
+        access: >-
+          {{ dict(etcd_endpoints=params.etcd_endpoints, etcd_cacert=params.etcd_cacert, etcd_cert=params.etcd_cert, etcd_key=params.etcd_key) }}
+        by_ip: "{{ params.by_ip }}"
+        ssh: "{{ params.ssh }}"
+        node_program: "{{ params.node_program }}"
 
   - id: prepare
     description: put the new binaries on every node, and check them
@@ -133,43 +150,48 @@ steps:
         upgrade-{{ params.windows_provider if item.os == 'windows' and item.distribution == 'kubernetes'
                    else params.provider or (item.distribution if item.distribution != 'kubernetes' else 'kubeadm') }}
       params: &provider_params >-
-        {{ dict(dict(params.provider_params, source=params.source) if params.source else params.provider_params,
+        {{ dict(params.windows_provider_params if item.os == 'windows'
+                else dict(params.provider_params, source=params.source) if params.source else params.provider_params,
                 stage='prepare', version=steps.version.output.is,
-                node={'name': item.name, 'arch': item.arch, 'machine_id': item.machine_id, 'kubelet_version': item.kubelet_version,
+                node={'name': item.name, 'arch': item.arch, 'kubelet_version': item.kubelet_version,
+                      'machine_id': item.machine_id, 'boot_id': item.boot_id if item.ready else '',
                       'role': 'first' if item.name == steps.plan.output.first else 'control-plane' if item.control_plane or item.etcd else 'worker',
-                      'etcd_version': steps.preflight.output.etcd_version}) }}
+                      'etcd_version': steps.etcd.output.version}) }}
     timeout: "{{ params.node_timeout }}"
 
   - id: etcd_consent
-    when: steps.preflight.output.etcd and not params.prepare_only
+    when: steps.etcd.output.call and not params.prepare_only
     action: assert
     with:
       that: params.allow_etcd_upgrade or not steps.prepare.output | map(attribute='upgrades_etcd', default=false) | select | list
       message: >-
-        {{ steps.version.output.is }} may bring another minor version of etcd than {{ steps.preflight.output.etcd_version }},
+        {{ steps.version.output.is }} may bring another minor version of etcd than {{ steps.etcd.output.version }},
         which cannot be taken back. No node has been changed; give --yes to go on
     exit_code: ETCD_UPGRADE_NOT_ALLOWED
 
   - id: before
     action: kubernetes.versions
 
+  # Once the window is open, or it would be days old when it is needed.
   - id: snapshot
     description: save a snapshot of etcd
-    when: steps.preflight.output.etcd and not params.prepare_only
+    when: steps.etcd.output.call and not params.prepare_only
+    for_each: [etcd]
+    pace: {window: &window "{{ steps.pace.output.window }}"}
     action: workflow.call
     with:
       ssh: "{{ params.ssh }}"
       program: "{{ params.node_program }}"
-      node: "{{ steps.preflight.output.etcd.node }}"
+      node: "{{ steps.etcd.output.call.node }}"
       workflow: etcd-snapshot
-      params: "{{ dict(steps.preflight.output.etcd.params, snapshot_dir=params.snapshot_dir) }}"
+      params: "{{ dict(steps.etcd.output.call.params, snapshot_dir=params.snapshot_dir) }}"
     timeout: "{{ params.node_timeout }}"
 
   - id: control_plane
     description: upgrade the control-plane nodes, one at a time
     when: &goes_on not params.prepare_only
     for_each: steps.plan.output.control_plane
-    pace: {window: &window "{{ steps.pace.output.window }}"}
+    pace: {window: *window}
     action: workflow.call
     with: &maintenance
       workflow: node-maintenance
@@ -180,8 +202,8 @@ steps:
         workflow_params: *provider_params
         kubelet_version: *version
         max_unavailable: "{{ steps.pace.output.parallel }}"
-        etcd: "{{ steps.preflight.output.etcd }}"
-        options: *options
+        etcd: "{{ steps.etcd.output.call }}"
+        options: "{{ params }}"
 
   - id: workers
     description: upgrade the workers
@@ -216,14 +238,14 @@ steps:
     exit_code: VALIDATION_FAILED
 
   - id: etcd_healthy
-    when: steps.preflight.output.etcd and not params.prepare_only
+    when: steps.etcd.output.call and not params.prepare_only
     action: workflow.call
     with:
       ssh: "{{ params.ssh }}"
       program: "{{ params.node_program }}"
-      node: "{{ steps.preflight.output.etcd.node }}"
+      node: "{{ steps.etcd.output.call.node }}"
       workflow: etcd-health
-      params: "{{ dict(steps.preflight.output.etcd.params, attempts=60) }}"
+      params: "{{ dict(steps.etcd.output.call.params, attempts=60) }}"
     exit_code: VALIDATION_FAILED
 
   - id: after
@@ -233,4 +255,4 @@ steps:
 outputs:
   version: *version
   nodes: "{{ (steps.plan.output.control_plane + steps.plan.output.workers) | map(attribute='name') | list }}"
-  snapshot: "{{ steps.snapshot.output.path if steps.snapshot.output else '' }}"
+  snapshot: "{{ steps.snapshot.output[0].path if steps.snapshot.output else '' }}"

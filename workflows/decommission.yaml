@@ -2,6 +2,8 @@ name: decommission
 description: >-
   Take a worker or a control-plane node out of its cluster for good, without breaking a disruption
   budget or etcd's quorum. A failure before its services are stopped puts the node back.
+# On the node itself, an unfinished reset would start the kubelet again.
+lock: node
 
 params:
   node: {type: string, description: The Node's name.}
@@ -50,6 +52,7 @@ params:
   etcd_key: {type: string, default: ""}
   etcd_member: {type: string, default: "", description: "Its name, id or peer URL, or none. Empty matches it to the Node."}
   etcd_removal: {type: string, default: auto, description: "direct; rke2 or k3s for that handshake; or auto."}
+  handshake_pause: {type: duration, default: 30s, description: How long a request that is taken back may still be carried out.}
   etcd_timeout: {type: duration, default: 5m}
   snapshot: {type: bool, default: true}
   snapshot_dir: {type: string, default: ""}
@@ -57,7 +60,6 @@ params:
 
 exit_codes:
   BAD_PARAMETER: 150
-  NODE_IS_ALIVE: 151
   SNAPSHOT_ON_LEAVING_NODE: 153
 
 steps:
@@ -71,19 +73,11 @@ steps:
 
   - id: cluster
     action: kubernetes.connect
-    with: {kubeconfig: "{{ params.kubeconfig }}", context: "{{ params.context }}", away_from: "{{ params.node }}"}
+    with: &cluster {kubeconfig: "{{ params.kubeconfig }}", context: "{{ params.context }}", away_from: "{{ params.node }}"}
 
   - id: node
     action: kubernetes.node
     with: &node {node: "{{ params.node }}"}
-
-  - id: dead
-    when: params.unreachable
-    action: assert
-    with:
-      that: not steps.node.output.ready
-      message: "{{ params.node }} is Ready, so its pods may still run; leave out --unreachable"
-    exit_code: NODE_IS_ALIVE
 
   - id: control_plane
     action: kubernetes.nodes
@@ -98,9 +92,9 @@ steps:
       ignore_daemonsets: "{{ params.ignore_daemonsets }}"
       disable_eviction: "{{ params.disable_eviction }}"
       pod_selector: "{{ params.pod_selector }}"
-      # No kubelet is going to confirm that a dead node's pods have stopped.
-      grace_period: "{{ '1s' if params.unreachable else params.grace_period or none }}"
-      skip_wait_for_delete_timeout: "{{ '1s' if params.unreachable else params.skip_wait_for_delete_timeout }}"
+      grace_period: "{{ params.grace_period or none }}"
+      skip_wait_for_delete_timeout: "{{ params.skip_wait_for_delete_timeout }}"
+      unreachable: "{{ params.unreachable }}"
 
   - id: etcd
     when: params.etcd_member != 'none'
@@ -150,7 +144,7 @@ steps:
       <<: &on_the_node {node: "{{ steps.plan.output.address }}", ssh: "{{ params.ssh }}", program: "{{ params.node_program }}"}
       workflow: node-inspect
       params:
-        machine_id: "{{ steps.node.output.machine_id }}"
+        node: {name: "{{ params.node }}", machine_id: "{{ steps.node.output.machine_id }}", boot_id: "{{ steps.node.output.boot_id }}"}
         services: "{{ params.services + (['etcd'] if steps.plan.output.member else []) }}"
     timeout: 5m
 
@@ -162,7 +156,11 @@ steps:
     timeout: "{{ params.lease_timeout }}"
     undo: {action: kubernetes.release, with: *node}
 
-  # The run that had the Lease may have changed both.
+  # The run that had the Lease may have changed all of this.
+  - id: cluster_now
+    action: kubernetes.connect
+    with: *cluster
+
   - id: node_now
     action: kubernetes.node
     with: *node
@@ -280,6 +278,8 @@ steps:
     undo:
       - action: kubernetes.annotate
         with: {<<: *node, if_present: true, set: "{{ {'etcd.' ~ steps.plan.output.removal ~ '.cattle.io/remove': none} }}"}
+      # The controller may have seen the request just before it was taken back.
+      - {action: sleep, with: {for: "{{ params.handshake_pause }}"}}
       - *still_a_member
 
   - id: removed
@@ -299,7 +299,8 @@ steps:
 
   - id: delete_node
     description: delete the Node
-    guard: *drained
+    # With the kubelet stopped no pod can go any more, and none can be harmed.
+    guard: {<<: *drained, when: not steps.plan.output.logs_in}
     action: kubernetes.delete_node
     with: *node
     irreversible: true

@@ -3,7 +3,7 @@ description: >-
   Make sure that this is the machine of a given Node, and note what starts its Kubernetes services.
 
 params:
-  machine_id: {type: string, default: "", description: "As the Node reports it; empty is not checked."}
+  node: {type: map, default: {}, description: "Its name, machine_id and boot_id. An id that is left out or empty is not checked."}
   services: {type: list, default: [], description: At least one of them has to be there.}
 
 exit_codes:
@@ -19,10 +19,19 @@ steps:
   - id: right_machine
     action: assert
     with:
-      that: params.machine_id | lower in ['', steps.host.output.machine_id | lower, host.name | lower]
+      that: params.node.machine_id | default('') | lower in ['', steps.host.output.machine_id | lower, host.name | lower]
       message: >-
         this is {{ host.name }}, with the machine id {{ steps.host.output.machine_id }}, but the Node
-        reports {{ params.machine_id }}; check the address
+        reports {{ params.node.machine_id | default('') }}; check the address
+    exit_code: WRONG_MACHINE
+
+  # Machines from one image may share a machine id. The boot ids of Windows and of its kubelet are not alike.
+  - id: no_clone
+    when: host.os == 'linux' and params.node.machine_id | default('') and params.node.boot_id | default('')
+    action: assert
+    with:
+      that: params.node.boot_id == host.boot_id or (params.node.name | split('.'))[0] == (host.name | lower | split('.'))[0]
+      message: this is {{ host.name }}, whose name and boot id are not those of the Node {{ params.node.name }}; check the address
     exit_code: WRONG_MACHINE
 
   - id: privileged

@@ -11,13 +11,13 @@ params:
   workflow_params: {type: map}
   kubelet_version: {type: string, default: "", description: What the node has to report afterwards.}
   max_unavailable: {type: int, default: 1}
-  etcd: {type: map, default: {}, description: As rollout-preflight gives it.}
+  etcd: {type: map, default: {}, description: As rollout-etcd gives it.}
   options: {type: map, description: The caller's parameters.}
 
 exit_codes: {VETOED: 163}
 
 steps:
-  # Its undo comes last, so the Lease is given up only if the node has been put back.
+  # Its undo comes last, and keeps the Lease unless the node has been put back.
   - id: lease
     action: kubernetes.lease
     with: {node: &name "{{ params.node.name }}", max_unavailable: "{{ params.max_unavailable }}"}
@@ -28,23 +28,26 @@ steps:
     action: kubernetes.node
     with: *node
 
-  # A node that was left broken or vetoed keeps its cordon and its Lease, unless this run gets it through.
-  - id: left_down
-    when: steps.node.output.cordoned_by
-    action: set
-    irreversible: true
-
-  # Another run may have done the work since it was planned. A cordon says that it has not finished.
+  # Another run may have done the work since it was planned. A run's cordon says that it has not been finished.
   - id: work
     action: set
     with:
+      left_down: "{{ steps.node.output.cordoned_by != '' }}"
       is_due: >-
-        {{ steps.node.output.cordoned_by != '' or
-           (steps.node.output.kubelet_version == params.node.kubelet_version if params.kubelet_version
-            else steps.node.output.boot_id == params.node.boot_id) }}
+        {{ steps.node.output.cordoned_by != '' or (
+             steps.node.output.boot_id == params.node.boot_id if not params.kubelet_version
+             else params.kubelet_version not in [steps.node.output.kubelet_version, (steps.node.output.kubelet_version | split('+'))[0]]
+                  or (params.node.control_plane and not params.node.cordoned_by and params.node.kubelet_version == steps.node.output.kubelet_version)) }}
+
+  # The wait for the Lease, or an interruption, may have outlasted it.
+  - id: window
+    when: steps.work.output.is_due and params.options.window
+    for_each: [open]
+    pace: {window: "{{ params.options.window }}"}
+    action: set
 
   - id: etcd_healthy
-    when: steps.work.output.is_due and params.etcd and (params.node.control_plane or params.node.etcd) and not steps.node.output.cordoned_by
+    when: steps.work.output.is_due and params.etcd and (params.node.control_plane or params.node.etcd) and not steps.work.output.left_down
     action: workflow.call
     with:
       <<: &ssh {ssh: "{{ params.options.ssh }}", program: "{{ params.options.node_program }}"}
@@ -55,11 +58,11 @@ steps:
 
   # A retry of a node that was left broken: what had been prepared may be used up.
   - id: prepare
-    when: steps.node.output.cordoned_by
+    when: steps.work.output.left_down
     action: workflow.call
     with:
       <<: &on_the_machine {<<: *ssh, node: "{{ params.address }}", workflow: "{{ params.workflow }}"}
-      params: "{{ dict(params.workflow_params, stage='prepare') }}"
+      params: "{{ dict(params.workflow_params, stage='prepare', node=dict(params.workflow_params.node, boot_id='', left_down=true)) }}"
     timeout: *node_timeout
 
   - id: before_drain
@@ -72,7 +75,7 @@ steps:
     when: &is_due steps.work.output.is_due
     action: kubernetes.cordon
     with: *node
-    undo: {when: not steps.node.output.cordoned_by, action: kubernetes.uncordon, with: *node, checkpoint: true}
+    undo: {when: not steps.work.output.left_down, action: kubernetes.uncordon, with: *node, checkpoint: true}
 
   - id: drain
     when: *is_due
@@ -94,12 +97,17 @@ steps:
     when: *is_due
     guard: {action: kubernetes.check_drained, with: *drain}
     action: workflow.call
-    with: {<<: *on_the_machine, params: "{{ dict(params.workflow_params, stage='apply') }}"}
+    with:
+      <<: *on_the_machine
+      params: >-
+        {{ dict(params.workflow_params, stage='apply',
+                node=dict(params.workflow_params.node, boot_id='' if steps.work.output.left_down else steps.before.output.boot_id)) }}
     timeout: *node_timeout
-    # The machine takes its own work back. This is the proof that the node is well all the same.
+    # The machine takes its own work back. This is the proof that the node is as it was, and well.
     undo:
+      when: not steps.work.output.left_down
       action: kubernetes.wait_for_node
-      with: {node: *name, heartbeat: true}
+      with: {node: *name, heartbeat: true, kubelet_version: "{{ steps.before.output.kubelet_version }}"}
       timeout: &ready_timeout "{{ params.options.ready_timeout }}"
 
   - id: back
@@ -122,9 +130,10 @@ steps:
     irreversible: true
     exit_code: VETOED
 
+  # With the node's Lease in hand, any run's cordon is this one's to lift.
   - id: uncordon
     action: kubernetes.uncordon
-    with: *node
+    with: {node: *name, force: "{{ steps.work.output.left_down }}"}
     irreversible: true
 
   - id: release
@@ -135,6 +144,6 @@ finally:
   - id: reason
     when: >-
       run.error and steps.uncordon.state != 'succeeded'
-      and (steps.cordon.state in ['succeeded', 'undo_failed'] or steps.left_down.state == 'succeeded')
+      and (steps.cordon.state in ['succeeded', 'undo_failed'] or (steps.work.state == 'succeeded' and steps.work.output.left_down))
     action: kubernetes.annotate
     with: {node: *name, if_present: true, set: {nodesaga.io/reason: "run {{ run.id }}: {{ run.error }}"}}

@@ -12,7 +12,7 @@ exit_codes: {NOT_INSTALLED: 164}
 steps:
   - id: inspect
     action: workflow.call
-    with: {workflow: node-inspect, params: {machine_id: "{{ params.node.machine_id }}"}}
+    with: {workflow: node-inspect, params: {node: "{{ params.node }}"}}
 
   - id: installed
     action: assert

@@ -4,7 +4,7 @@ lock: node
 
 params:
   services: {type: list, description: As node-inspect gives them.}
-  runtime_socket: {type: string, default: /run/containerd/containerd.sock}
+  runtime_sockets: {type: list, default: [/run/crio/crio.sock, /run/cri-dockerd.sock, /run/containerd/containerd.sock]}
 
 exit_codes: {NODE_STOP_FAILED: 157}
 exit_code: NODE_STOP_FAILED
@@ -21,17 +21,22 @@ steps:
     with:
       env:
         SERVICES: " {{ params.services | map(attribute='name') | join(' ') }}"
-        CONTAINERD_ADDRESS: "{{ params.runtime_socket }}"
+        SOCKETS: "{{ params.runtime_sockets | join(' ') }}"
         CONTAINERD_NAMESPACE: k8s.io
       script: |
         set -euf
         has() { command -v "$1" >/dev/null; }
+        # sudo may leave out the folders that RKE2 and k3s are installed in.
+        PATH=$PATH:/usr/local/bin:/opt/rke2/bin:/opt/bin
         # These two have a runtime of their own, and a script that ends its containers.
         for distribution in rke2 k3s; do
-          case $SERVICES in *" $distribution"*) ! has $distribution-killall.sh || exec $distribution-killall.sh ;; esac
+          case $SERVICES in *" $distribution"*) exec $distribution-killall.sh ;; esac
         done
-        [ -S "$CONTAINERD_ADDRESS" ] || exit 0
-        ! has crictl || exec crictl --runtime-endpoint "unix://$CONTAINERD_ADDRESS" --timeout 1m rmp --all --force
+        for socket in $SOCKETS ''; do [ ! -S "$socket" ] || break; done
+        # After a reboot nothing has started the runtime, and so no pod runs.
+        [ -n "$socket" ] || exit 0
+        ! has crictl || exec crictl --runtime-endpoint "unix://$socket" --timeout 1m rmp --all --force
+        export CONTAINERD_ADDRESS="$socket"
         for task in $(ctr tasks list --quiet); do ctr tasks delete --force "$task" || true; done
         containers=$(ctr containers list --quiet)
         [ -z "$containers" ] || ctr containers delete $containers

@@ -15,11 +15,17 @@ params:
       - /var/lib/cni/networks
       - /var/lib/cni/results
       - /etc/rancher/node
+      - /etc/rancher/rke2
+      - /etc/rancher/k3s
       - /var/lib/rancher/rke2/agent
-      - /var/lib/rancher/rke2/server
+      - /var/lib/rancher/rke2/server/cred
+      - /var/lib/rancher/rke2/server/tls
+      - /var/lib/rancher/rke2/server/token
       - /var/lib/rancher/k3s/agent
-      - /var/lib/rancher/k3s/server
-  etcd_folder: {type: string, default: /var/lib/etcd}
+      - /var/lib/rancher/k3s/server/cred
+      - /var/lib/rancher/k3s/server/tls
+      - /var/lib/rancher/k3s/server/token
+  etcd_paths: {type: list, default: [/var/lib/etcd, /var/lib/rancher/rke2/server/db/etcd, /var/lib/rancher/k3s/server/db/etcd]}
   windows_paths: {type: list, default: ['C:\var\lib\kubelet', 'C:\etc\kubernetes', 'C:\k\config', 'C:\k\bootstrap-config', 'C:\k\pki']}
 
 exit_codes: {NODE_WIPE_FAILED: 158}
@@ -54,6 +60,6 @@ steps:
   - id: remove
     for_each: >-
       params.windows_paths if host.os == 'windows'
-      else [params.kubelet_folder] + params.linux_paths + ([params.etcd_folder] if params.etcd_data else [])
+      else [params.kubelet_folder] + params.linux_paths + (params.etcd_paths if params.etcd_data else [])
     action: file.remove
     with: {path: "{{ item }}", keep_folder: true}

@@ -71,7 +71,7 @@ steps:
       workflow: node-reboot
       params: &node_params
         stage: prepare
-        node: {name: "{{ item.name }}", machine_id: "{{ item.machine_id }}"}
+        node: {name: "{{ item.name }}", machine_id: "{{ item.machine_id }}", boot_id: "{{ item.boot_id }}"}
     timeout: "{{ params.node_timeout }}"
 
   - id: due
@@ -100,7 +100,25 @@ steps:
 
   - id: preflight
     action: workflow.call
-    with: {workflow: rollout-preflight, params: {nodes: "{{ steps.due.output.nodes }}", options: &options "{{ params }}"}}
+    with:
+      workflow: rollout-preflight
+      params:
+        nodes: "{{ steps.due.output.nodes | map(attribute='name') | list }}"
+        force: "{{ params.force }}"
+        delete_emptydir_data: "{{ params.delete_emptydir_data }}"
+        disable_eviction: "{{ params.disable_eviction }}"
+
+  - id: etcd
+    action: workflow.call
+    with:
+      workflow: rollout-etcd
+      params:
+        nodes: "{{ steps.plan.output.control_plane if params.etcd else [] }}"
+        access: >-
+          {{ dict(etcd_endpoints=params.etcd_endpoints, etcd_cacert=params.etcd_cacert, etcd_cert=params.etcd_cert, etcd_key=params.etcd_key) }}
+        by_ip: "{{ params.by_ip }}"
+        ssh: "{{ params.ssh }}"
+        node_program: "{{ params.node_program }}"
 
   - id: control_plane
     description: reboot the control-plane nodes, one at a time
@@ -115,8 +133,8 @@ steps:
         workflow: node-reboot
         workflow_params: *node_params
         max_unavailable: "{{ steps.pace.output.parallel }}"
-        etcd: "{{ steps.preflight.output.etcd }}"
-        options: *options
+        etcd: "{{ steps.etcd.output.call }}"
+        options: "{{ params }}"
 
   - id: workers
     description: reboot the workers

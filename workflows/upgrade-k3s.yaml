@@ -33,7 +33,7 @@ steps:
     action: workflow.call
     with:
       workflow: node-inspect
-      params: {machine_id: "{{ params.node.machine_id }}", services: ["{{ 'k3s-agent' if params.node.role == 'worker' else 'k3s' }}"]}
+      params: {node: "{{ params.node }}", services: ["{{ 'k3s-agent' if params.node.role == 'worker' else 'k3s' }}"]}
 
   - id: present
     action: program.find

@@ -34,7 +34,7 @@ exit_codes:
 steps:
   - id: inspect
     action: workflow.call
-    with: {workflow: node-inspect, params: {machine_id: "{{ params.node.machine_id }}", services: ["{{ params.kubelet_unit }}"]}}
+    with: {workflow: node-inspect, params: {node: "{{ params.node }}", services: ["{{ params.kubelet_unit }}"]}}
 
   - id: present
     for_each: [kubeadm, kubelet, kubectl]
@@ -70,18 +70,21 @@ steps:
         VERSION: "{{ params.version | trim('v') }}"
         FOLDER: "{{ steps.staged.output.folder }}"
         BINARIES: "{{ steps.staged.output.binaries | map(attribute='name') | join(' ') }}"
+        NEW_MINOR: 's#stable:/v[0-9]+[.][0-9]+#stable:/{{ (params.version | split("."))[:2] | join(".") }}#'
         DEBIAN_FRONTEND: noninteractive
       sync: true
       script: |
         set -eu
-        # Kubernetes has a repository for each minor version.
+        # Kubernetes has a repository for each minor version. Only a copy of the sources names the new one
+        # for now, or any `apt upgrade` could take the kubelet there, undrained.
+        mkdir -p "$FOLDER" && cd "$FOLDER" && rm -rf ./*.deb sources && mkdir -p sources lists/partial
         for list in /etc/apt/sources.list /etc/apt/sources.list.d/*; do
-          if [ -f "$list" ] && grep -q 'stable:/v[0-9]' "$list"; then
-            sed -i -E "s#stable:/v[0-9]+\.[0-9]+#stable:/v${VERSION%.*}#" "$list"
-          fi
+          [ ! -f "$list" ] || sed -E "$NEW_MINOR" "$list" >"sources/${list##*/}"
         done
-        apt-get -q -o DPkg::Lock::Timeout=300 update
-        mkdir -p "$FOLDER" && cd "$FOLDER" && rm -f ./*.deb
+        printf 'Dir::%s "%s";\n' Etc::SourceList /dev/null Etc::SourceParts "$FOLDER/sources" State::Lists "$FOLDER/lists" \
+          Cache::pkgcache '' Cache::srcpkgcache '' >apt.conf
+        export APT_CONFIG="$FOLDER/apt.conf"
+        apt-get -q update
         for name in $BINARIES; do
           apt-get -q -o APT::Sandbox::User=root download "$name=$VERSION-*"
           dpkg-deb --fsys-tarfile "$name"_*.deb | tar -xO --wildcards "*usr/bin/$name" >"$name"
@@ -111,9 +114,13 @@ steps:
     exit_code: KUBEADM_FAILED
 
   - id: kubeadm_plan
-    when: params.stage == 'prepare' and params.node.role == 'first'
+    when: params.stage == 'prepare' and params.node.role == 'first' and not params.node.left_down | default(false)
     action: exec
-    with: {command: [*kubeadm, upgrade, plan, "{{ params.version }}"]}
+    with:
+      command: >-
+        {{ [steps.staged.output.folder ~ '/kubeadm', 'upgrade', 'plan', params.version]
+           + params.kubeadm_args | select('startingwith', '--ignore-preflight-errors=') | list
+           + params.kubeadm_args | select('startingwith', '--config=') | list }}
     exit_code: KUBEADM_FAILED
 
   - id: back_up
@@ -161,6 +168,12 @@ steps:
     action: set
     irreversible: true
 
+  - id: drop_backups
+    when: *applies
+    for_each: params.kubelet_files
+    action: file.remove
+    with: {path: *backup}
+
   - id: install_tools
     when: params.stage == 'apply' and params.source != 'apt'
     for_each: steps.staged.output.binaries | rejectattr('name', 'eq', 'kubelet') | list
@@ -180,17 +193,18 @@ steps:
         cd "$FOLDER"
         [ -e held ] || { apt-mark showhold $BINARIES >held.new && mv held.new held; }
         dpkg --configure --pending
-        apt-get -qy -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold install --allow-change-held-packages --allow-downgrades ./*.deb
+        APT_CONFIG="$FOLDER/apt.conf" apt-get -qy -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold \
+          install --allow-change-held-packages --allow-downgrades ./*.deb
         xargs -r apt-mark hold <held
+        grep -ls 'stable:/v[0-9]' /etc/apt/sources.list /etc/apt/sources.list.d/* | xargs -r -d '\n' sed -i -E "$NEW_MINOR"
         systemctl daemon-reload
     timeout: 30m
     retry: *retry
 
   - id: clean_up
     when: *applies
-    for_each: params.kubelet_files + ['']
     action: file.remove
-    with: {path: "{{ item ~ '.before-nodesaga' if item else steps.staged.output.folder }}"}
+    with: {path: "{{ steps.staged.output.folder }}"}
 
 outputs:
   upgrades_etcd: >-

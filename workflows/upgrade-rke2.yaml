@@ -33,7 +33,7 @@ steps:
     action: workflow.call
     with:
       workflow: node-inspect
-      params: {machine_id: "{{ params.node.machine_id }}", services: ["{{ 'rke2-agent' if params.node.role == 'worker' else 'rke2-server' }}"]}
+      params: {node: "{{ params.node }}", services: ["{{ 'rke2-agent' if params.node.role == 'worker' else 'rke2-server' }}"]}
 
   - id: present
     action: program.find

@@ -23,7 +23,12 @@ exit_codes: {ARTIFACT_UNUSABLE: 165}
 steps:
   - id: inspect
     action: workflow.call
-    with: {workflow: node-inspect, params: {machine_id: "{{ params.node.machine_id }}", services: "{{ params.services }}"}}
+    with: {workflow: node-inspect, params: {node: "{{ params.node }}", services: "{{ params.services }}"}}
+
+  # Without it the reset could not start the kubelet again.
+  - id: config
+    action: kubeclusterconfig.read
+    with: {path: '{{ params.folder }}\kubeclusterconfig.json'}
 
   - id: staged
     action: set

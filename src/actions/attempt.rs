@@ -87,6 +87,7 @@ pub struct Progress {
     waiting_on: RefCell<Option<String>>,
     /// The code for a timeout while it waits on that.
     code_of_wait: RefCell<Option<ExitCode>>,
+    is_at_guards: Cell<bool>,
     must_finish: Cell<bool>,
     is_ending: Arc<AtomicBool>,
     works_off_thread: Cell<bool>,
@@ -160,6 +161,14 @@ impl Attempt {
         let root = self.identity.root;
         let folder = (!root.is_nil()).then(|| self.state.run(root).cluster());
         self.sessions.open(root, folder, source, self).await
+    }
+
+    pub(super) fn set_at_guards(&self, is_at_guards: bool) {
+        self.progress.is_at_guards.set(is_at_guards);
+    }
+
+    pub fn is_at_guards(&self) -> bool {
+        self.progress.is_at_guards.get()
     }
 
     /// From here on the attempt is waited for, and never ended from outside.

@@ -88,7 +88,9 @@ pub async fn perform(action: &str, inputs: Inputs, cx: &Attempt) -> Outcome {
                 return Ok(Outcome::AlreadyDone);
             }
             for guard in inputs.guards {
+                cx.set_at_guards(true);
                 pass_guard(guard, cx).await?;
+                cx.set_at_guards(false);
             }
         }
         run(action, inputs.with, cx).await

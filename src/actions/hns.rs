@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Action, Attempt, NoKeys};
+use super::{Action, Attempt, Named, NoKeys};
 use crate::engine::Failure;
 use crate::host::{HnsKind, HnsNetwork, NewNetwork};
 use crate::workflow::Span;
@@ -117,12 +117,6 @@ impl Action for RemoveEndpoints {
         let [inside, _] = scope.endpoints(cx).await?;
         delete_all(HnsKind::Endpoint, inside, cx).await
     }
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Named {
-    name: String,
 }
 
 pub struct RemoveNetwork;

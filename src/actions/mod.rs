@@ -134,6 +134,12 @@ trait Action: 'static {
 #[serde(deny_unknown_fields)]
 struct NoKeys {}
 
+#[derive(serde::Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Named {
+    name: String,
+}
+
 #[derive(Serialize, JsonSchema)]
 struct Changed {
     /// False if it was so already.

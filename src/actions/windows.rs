@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::Words;
-use super::{Action, Attempt, NoKeys};
+use super::{Action, Attempt, Named, NoKeys};
 use crate::engine::Failure;
 use crate::host::{Task, Trigger};
 use crate::workflow::Span;
@@ -50,12 +50,6 @@ impl Action for Register {
         let existed = tasks.exists(&name)?;
         tasks.register(&Task { name, command, trigger }).await.map(|()| Existed { existed })
     }
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Named {
-    name: String,
 }
 
 pub struct Unregister;

@@ -6,11 +6,12 @@
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta, OwnerReference};
-use kube::api::{ListParams, PostParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
+use serde_json::json;
 
 use super::mirror::{Mirror, selecting};
-use super::node::{Facts, Name, only_if_uid};
+use super::node::{Facts, Name, cordoned_by, only_if_uid};
 use super::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -109,7 +110,7 @@ impl Cluster<'_> {
             } else {
                 let uid = held.first().and_then(|lease| lease.labels().get(NODE_UID)).map_or("", String::as_str);
                 let what = format!(
-                    "a Lease: {}. Finish or retry that run; if it is lost, `kubectl -n {NAMESPACE} delete lease -l {NODE_UID}={uid}`",
+                    "a Lease: {}. Finish that run, or give its command again there; if it is lost, `kubectl -n {NAMESPACE} delete lease -l {NODE_UID}={uid}`",
                     some_of(held.iter().map(|lease| describe(lease)))
                 );
                 self.observer.held_up(ExitCode::LEASE_BUSY, what);
@@ -118,10 +119,39 @@ impl Cluster<'_> {
         }
     }
 
-    /// Gives up what that run holds for the node, or with `None` what anyone does.
+    async fn leases_of(&self, node: &str) -> Result<Vec<Lease>, Failure> {
+        let mut all = self.list(leases, ListParams::default().labels(KIND)).await?;
+        all.retain(|lease| node_of(lease) == node);
+        Ok(all)
+    }
+
+    /// Takes over the node's Leases from a run that `has_ended`, so that the node never stops counting as down.
+    pub async fn inherit_leases(
+        &self,
+        node: &Facts,
+        holder: &Holder,
+        has_ended: impl AsyncFn(&str) -> bool,
+    ) -> Result<(), Failure> {
+        for lease in self.leases_of(&node.name).await? {
+            if holder_of(&lease) != holder.run && has_ended(holder_of(&lease)).await {
+                let patch = json!({"metadata": {"resourceVersion": lease.resource_version()}, "spec": {"holderIdentity": holder.run}});
+                let send = async |client| {
+                    leases(client).patch(&lease.name_any(), &PatchParams::default(), &Patch::Merge(&patch)).await
+                };
+                self.call_or(&[404, 409], send).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives up what that run holds for the node, unless a run's cordon is still on it. With `None`: all of them, regardless.
     pub async fn release_leases(&self, node: &Name, run: Option<&str>) -> Result<Vec<String>, Failure> {
-        let mut held = self.list(leases, ListParams::default().labels(KIND)).await?;
-        held.retain(|lease| node_of(lease) == node.to_string() && run.is_none_or(|run| holder_of(lease) == run));
+        if run.is_some() && self.look_for_node(node).await?.is_ok_and(|found| cordoned_by(&found).is_some()) {
+            self.observer.note(&format!("the Leases are kept, since a run has left {node} cordoned"));
+            return Ok(Vec::new());
+        }
+        let mut held = self.leases_of(&node.to_string()).await?;
+        held.retain(|lease| run.is_none_or(|run| holder_of(lease) == run));
         for lease in &held {
             let (name, params) = (lease.name_any(), only_if_uid(lease.uid()));
             self.call_or(&[404, 409], async |client| leases(client).delete(&name, &params).await).await?;

@@ -6,6 +6,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
+use super::drain::is_ready;
 use super::node::Facts;
 use super::session::{build_client, cluster_uid};
 use super::tie::Route;
@@ -29,7 +30,10 @@ impl Cluster<'_> {
         let elsewhere: Vec<&Server> = servers.iter().filter(|server| !server.is_on_the_node).collect();
         let refuse = |why: String| Err(Failure::permanent(why).named(ExitCode::LAST_API_SERVER));
         if elsewhere.is_empty() && !servers.is_empty() {
-            return refuse(format!("{} runs the cluster's only API server; add a control-plane node first", node.name));
+            return refuse(format!(
+                "{} runs the cluster's only API server that is up; add a control-plane node first",
+                node.name
+            ));
         }
         let own = self.session.config.cluster_url.to_string();
         let own_host = host_of(&own).unwrap_or_default();
@@ -54,7 +58,9 @@ impl Cluster<'_> {
         let pods = self.control_plane_pods("kube-apiserver").await?;
         let of_kubeadm = pods.iter().filter_map(|pod| {
             let url = format!("https://{}", pod.annotations().get(KUBEADM_ENDPOINT)?);
-            Some(Server { url, is_on_the_node: pod.spec.as_ref()?.node_name.as_ref() == Some(&node.name) })
+            let is_on_the_node = pod.spec.as_ref()?.node_name.as_ref() == Some(&node.name);
+            // A dead node's pod stays in the API.
+            (is_on_the_node || is_ready(pod)).then_some(Server { url, is_on_the_node })
         });
         let mut servers: Vec<Server> = of_kubeadm.collect();
         if servers.is_empty() {

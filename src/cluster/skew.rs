@@ -112,12 +112,13 @@ impl Goal {
             return Err(Failure::permanent("control_plane_only and nodes_only leave nothing to upgrade; give one"));
         }
         let is_server = |node: &Facts| node.control_plane || node.etcd;
+        let is_left_down = |node: &Facts| !node.cordoned_by.is_empty();
         let api_is_there =
             |node: &Facts| servers.by_node.get(&node.name).is_none_or(|tag| Release::parse(tag) == Some(target));
         let is_there = |node: &Facts| is_version(&node.kubelet_version, &self.version) && api_is_there(node);
         let is_in_scope =
             |node: &Facts| selected(node) && if is_server(node) { !self.nodes_only } else { !self.control_plane_only };
-        let goes = |node: &Facts| is_in_scope(node) && !is_there(node);
+        let goes = |node: &Facts| is_in_scope(node) && (!is_there(node) || is_left_down(node));
 
         // The API servers as they are, and as they are when the workers begin.
         let mut before = vec![release_of("the API server's version", &servers.answering)?];
@@ -140,17 +141,25 @@ impl Goal {
         }
 
         let is_needed = |node: &&Facts| is_in_scope(node) || is_server(node);
-        let down: Vec<String> =
-            nodes.iter().filter(is_needed).filter(|node| !node.ready).map(|node| node.name.clone()).collect();
+        let down: Vec<String> = nodes
+            .iter()
+            .filter(is_needed)
+            .filter(|node| !(node.ready || goes(node) && is_left_down(node)))
+            .map(|node| node.name.clone())
+            .collect();
         if !down.is_empty() {
             let message = format!("not Ready: {}; mend each, or leave a worker out with a selector", some_of(down));
             return Err(Failure::new(message).named(ExitCode::NODE_NOT_READY));
         }
-        let (mut control_plane, workers): (Vec<Facts>, _) =
+        let (mut control_plane, mut workers): (Vec<Facts>, _) =
             nodes.iter().filter(|node| goes(node)).cloned().partition(is_server);
-        // One that an earlier run has left half done goes first.
-        control_plane.sort_by_key(|node| !(servers.by_node.contains_key(&node.name) && api_is_there(node)));
-        let has_begun = nodes.iter().any(|node| is_server(node) && is_there(node));
+        // Those that an earlier run has left half done go first. They hold Leases that the others would wait for.
+        control_plane.sort_by_key(|node| {
+            (!is_left_down(node), !(servers.by_node.contains_key(&node.name) && api_is_there(node)))
+        });
+        workers.sort_by_key(|node| !is_left_down(node));
+        let goes_back = before.iter().any(|&now| now > target);
+        let has_begun = !goes_back && nodes.iter().any(|node| is_server(node) && is_there(node));
         let first = control_plane.first().filter(|_| !has_begun).map(|node| node.name.clone()).unwrap_or_default();
         Ok(Plan { control_plane, workers, first })
     }
@@ -191,9 +200,10 @@ impl Goal {
                     if kubelet == now { "take the workers back first" } else { "upgrade the control plane first" };
                 return Err(skew(format!("{what} would be at {kubelet}, ahead of an API server at {api}; {advice}")));
             }
-            if lag > kubelet.lag_max() && kubelet == now {
+            // A step towards the API server is welcome however far behind it begins.
+            if lag > kubelet.lag_max() && kubelet <= now {
                 return Err(skew(format!(
-                    "{what} is at {now}, too far behind an API server at {api}; upgrade it first"
+                    "{what} would be at {kubelet}, too far behind an API server at {api}; upgrade it first"
                 )));
             }
         }
@@ -237,6 +247,7 @@ mod tests {
             ("w=1.33.4 x=1.34.3 other=1.33.4 a=1.33.4/1.34.0", "1.34.0", "nodes_only", ": w"),
             ("w=v1.34.3+rke2r1", "v1.34.1-eks-1234", "", ": "),
             ("w=1.34.4", "1.34.4", "allow_downgrade", ": w"),
+            ("a=1.35.0/1.35.0 b=1.34.3/1.34.3", "1.35.0", "allow_downgrade", "a: a"),
         ];
         for (nodes, answering, flag, expected) in cases {
             assert_eq!(plan(nodes, answering, "v1.34.3", flag).as_deref(), Ok(expected), "{nodes}");
@@ -255,6 +266,7 @@ mod tests {
             ("w=1.34.4", "1.34.4", "", "is a downgrade"),
             ("w=1.35.0 a=1.35.0/1.35.0", "1.35.0", "allow_downgrade", "take the workers back first"),
             ("a=1.36.0/1.36.0", "1.36.0", "allow_downgrade", "go back one minor"),
+            ("w=1.35.0", "1.38.0", "allow_downgrade nodes_only", "too far behind"),
             ("down=1.34.3", "1.34.3", "", "not Ready: down"),
             ("w=", "1.34.3", "", "no version"),
         ];

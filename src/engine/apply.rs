@@ -102,7 +102,9 @@ impl Run {
             (progress, Event::AttemptStarted { .. }) => can_start(progress) && !is_list,
             (progress, Event::StepFailed { .. }) => can_start(progress) || *progress == P::Expanded,
             (progress, Event::StepCancelled) => progress.is_open(),
-            (P::Expanded, Event::StepSucceeded) | (P::Running, Event::AttemptWaiting { .. }) => true,
+            (P::Expanded, Event::StepSucceeded) | (P::Running, Event::AttemptWaiting { .. } | Event::StepWithdrawn) => {
+                true
+            }
             (P::Running | P::Waiting(_), Event::AttemptSucceeded { .. } | Event::AttemptFailed { .. }) => true,
             (P::Running | P::Waiting(_), Event::AttemptInterrupted { .. }) => true,
             (P::Delayed, Event::RetryDue) | (P::Waiting(Wait::Reboot), Event::RebootRequested) => true,
@@ -140,6 +142,12 @@ impl Run {
                 self.end(id, Progress::Failed, at);
             }
             Event::StepCancelled => self.end(id, Progress::Cancelled, at),
+            Event::StepWithdrawn => {
+                if !unit.was_begun_before {
+                    self.take_back_beginning(id);
+                }
+                self.end(id, Progress::Cancelled, at);
+            }
             Event::AttemptStarted { .. } => self.begin(id, *seq, at),
             Event::AttemptWaiting { wait, limit_ms } => {
                 unit.interruptions = 0;
@@ -176,12 +184,16 @@ impl Run {
     fn begin(&mut self, id: UnitId, seq: u64, at: &Now) {
         self.start_over_armed |= self.step(id).after_reboot == AfterReboot::StartOver;
         self.units[id].started_while_halting = self.is_halting();
+        let is_call = self.step(id).kind == ActionKind::Call;
         let unit = &mut self.units[id];
-        unit.was_begun_before = std::mem::replace(&mut unit.is_begun, true);
-        if !unit.was_begun_before {
+        unit.takes_over = matches!(unit.progress, Progress::Interrupted(_) | Progress::Queued(_));
+        // A call can tell what the attempt that it takes over from has done: there is a child, or there is none.
+        if !(is_call && unit.takes_over) {
+            unit.was_begun_before = unit.is_begun;
+        }
+        if !std::mem::replace(&mut unit.is_begun, true) {
             self.begun.push(id);
         }
-        unit.takes_over = matches!(unit.progress, Progress::Interrupted(_) | Progress::Queued(_));
         if !matches!(unit.progress, Progress::Interrupted(Interruption::Crash | Interruption::Signal)) {
             unit.trying_since = Some(at.clone());
         }

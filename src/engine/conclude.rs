@@ -20,6 +20,8 @@ pub enum Outcome {
     Interrupted(Interruption),
     /// A call has passed its run's cancel on, and the child has ended.
     Cancelled,
+    /// It was cancelled before it had changed anything.
+    Withdrawn,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -86,7 +88,7 @@ impl Run {
         pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
     ) -> Entry {
         let event = match outcome {
-            Outcome::Cancelled if self.is_being_skipped(unit) => Event::StepSkipped,
+            Outcome::Cancelled | Outcome::Withdrawn if self.is_being_skipped(unit) => Event::StepSkipped,
             // An undo that has failed in a child is not to be skipped over.
             Outcome::Failed(failure) if self.is_being_skipped(unit) && failure.code != Some(ExitCode::UNDO_FAILED) => {
                 Event::StepSkipped
@@ -106,6 +108,7 @@ impl Run {
             Outcome::Waiting(wait, limit) => Event::AttemptWaiting { wait, limit_ms: limit.millis() },
             Outcome::Interrupted(cause) => Event::AttemptInterrupted { cause },
             Outcome::Cancelled => Event::StepCancelled,
+            Outcome::Withdrawn => Event::StepWithdrawn,
         };
         self.entry(unit, event)
     }

@@ -43,6 +43,7 @@ impl fmt::Display for Event {
                 write!(f, "failed: {error}")
             }
             Self::StepCancelled => write!(f, "cancelled"),
+            Self::StepWithdrawn => write!(f, "cancelled before it had begun"),
             Self::AttemptStarted { attempt: 1, .. } => write!(f, "started"),
             Self::AttemptStarted { attempt, .. } => write!(f, "started attempt {attempt}"),
             Self::AttemptWaiting { wait: Wait::Sleep { .. }, limit_ms } => {

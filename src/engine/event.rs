@@ -111,6 +111,8 @@ pub enum Event {
     },
     /// The step was under way when the run stopped going forward.
     StepCancelled,
+    /// The same, and its attempt had changed nothing.
+    StepWithdrawn,
 
     /// The intent: from here on the step may have acted.
     AttemptStarted {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::run::Trouble;
 use super::{Run, State, UnitId};
 use crate::limits::OUTPUT_BYTES_MAX;
+use crate::workflow::definition::Guard;
 use crate::workflow::template::{self, Scope, Variable};
 use crate::workflow::{Fault, Object, Phase, Span, Workflow};
 
@@ -87,10 +88,11 @@ impl Run {
     pub fn inputs(&self, unit: UnitId, secrets: &Secrets) -> Inputs {
         let scope = self.build_scope(Some(unit), self.params_with(secrets), None);
         let spec = &self.step(unit).spec;
-        let guards = spec.guards().iter().map(|guard| GuardInputs {
+        let applies = |guard: &Guard| guard.when.as_ref().map_or(Ok(true), |when| scope.holds(when));
+        let guards = spec.guards().iter().filter(|guard| applies(guard) != Ok(false)).map(|guard| GuardInputs {
             action: guard.action.clone(),
             timeout: self.workflow().actions.get(&guard.action).map(|traits| traits.timeout).unwrap_or_default(),
-            with: self.render_with(&guard.action, &guard.with, &scope),
+            with: applies(guard).and_then(|_| self.render_with(&guard.action, &guard.with, &scope)),
         });
         Inputs {
             done_if: spec.done_if.as_ref().map(|command| scope.resolve("done_if", command)),

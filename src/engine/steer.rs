@@ -1,8 +1,11 @@
 //! What an operator's `retry` and `skip` do to a run.
 
+use std::collections::HashSet;
+
 use super::unit::{Progress, Undone};
 use super::{Now, Run, UnitId, Wait};
 use crate::workflow::definition::AfterReboot;
+use crate::workflow::reads::{Reads, covers};
 use crate::workflow::{Object, Phase, template};
 
 impl Run {
@@ -33,32 +36,28 @@ impl Run {
             }
             let state = &mut self.units[list];
             (state.undone, state.failure) = (None, None);
+            // With their work undone, the canaries have to prove it again.
+            state.group.iter_mut().for_each(|group| group.tally.canaries_passed &= group.tally.succeeded > 0);
             self.move_to(list, Progress::Expanded);
         }
         self.redo();
     }
 
-    /// A step whose `when` or `for_each` has been settled by one of these parameters, and that parameter.
+    /// A step that a retry keeps although one of these parameters has settled what it means for the
+    /// rest of the run, and that parameter.
     pub fn decided_by<'a>(&'a self, params: &'a Object) -> Option<(&'a str, &'a str)> {
-        let mut settled =
-            self.workflow().steps.iter().zip(&self.units).filter(|(_, unit)| unit.progress != Progress::Pending);
-        settled.find_map(|(step, _)| {
-            let list = step.spec.for_each.iter().map(|list| match list.as_str() {
-                Some(expression) => template::expression_names(expression),
-                None => template::template_names(&list.to_string()),
-            });
-            let names: Vec<String> = step
-                .spec
-                .when
-                .iter()
-                .map(|when| template::expression_names(when))
-                .chain(list)
-                .flatten()
-                .flatten()
-                .collect();
-            let is_read = |param: &&String| {
-                names.iter().any(|name| name == "params" || name.split('.').take(2).eq(["params", param]))
-            };
+        let steps = &self.workflow().steps;
+        if params.is_empty() {
+            return None;
+        }
+        let read: HashSet<String> = steps.iter().flat_map(|step| Reads::of(&step.spec).all()).collect();
+        let mut settled = steps.iter().zip(&self.units).filter(|(_, unit)| unit.progress != Progress::Pending);
+        settled.find_map(|(step, unit)| {
+            let Reads { layout, with, .. } = Reads::of(&step.spec);
+            let is_output_read = read.iter().any(|name| covers(name, &["steps", &step.id, "output"]));
+            let with = with.into_iter().filter(|_| unit.progress == Progress::Succeeded && is_output_read);
+            let names: Vec<String> = layout.into_iter().chain(with).collect();
+            let is_read = |param: &&String| names.iter().any(|name| covers(name, &["params", param]));
             Some((step.id.as_str(), params.keys().find(is_read)?.as_str()))
         })
     }

@@ -86,6 +86,7 @@ impl Replacement {
     /// The file keeps the owner of the one that it replaces, and its permissions unless given a `mode`.
     pub fn finish(self, mode: Option<u32>) -> io::Result<()> {
         os::inherit_permissions(&self.file, fs::metadata(&self.target).ok().as_ref(), mode)?;
+        os::inherit_label(&self.file, &self.target);
         self.file.sync_all()?;
         fs::rename(&self.temporary, &self.target)?;
         self.target.parent().map_or(Ok(()), sync_folder)

@@ -52,11 +52,14 @@ impl Journal {
     /// When this returns well, the records are on the disk.
     pub async fn append(&self, run: &RunRow, records: &[Record]) -> Result<()> {
         let mut connection = self.connection.lock().await;
-        match insert(&mut connection, run.number, records).await {
-            Err(JournalError::Unavailable(_)) if self.state.give_up_reserve() => {
-                insert(&mut connection, run.number, records).await
-            }
-            appended => appended,
+        self.drawing_on_reserve(async || insert(&mut connection, run.number, records).await).await
+    }
+
+    /// A write that fails may have met a full disk, so it is tried again with the reserve given up.
+    pub(super) async fn drawing_on_reserve<T>(&self, mut write: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        match write().await {
+            Err(JournalError::Unavailable(_)) if self.state.give_up_reserve() => write().await,
+            written => written,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Journal, JournalError, Result, RunRow};
+use super::{Journal, Result, RunRow};
 use crate::engine::Operator;
 use crate::host::os::Doorbell;
 
@@ -44,10 +44,7 @@ impl Journal {
             let query = sqlx::query(statement).bind(&text).bind(run.number);
             Ok(query.execute(&mut *self.connection.lock().await).await?.last_insert_rowid())
         };
-        let number = match insert().await {
-            Err(JournalError::Unavailable(_)) if self.state.give_up_reserve() => insert().await,
-            inserted => inserted,
-        }?;
+        let number = self.drawing_on_reserve(insert).await?;
         Doorbell::ring(&self.state.run(run.id).doorbell());
         Ok(number)
     }

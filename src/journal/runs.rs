@@ -108,12 +108,7 @@ const BY_KEY: &str = "SELECT * FROM runs WHERE key = ?";
 impl Journal {
     /// Adds a run with its first record, unless its key is known or, with `needs_lock`, its lock is held.
     pub async fn admit(&self, run: &RunRow, bundle: &str, first: &Record, needs_lock: bool) -> Result<Admission> {
-        match self.try_admit(run, bundle, first, needs_lock).await {
-            Err(JournalError::Unavailable(_)) if self.state.give_up_reserve() => {
-                self.try_admit(run, bundle, first, needs_lock).await
-            }
-            admission => admission,
-        }
+        self.drawing_on_reserve(async || self.try_admit(run, bundle, first, needs_lock).await).await
     }
 
     async fn try_admit(&self, run: &RunRow, bundle: &str, first: &Record, needs_lock: bool) -> Result<Admission> {

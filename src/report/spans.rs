@@ -145,7 +145,7 @@ impl<'a> Builder<'a> {
                 (Some(Status::Error(error.clone())), Status::Error(error.clone()))
             }
             Event::AttemptInterrupted { .. } => (Some(Status::Unset), Status::Open),
-            Event::StepSkipped | Event::StepCancelled => (Some(Status::Unset), Status::Unset),
+            Event::StepSkipped | Event::StepCancelled | Event::StepWithdrawn => (Some(Status::Unset), Status::Unset),
             _ if skips_a_wait => (Some(Status::Unset), Status::Unset),
             _ => (None, Status::Open),
         };

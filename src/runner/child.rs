@@ -180,7 +180,7 @@ impl Caller for ChildCaller {
         };
         let driven = match drive.await {
             Ok(Some(driven)) => driven,
-            Ok(None) => return Ok(Outcome::Cancelled),
+            Ok(None) => return Ok(Outcome::Withdrawn),
             // An error of the journal is never a step's failure.
             Err(RunError::Journal(error)) => {
                 self.fallback.note(error);

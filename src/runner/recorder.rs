@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tracing::warn;
 
-use super::progress::{announce, announce_list};
+use super::progress::announce_in;
 use super::{RunError, Runner, delay};
 use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Run, UnitId, Verdict};
 use crate::journal::{JournalError, Mark, RunRow};
@@ -86,8 +86,7 @@ impl Recorder {
             return Ok(None);
         }
         for record in std::mem::take(&mut self.uncommitted) {
-            announce(&self.row, &record.entry);
-            announce_list(&self.run, &record.entry);
+            announce_in(&self.run, &self.row, &record.entry);
         }
         Ok(Some(std::mem::take(&mut self.intents)))
     }

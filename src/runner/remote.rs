@@ -134,7 +134,7 @@ impl RemoteCaller {
                     return Ok(outcome_of(&child, ending, *self.halt.borrow(), self.only_finishes));
                 }
                 (None, Some(_)) if deadline <= Instant::now() => return Err(cx.timed_out(cx.timeout)),
-                (None, _) if self.only_finishes || cancel.is_some() => return Ok(Outcome::Cancelled),
+                (None, _) if self.only_finishes || cancel.is_some() => return Ok(Outcome::Withdrawn),
                 (Some(run), Some((reason, no_undo))) if !has_cancelled => {
                     self.insist(cx, async || link.cancel(run.id, reason, no_undo).await).await?;
                     has_cancelled = true;

@@ -104,7 +104,8 @@ async fn bounded(
         Ok(halt) = halt.wait_for(|halt| halt.is_some_and(|halt| halt != Halt::Pause)) => *halt,
         () = tokio::time::sleep(time_left) => None,
     };
-    let timed_out = cx.timed_out(cx.timeout);
+    let has_not_acted = cx.is_at_guards();
+    let timed_out = Failure { has_not_acted, ..cx.timed_out(cx.timeout) };
     if !cx.begin_ending() {
         return work.await;
     }
@@ -125,6 +126,7 @@ async fn bounded(
         ended = Err(Failure::permanent("it does not stop, and may be stuck on a disk"));
     }
     match (ended, halted) {
+        (_, Some(Halt::Cancel { .. })) if has_not_acted => Outcome::Withdrawn,
         (_, Some(halt @ Halt::Signal(_))) | (Ok(()), Some(halt)) => Outcome::Interrupted(halt.into()),
         (Err(stuck), _) => Outcome::Failed(stuck),
         (Ok(()), None) => Outcome::Failed(timed_out),

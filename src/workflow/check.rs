@@ -216,6 +216,8 @@ impl StepChecker<'_> {
                 let message = format!("guard: `{}` does more than read; make it a step", guard.action);
                 return Err(Fault::new(message).at(node.line_of("action")));
             }
+            let names = Names { workflow: self.workflow, local: self.item() };
+            node.get("when").filter(|when| !when.is_null()).iter().try_for_each(|when| names.check_expression(when))?;
             self.check_with(&guard.action, node, catalog).map_err(|fault| fault.about("guard"))?;
         }
         self.check_evaluated()

@@ -143,6 +143,9 @@ impl StepDefinition {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Guard {
+    /// An expression; false leaves the guard out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
     /// One that only reads.
     pub action: String,
     #[serde(default, skip_serializing_if = "Object::is_empty")]

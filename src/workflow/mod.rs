@@ -14,6 +14,7 @@ mod graph;
 mod names;
 mod pace;
 pub mod params;
+pub mod reads;
 pub mod template;
 #[cfg(test)]
 pub mod tests;

@@ -15,7 +15,7 @@ fn shipped() -> Vec<(&'static str, String)> {
     let describe = |name: String| {
         Some(match name.as_str() {
             // The `cluster` suite has these.
-            "decommission" | "etcd-snapshot" | "etcd-health" | "rollout-preflight" => return None,
+            "decommission" | "etcd-snapshot" | "etcd-health" | "rollout-preflight" | "rollout-etcd" => return None,
             "cluster-upgrade" | "rolling-reboot" | "node-maintenance" => return None,
             // `providers` has these.
             "upgrade-kubeadm" | "upgrade-rke2" | "upgrade-k3s" | "upgrade-windows" | "swap-binary" | "node-reboot" => {

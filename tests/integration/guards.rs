@@ -32,3 +32,35 @@ fn a_guard_only_reads_and_is_checked_like_a_step() {
     refused("{action: file.raed}").says("file.read");
     refused("{action: assert, with: {that: params.typo}}").says("guard").says("typo");
 }
+
+#[test]
+fn a_call_without_a_child_has_not_begun_whatever_has_cut_its_guard_short() {
+    for (then, code) in [("resume", 1), ("cancel last", 0), ("", 243)] {
+        let (slow, asked) = std::sync::mpsc::channel();
+        let url = crate::harness::serve(move |number| {
+            slow.send(()).ok();
+            std::thread::sleep(std::time::Duration::from_secs(if number == 0 { 2 } else { 0 }));
+            (500, "")
+        });
+        let world = World::with(&format!(
+            "steps:
+- {{id: first, LOG, undo: {{LOG}}}}
+- id: last
+  guard: [{{when: 'false', action: assert, with: {{that: 'false'}}}}, {{action: http.get, with: {{url: '{url}'}}}}]
+  action: workflow.call
+  with: {{workflow: child.yaml}}
+  irreversible: true"
+        ));
+        world.workflow("child", "steps: [{id: child, LOG}]");
+        let runner = world.spawn("run w.yaml");
+        asked.recv().unwrap();
+        if then.is_empty() {
+            world.run("cancel last").exits(0);
+            runner.wait().exits(code);
+        } else {
+            runner.kill();
+            world.run(then).exits(code);
+        }
+        assert_eq!(world.effects(), "first first.undo", "{then}");
+    }
+}

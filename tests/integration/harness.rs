@@ -129,7 +129,7 @@ impl World {
             r#"echo "$*" >>ssh.log
             while [ "$1" != -- ]; do shift; done
             export host="$2"; shift 2
-            unset NODESAGA_ATTEMPT_ID NODESAGA_CRASH_AT_BOUNDARY
+            unset NODESAGA_ATTEMPT_ID NODESAGA_BOOT_ID_FILE NODESAGA_CRASH_AT_BOUNDARY
             [ ! -e away ] || { echo "ssh: connect to host $host port 22: Connection refused" >&2; exit 255; }
             echo 'Welcome! [3 updates]'
             sh -c "$*" </dev/null

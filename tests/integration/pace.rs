@@ -90,3 +90,16 @@ fn mistakes_are_refused_before_anything_runs() {
         paced("[a1]", pace).run("validate w.yaml").exits(2).says("w.yaml:3").says(message);
     }
 }
+
+#[test]
+fn a_retry_after_an_undo_begins_with_the_canaries_again_and_keeps_its_pace() {
+    let world = World::with(
+        "params: {parallel: {type: int, default: 1}}
+steps:
+- {id: a, for_each: [1, 2], pace: {canary: 1, parallel: '{{ params.parallel }}'}, action: assert, with: {that: item == 1}, undo: {LOG}}",
+    );
+    world.run("run w.yaml").exits(241);
+    world.run("approve last").exits(1);
+    world.run("retry last -p parallel=2").exits(2).says("old value of `parallel`");
+    world.run("retry last").exits(241);
+}

@@ -75,6 +75,7 @@ impl Action for Find {
 
         let etcd = open(access, cx)?;
         let mut survey = etcd.make_sure(Ok).await?;
+        etcd.check_serves(&cluster, &survey).await?;
         let on_node = |node: &'_ Facts| Some((survey.member_on(node, &nodes).ok()??.id, node.clone()));
         let homes: Vec<_> = nodes.iter().filter_map(on_node).collect();
         let home_of = |member: &Member| homes.iter().find(|(id, _)| *id == member.id).map(|(_, node)| node);
@@ -89,8 +90,10 @@ impl Action for Find {
             Some(node) => survey.member_on(node, &nodes)?,
             None => None,
         };
-        if let Some(node) = node.filter(|node| own.is_none() && is_suspect(node)) {
-            survey.check_none_is_on(&node)?;
+        match (&node, own) {
+            (Some(node), Some(member)) => survey.check_is_on(member, node)?,
+            (Some(node), None) if is_suspect(node) => survey.check_none_is_on(node)?,
+            _ => {}
         }
         Ok(Found { etcd: Some(etcd.access()), member: own.cloned(), members: survey.members })
     }

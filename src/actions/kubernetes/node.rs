@@ -11,7 +11,8 @@ use super::read::NodeWith;
 use crate::actions::{Action, Attempt, Changed};
 use crate::cluster::lease::Holder;
 use crate::cluster::node::{Facts, Name, Wanted};
-use crate::engine::Failure;
+use crate::engine::{Failure, Verdict};
+use crate::journal::Journal;
 use crate::workflow::Span;
 
 /// A cordon and a Lease belong to the run at the top of the calls, so that a retry's new child finds them its own.
@@ -202,6 +203,14 @@ pub struct Leases {
     leases: Vec<String>,
 }
 
+/// Whoever starts a new run on a node that an old one has left down means to take its place.
+async fn has_failed_here(run: &str, cx: &Attempt) -> bool {
+    let (Ok(id), Ok(Some(journal))) = (run.parse(), Journal::read(&cx.state).await) else { return false };
+    let ending = journal.run(id).await.ok().and_then(|row| row.ending);
+    journal.close().await;
+    ending.is_some_and(|ending| ending.state != Verdict::Succeeded)
+}
+
 impl Action for Lease {
     const NAME: &'static str = "kubernetes.lease";
     const TIMEOUT: Span = Span::minutes(30);
@@ -211,6 +220,7 @@ impl Action for Lease {
     async fn run(with: LeaseWith, cx: &Attempt) -> Result<Leases, Failure> {
         let (cluster, holder) = (cx.cluster().await?, Holder { run: owner(cx), host: cx.host.facts.name.clone() });
         let node = Facts::of(&cluster.node(&with.node).await?, &cx.host.facts);
+        cluster.inherit_leases(&node, &holder, async |run| has_failed_here(run, cx).await).await?;
         Ok(Leases { leases: cluster.take_leases(&node, with.max_unavailable.get().into(), &holder).await? })
     }
 }

@@ -61,6 +61,29 @@ fn can_never_free(budget: &Budget) -> bool {
 }
 
 impl Cluster<'_> {
+    /// Pods that cannot be kept off a node go down with it, all at once. Fails unless their budgets allow that.
+    pub(super) async fn check_can_spare(&self, pods: &[&Pod]) -> Result<(), Failure> {
+        let budgets =
+            if pods.is_empty() { Vec::new() } else { self.list(Api::<Budget>::all, ListParams::default()).await? };
+        for budget in budgets {
+            let counted: Vec<String> = pods
+                .iter()
+                .filter(|pod| covers(&budget, pod) && filter::is_ready(pod))
+                .map(|pod| filter::title(pod))
+                .collect();
+            let allowed = budget.status.as_ref().map_or(0, |status| status.disruptions_allowed);
+            if counted.len() > usize::try_from(allowed).unwrap_or(0) {
+                let message = format!(
+                    "{} tolerate the cordon and are on the node again, and the disruption budget {} allows {allowed} to go down; narrow their tolerations",
+                    some_of(counted),
+                    budget.name_any()
+                );
+                return Err(Failure::permanent(message).named(ExitCode::BUDGET_BLOCKED));
+            }
+        }
+        Ok(())
+    }
+
     /// Fails if a drain of one of these nodes is sure to be blocked.
     pub async fn check_budgets(&self, nodes: &HashSet<String>) -> Result<(), Failure> {
         let mut blocked = Vec::new();

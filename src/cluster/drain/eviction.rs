@@ -25,7 +25,8 @@ pub enum Answer {
 /// Names the pod's UID, so that one that has come back under its name is not taken for it.
 pub async fn evict(cluster: &Cluster<'_>, pod: &Pod, options: &Options) -> Result<Answer, Failure> {
     let mut delete = only_if_uid(pod.uid());
-    delete.grace_period_seconds = options.grace_period.map(|grace| grace.0.as_secs().try_into().unwrap_or(u32::MAX));
+    delete.grace_period_seconds =
+        options.unless_dead(options.grace_period).map(|grace| grace.0.as_secs().try_into().unwrap_or(u32::MAX));
     let request = async |client| {
         let (pods, name) = (Api::<Pod>::namespaced(client, &pod.namespace().unwrap_or_default()), pod.name_any());
         match options.disable_eviction {

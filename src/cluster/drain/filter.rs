@@ -60,6 +60,11 @@ pub fn is_finished(pod: &Pod) -> bool {
     matches!(phase(pod), "Succeeded" | "Failed")
 }
 
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
 pub fn is_static(pod: &Pod) -> bool {
     pod.annotations().contains_key("kubernetes.io/config.mirror")
 }
@@ -86,7 +91,8 @@ pub fn defies_cordon(pod: &Pod) -> bool {
 
 /// How long until a terminating pod is no longer waited for.
 pub fn given_up_in(pod: &Pod, options: &Options, now: Timestamp) -> Option<Duration> {
-    let patience = options.skip_wait_for_delete_timeout.filter(|patience| !patience.0.is_zero())?;
+    let patience =
+        options.unless_dead(options.skip_wait_for_delete_timeout).filter(|patience| !patience.0.is_zero())?;
     let end = pod.metadata.deletion_timestamp.as_ref()?.0.checked_add(patience.0).ok()?;
     Some(now.duration_until(end).try_into().unwrap_or_default())
 }

@@ -9,15 +9,15 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use filter::is_finished;
+pub use filter::{is_finished, is_ready};
 
-use super::node::{Name, is_cordoned};
+use super::node::{Name, is_cordoned, is_silent};
 use super::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::{ExitCode, Span};
@@ -46,6 +46,24 @@ pub struct Options {
     disable_eviction: bool,
     /// Give up on a pod that is still terminating this long after its grace period.
     skip_wait_for_delete_timeout: Option<Span>,
+    /// The node is dead, so nothing is going to confirm that its pods have stopped. It is refused if it is not.
+    #[serde(default)]
+    unreachable: bool,
+}
+
+impl Options {
+    /// On a dead node nothing is waited for.
+    fn unless_dead(&self, wait: Option<Span>) -> Option<Span> {
+        if self.unreachable { Some(Span::seconds(1)) } else { wait }
+    }
+
+    fn check_node(&self, node: &Node) -> Result<(), Failure> {
+        if !self.unreachable || is_silent(node) {
+            return Ok(());
+        }
+        let message = format!("the kubelet of {} reports, so its pods may still run; it is not unreachable", self.node);
+        Err(Failure::permanent(message).named(ExitCode::NODE_IS_ALIVE))
+    }
 }
 
 fn yes() -> bool {
@@ -128,7 +146,7 @@ impl Cluster<'_> {
 
     /// What a drain would do now, or why it would refuse.
     pub async fn plan_drain(&self, options: &Options) -> Result<Report, Failure> {
-        self.node(&options.node).await?;
+        options.check_node(&self.node(&options.node).await?)?;
         let (fates, mut report) = (self.fates(options).await?, Report::default());
         filter::check_refusals(fates.iter().map(|(pod, fate)| (pod, fate)))?;
         fates.iter().for_each(|(pod, fate)| report.add(title(pod), fate));
@@ -136,31 +154,35 @@ impl Cluster<'_> {
     }
 
     /// Returns false if the Node has been deleted.
-    async fn check_cordoned(&self, name: &Name) -> Result<bool, Failure> {
+    async fn check_cordoned(&self, options: &Options) -> Result<bool, Failure> {
+        let name = &options.node;
         match self.node_unless_gone(name).await? {
             Some(node) if !is_cordoned(&node) => {
                 Err(not_drained(format!("node {name} is not cordoned, so new pods may land on it")))
             }
-            node => Ok(node.is_some()),
+            Some(node) => options.check_node(&node).map(|()| true),
+            None => Ok(false),
         }
     }
 
     /// Fails unless what a drain has established still holds.
     pub async fn check_drained(&self, options: &Options) -> Result<(), Failure> {
-        if !self.check_cordoned(&options.node).await? {
+        if !self.check_cordoned(options).await? {
             return Ok(());
         }
         let mut fates = self.fates(options).await?;
-        fates.retain(|(pod, fate)| !matches!(fate, Fate::Stay(_)) && !is_finished(pod) && !filter::defies_cordon(pod));
-        if fates.is_empty() {
-            return Ok(());
+        fates.retain(|(pod, fate)| !matches!(fate, Fate::Stay(_)) && !is_finished(pod));
+        let (defiant, others): (Vec<&Pod>, Vec<_>) =
+            fates.iter().map(|(pod, _)| pod).partition(|pod| filter::defies_cordon(pod));
+        if others.is_empty() {
+            return self.check_can_spare(&defiant).await;
         }
-        let pods = some_of(fates.iter().map(|(pod, _)| title(pod)));
+        let pods = some_of(others.into_iter().map(title));
         Err(not_drained(format!("node {} has pods that a drain would take: {pods}", options.node)))
     }
 
     pub async fn drain(&self, options: &Options) -> Result<Report, Failure> {
-        if !self.check_cordoned(&options.node).await? {
+        if !self.check_cordoned(options).await? {
             return Ok(Report::default());
         }
         turns::drain(self, options).await

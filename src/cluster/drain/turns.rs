@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::budgets::{Budgets, has_room};
 use super::eviction::{Answer, evict};
-use super::filter::{self, Fate, title};
+use super::filter::{self, Fate, is_ready, title};
 use super::{Judge, Options, Report};
 use crate::cluster::mirror::{Mirror, selecting};
 use crate::cluster::{Cluster, some_of};
@@ -78,11 +78,6 @@ impl Leaver {
     }
 }
 
-fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-}
-
 struct Drain<'a> {
     cluster: &'a Cluster<'a>,
     options: &'a Options,
@@ -139,7 +134,7 @@ impl Drain<'_> {
         filter::check_refusals(new.iter().map(|(pod, fate)| (*pod, fate)))?;
         if are_late && !new.is_empty() {
             // With the cordon lifted, they would never stop coming.
-            self.cluster.check_cordoned(&self.options.node).await?;
+            self.cluster.check_cordoned(self.options).await?;
         }
         for (pod, fate) in new {
             if let Fate::Go(_) = fate {

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
+use super::{Etcd, PROBE_MAX, Survey, bounded, call, unreachable, wire};
 use crate::cluster::node::Facts;
 use crate::cluster::{Cluster, host_of, https_url, is_loopback};
 use crate::engine::Failure;
@@ -47,5 +48,26 @@ impl Cluster<'_> {
             found.retain(|sighting| host_of(&sighting.url).is_some_and(|host| !is_loopback(&host)));
         }
         Ok(found)
+    }
+}
+
+impl Etcd<'_> {
+    /// Fails if this is another cluster's etcd, whose members may well have the same names. Under another
+    /// key prefix, or with namespaces encrypted, that cannot be told.
+    pub async fn check_serves(&self, cluster: &Cluster<'_>, survey: &Survey) -> Result<(), Failure> {
+        let uid = cluster.session.tie.borrow().uid.clone();
+        let Some((uid, member)) = uid.zip(survey.survivor(None)) else { return Ok(()) };
+        let read = async {
+            let namespace = wire::Range { key: b"/registry/namespaces/kube-system".into() };
+            call::<_, wire::Values>(&mut self.connect(&member.endpoint).await?, wire::RANGE, namespace).await
+        };
+        let stored = bounded(PROBE_MAX, read).await.unwrap_or_default().found.pop().map(|value| value.bytes);
+        if stored.is_none_or(|bytes| {
+            bytes.starts_with(b"k8s:enc:") || memchr::memmem::find(&bytes, uid.as_bytes()).is_some()
+        }) {
+            return Ok(());
+        }
+        let message = format!("the etcd at {} holds another Kubernetes cluster; check the endpoints", member.endpoint);
+        Err(Failure { permanent: true, ..unreachable(message) })
     }
 }

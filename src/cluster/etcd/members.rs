@@ -152,7 +152,7 @@ impl Survey {
         let is_named_for = |member: &Member, node: &Facts| {
             member.name == node.name || node.etcd_annotation("node-name") == Some(&member.name)
         };
-        let has_address = |member: &&Member| {
+        let is_at = |member: &Member, node: &Facts| {
             let mut hosts = member.peer_urls.iter().filter_map(|url| host_of(url));
             hosts.any(|host| host == node.name || node.addresses.contains(&host))
         };
@@ -161,16 +161,28 @@ impl Survey {
             |member: &Member| nodes.iter().any(|other| other.name != node.name && is_named_for(member, other));
         let by_name: Vec<&Member> = self.members.iter().filter(|member| is_named_for(member, node)).collect();
         let by_address: Vec<&Member> =
-            self.members.iter().filter(has_address).filter(|member| !is_another_nodes(member)).collect();
+            self.members.iter().filter(|member| is_at(member, node) && !is_another_nodes(member)).collect();
         match (&by_name[..], &by_address[..]) {
             ([], []) => Ok(None),
-            ([member], []) | ([], [member]) => Ok(Some(member)),
+            ([member], []) => Ok(Some(member)),
+            ([], [member]) if !nodes.iter().any(|other| other.name != node.name && is_at(member, other)) => {
+                Ok(Some(member))
+            }
             ([member], several) if several.iter().any(|other| other.id == member.id) => Ok(Some(member)),
             _ => Err(unclear(format!(
-                "more than one etcd member may be that of {}: {}; name it with etcd_member",
+                "it is not certain which etcd member is that of {}: {}; name it with etcd_member",
                 node.name,
                 some_of(by_name.iter().chain(&by_address).map(ToString::to_string))
             ))),
+        }
+    }
+
+    /// To remove one node's member and stop another's would take two voters at once.
+    pub fn check_is_on(&self, member: &Member, node: &Facts) -> Result<(), Failure> {
+        match self.members.iter().find(|other| other.node == node.name && other.id != member.id) {
+            Some(own) => Err(unclear(format!("the etcd member of {} is {own}, not {member}", node.name))),
+            None if ["", &node.name].contains(&member.node.as_str()) => Ok(()),
+            None => Err(unclear(format!("the etcd member {member} is that of {}, not of {}", member.node, node.name))),
         }
     }
 
@@ -232,6 +244,7 @@ mod tests {
         assert_eq!(on(node("cp-", "10.0.0."), &[]), Ok(None));
         assert_eq!(on(node("dead", "10.0.0.10"), &[node("cp-10", "10.0.0.10")]), Ok(None));
         assert!(on(node("cp-1", "10.0.0.10"), &[]).is_err());
+        assert!(on(node("dead", "10.0.0.10"), &[node("new", "10.0.0.10")]).is_err());
         assert!(survey.find("cp").is_err() && survey.find("2").is_ok_and(|member| member.name == "cp-100"));
     }
 }

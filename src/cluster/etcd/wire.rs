@@ -85,3 +85,15 @@ pub struct SnapshotPiece {
     #[prost(bytes = "vec", tag = "3")]
     pub blob: Vec<u8>,
 }
+
+#[derive(Clone, Message)]
+pub struct Values {
+    #[prost(message, repeated, tag = "2")]
+    pub found: Vec<Value>,
+}
+
+#[derive(Clone, Message)]
+pub struct Value {
+    #[prost(bytes = "vec", tag = "5")]
+    pub bytes: Vec<u8>,
+}

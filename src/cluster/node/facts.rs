@@ -51,6 +51,16 @@ pub(super) fn ready_condition(node: &Node) -> Option<&NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
 }
 
+/// A kubelet that says that it is not Ready is alive.
+pub fn is_silent(node: &Node) -> bool {
+    ready_condition(node).is_none_or(|ready| ready.status == "Unknown")
+}
+
+/// The run whose cordon is on it.
+pub fn cordoned_by(node: &Node) -> Option<&String> {
+    node.annotations().get(CORDONED_BY).filter(|_| is_cordoned(node))
+}
+
 pub fn is_cordoned(node: &Node) -> bool {
     node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
 }
@@ -78,7 +88,7 @@ impl Facts {
             zone: labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
             ready: ready_condition(node).is_some_and(|ready| ready.status == "True"),
             cordoned: is_cordoned(node),
-            cordoned_by: node.annotations().get(CORDONED_BY).filter(|_| is_cordoned(node)).cloned().unwrap_or_default(),
+            cordoned_by: cordoned_by(node).cloned().unwrap_or_default(),
             control_plane: CONTROL_PLANE_LABELS.iter().any(|&label| labels.contains_key(label)),
             etcd: labels.contains_key(ETCD_LABEL),
             leaving: node.metadata.deletion_timestamp.is_some()

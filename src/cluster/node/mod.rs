@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use facts::{Facts, is_cordoned};
+pub use facts::{Facts, cordoned_by, is_cordoned, is_silent};
 pub use wait::{Wanted, is_version};
 
 use super::Cluster;

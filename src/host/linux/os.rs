@@ -102,6 +102,15 @@ pub fn inherit_permissions(file: &File, replaced: Option<&Metadata>, mode: Optio
     file.set_permissions(Permissions::from_mode(mode))
 }
 
+/// SELinux would give a new binary its folder's label, and the service that runs it the wrong domain.
+pub fn inherit_label(file: &File, replaced: &Path) {
+    const LABEL: &str = "security.selinux";
+    let mut label = [0; 1024];
+    if let Ok(length) = rustix::fs::getxattr(replaced, LABEL, &mut label) {
+        rustix::fs::fsetxattr(file, LABEL, &label[..length], rustix::fs::XattrFlags::empty()).ok();
+    }
+}
+
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }

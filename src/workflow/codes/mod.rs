@@ -74,6 +74,7 @@ code_table! {
     187 ETCD_SNAPSHOT_FAILED "no whole snapshot could be saved"
     188 ETCD_CHANGE_FAILED "etcd did not make a change of members or leader"
     189 VERSION_SKEW "the version is out of reach of the present ones"
+    190 NODE_IS_ALIVE "a node that is taken for dead has a kubelet that reports"
 }
 
 impl fmt::Display for ExitCode {

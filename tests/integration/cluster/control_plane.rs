@@ -144,6 +144,16 @@ fn the_leader_leaves_under_writes_but_not_while_another_member_is_down() {
     let before = state();
     cluster.run(&format!("decommission etcd0 {QUICK}")).exits(183).says("no certificates for etcd");
     cluster.run_decommission("etcd0", "--etcd-member etcd").exits(186).says("is not exactly one of");
+    cluster.run_decommission("etcd0", "--etcd-member etcd1").exits(186).says("the etcd member of etcd0 is etcd0");
+    let other = Cluster::up();
+    let pki = |file: &str| other.path(&format!("cluster/pki/{file}")).display().to_string();
+    let (url, ca, cert, key) =
+        (other.etcd_url("ETCDCTL_ENDPOINTS", 0), pki("ca.crt"), pki("admin.crt"), pki("admin.key"));
+    let elsewhere = format!(
+        "decommission etcd0 {QUICK} --etcd-endpoints {url} --etcd-cacert {ca} --etcd-cert {cert} --etcd-key {key}"
+    );
+    cluster.run(&elsewhere).exits(183).says("holds another Kubernetes cluster");
+    drop(other);
     cluster.add_machine(
         "stranger",
         "linux",
@@ -189,17 +199,13 @@ fn the_leader_leaves_under_writes_but_not_while_another_member_is_down() {
 fn three_at_once_go_one_by_one_and_the_last_is_refused() {
     let cluster = Cluster::with_control_plane();
     let (_kubelets, writer) = (kubelets(&cluster.api), cluster.writer());
-    let most_down = Repeating::start(&cluster.api, 0, |api, most| {
-        let nodes = api.send("GET", NODES, &Value::Null).unwrap_or_default();
-        let down = nodes["items"].as_array().into_iter().flatten().filter(|node| node["spec"]["unschedulable"] == true);
-        *most = down.count().max(*most);
-    });
+    let _watch = cluster.watch_nodes();
     let start = |node| {
         Background::spawn(&mut cluster.decommission(node, &format!("--state-dir {node}.state -p max_unavailable=3")))
     };
     let mut codes = ["etcd0", "etcd1", "etcd2"].map(start).map(|runner| runner.wait().code.unwrap());
     codes.sort_unstable();
-    assert_eq!((codes, most_down.finish()), ([0, 0, 185], 1));
+    assert_eq!((codes, cluster.most_unavailable()), ([0, 0, 185], 1));
     let left = cluster.api.list(NODES);
     assert_eq!(cluster.members(), format!("{}*", super::api::name_of(&left[0])));
     assert!(left.len() == 1 && left[0]["spec"]["unschedulable"].is_null() && cluster.api.leases().is_empty());
@@ -256,7 +262,7 @@ fn rke2_is_asked_to_remove_the_member_and_a_dead_one_is_removed_directly() {
     // No controller answers.
     let before = (cluster.node_as_set("server"), cluster.machine("server"));
     cluster
-        .run_decommission("server", &format!("{endpoints} -p etcd_timeout=3s"))
+        .run_decommission("server", &format!("{endpoints} -p etcd_timeout=3s -p handshake_pause=0s"))
         .exits(188)
         .says("to be removed from etcd");
     assert_eq!(((cluster.node_as_set("server"), cluster.machine("server")), request()), (before, Value::Null));

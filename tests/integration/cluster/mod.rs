@@ -8,11 +8,12 @@ mod kubelet;
 mod upgrade;
 mod worker;
 
+use std::collections::HashSet;
 use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use crate::harness::{PROJECT, Ran, World, eventually};
+use crate::harness::{Background, PROJECT, Ran, World, eventually};
 use api::Api;
 
 pub struct Cluster {
@@ -76,6 +77,34 @@ impl Cluster {
             node["spec"]["unschedulable"],
             leases
         ])
+    }
+
+    /// Records every change of a Node, for [`Self::most_unavailable`].
+    pub fn watch_nodes(&self) -> Background {
+        let watch =
+            ". cluster/env; exec $TESTBED_BIN/kubectl get nodes --watch --output-watch-events -o json >node-events";
+        let watching = Background::spawn(self.program("bash").args(["-c", watch]));
+        eventually("the watch has begun", || !self.read("node-events").is_empty());
+        watching
+    }
+
+    /// The most Nodes that were cordoned or not Ready at any one moment.
+    pub fn most_unavailable(&self) -> usize {
+        let (events, mut unavailable) = (self.read("node-events"), HashSet::new());
+        let counts =
+            serde_json::Deserializer::from_str(&events).into_iter::<Value>().map_while(Result::ok).map(|event| {
+                let (node, is_there) = (&event["object"], event["type"] != "DELETED");
+                let name = api::name_of(node).to_owned();
+                if is_there
+                    && (node["spec"]["unschedulable"] == true || node["status"]["conditions"][0]["status"] != "True")
+                {
+                    unavailable.insert(name);
+                } else {
+                    unavailable.remove(&name);
+                }
+                unavailable.len()
+            });
+        counts.max().unwrap()
     }
 
     #[track_caller]

@@ -35,7 +35,6 @@ struct Fleet {
     restarting: Vec<String>,
     /// Failed, and waited for.
     alive: HashSet<String>,
-    most_unavailable: usize,
 }
 
 impl Cluster {
@@ -65,9 +64,6 @@ impl Cluster {
                 fleet.restarting.extend((fate == "upgrades").then(|| node.to_owned()));
             }
             fleet.alive.iter().for_each(|node| beat(api, node));
-            // Only what is cordoned may be down, which `states` checks at the end.
-            let cordoned = api.list(&format!("{NODES}?fieldSelector=spec.unschedulable=true")).len();
-            fleet.most_unavailable = fleet.most_unavailable.max(cordoned);
         })
     }
 
@@ -97,27 +93,27 @@ fn two_hundred_nodes_keep_the_pace_over_failures_and_kills() {
     // The test decides which nodes are Ready, and so spares itself 200 heartbeats.
     cluster.kill("controller");
     (0..200).for_each(|number| cluster.api.add_node(&format!("n{number:03}"), json!({})));
-    [("n003", "rolls-back"), ("n010", "dies"), ("n020", "rolls-back")]
+    [("n003", "rolls-back"), ("n010", "dies"), ("n020", "rolls-back"), ("n021", "rolls-back")]
         .iter()
         .for_each(|(node, fate)| cluster.write(&format!("fate/{node}"), fate));
-    let fleet = cluster.play_fleet();
+    let (_fleet, _watch) = (cluster.play_fleet(), cluster.watch_nodes());
     let command = format!("{UPGRADE} --parallel 4% --max-failures 2 -p ready_timeout=10s");
 
-    // The third failure stops it. Only the node that is still broken stays down, and says why.
+    // The third failure stops it, and the node that dies is a fourth. Only the node that is still broken stays down, and says why.
     let stopped =
-        cluster.run(&format!("{command} -o json")).exits(246).says("3 of 200 items failed").says("; about ").json();
+        cluster.run(&format!("{command} -o json")).exits(246).says("4 of 200 items failed").says("s left").json();
     let begun = cluster.applied().len();
-    assert!((21..100).contains(&begun), "{begun}");
+    assert!((22..60).contains(&begun), "{begun}");
     assert_eq!(
         step(&stopped, "workers")["progress"],
-        json!({"total": 200, "done": begun - 3, "in_flight": 0, "failed": 3, "left_ms": null})
+        json!({"total": 200, "done": begun - 4, "in_flight": 0, "failed": 4, "left_ms": null})
     );
     let states = cluster.states();
     assert_eq!(
-        (&states[..3], states.len()),
-        (&["n003 old", "n010 old cordoned down", "n020 old"].map(String::from)[..], 203 - begun)
+        (&states[..4], states.len()),
+        (&["n003 old", "n010 old cordoned down", "n020 old", "n021 old"].map(String::from)[..], 204 - begun)
     );
-    assert!(states[3..].iter().all(|state| state.ends_with(" old")));
+    assert!(states[4..].iter().all(|state| state.ends_with(" old")));
     let reason = cluster.api.node("n010")["metadata"]["annotations"]["nodesaga.io/reason"].to_string();
     assert!(reason.contains("node n010 to report kubelet v1.34.3"), "{reason}");
     assert_eq!(cluster.api.leases().len(), 2);
@@ -140,14 +136,15 @@ fn two_hundred_nodes_keep_the_pace_over_failures_and_kills() {
     let mut twice = cluster.applied();
     twice.sort();
     let twice: Vec<&String> = twice.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| &pair[0]).collect();
-    assert_eq!(twice, ["n003", "n010", "n020"]);
-    assert_eq!((cluster.states(), cluster.api.leases(), fleet.finish().most_unavailable), (vec![], vec![], 8));
+    assert_eq!(twice, ["n003", "n010", "n020", "n021"]);
+    assert_eq!((cluster.states(), cluster.api.leases()), (vec![], vec![]));
+    assert!((2..=8).contains(&cluster.most_unavailable()), "{}", cluster.most_unavailable());
     assert!(cluster.api.node("n010")["metadata"]["annotations"]["nodesaga.io/reason"].is_null());
-    eprintln!("stopped after {begun} nodes; then killed {kills} times");
+    eprintln!("stopped after {begun} nodes; then killed {kills} times; at most {} down", cluster.most_unavailable());
 
     cluster.write("ssh.log", "");
     cluster.run(&command).exits(0);
-    assert_eq!((cluster.read("ssh.log").as_str(), cluster.applied().len()), ("", 203));
+    assert_eq!((cluster.read("ssh.log").as_str(), cluster.applied().len()), ("", 204));
 }
 
 #[test]
@@ -159,7 +156,7 @@ fn the_control_plane_goes_first_after_its_checks_and_a_yes() {
     [("w1", "a"), ("w2", "b"), ("w3", "a"), ("w4", "b")]
         .iter()
         .for_each(|(name, zone)| api.add_node(name, in_zone(zone)));
-    let (_kubelets, fleet) = (kubelets(api), cluster.play_fleet());
+    let (_kubelets, fleet, _watch) = (kubelets(api), cluster.play_fleet(), cluster.watch_nodes());
     let etcd = format!("--etcd-endpoints {} {CERTIFICATES}", cluster.etcd_url("ETCDCTL_ENDPOINTS", 0));
     let upgrade = |more: &str| cluster.run(&format!("{UPGRADE} {etcd} {more}"));
 
@@ -194,9 +191,10 @@ fn the_control_plane_goes_first_after_its_checks_and_a_yes() {
         cluster.read("applied"),
         "etcd0 first upgrades\netcd1 control-plane upgrades\netcd2 control-plane upgrades\n"
     );
-    assert_eq!((cluster.files("state/snapshots").len(), fleet.finish().most_unavailable), (1, 1));
+    assert_eq!((cluster.files("state/snapshots").len(), cluster.most_unavailable()), (1, 1));
 
     // A publication is read once, though the run waits for a person and the publication moves on.
+    drop(fleet);
     cluster.write("applied", "");
     let _fleet = cluster.play_fleet();
     let publications = serve_requests(|number, request| {
@@ -220,6 +218,9 @@ fn the_control_plane_goes_first_after_its_checks_and_a_yes() {
 
     ["veto-before-w3", "veto-after-w2"].iter().for_each(|veto| fs::remove_file(cluster.path(veto)).unwrap());
     let _heartbeat = Repeating::start(api, (), |api, ()| beat(api, "w2"));
-    let status = cluster.run("retry last -o json").exits(0).json();
-    assert_eq!((cluster.states(), api.leases(), &status["outputs"]["version"]), (vec![], vec![], &json!("v1.34.3")));
+    assert_eq!(step(&cluster.status("last"), "version")["output"]["is"], "v1.34.3");
+    cluster.run("retry last -p parallel=1").exits(2).says("old value of `parallel`");
+    // A new run takes over the node that was left down, although it is at the version.
+    let status = cluster.run(&format!("{UPGRADE} -o json")).exits(0).json();
+    assert_eq!((cluster.states(), api.leases(), &status["outputs"]["nodes"]), (vec![], vec![], &json!(["w2", "w3"])));
 }

@@ -18,7 +18,7 @@ impl Cluster {
         fs::remove_dir_all(self.path(&format!("machines/{name}"))).ok();
         self.on(name, &format!("install --on-boot {os}-node-reset -p healthz_stable_for=0s")).exits(0);
         let node = self.on(name, "sandbox show -o json").json();
-        let info = json!({"status": {"nodeInfo": {"machineID": node["machine_id"], "operatingSystem": os}}});
+        let info = json!({"status": {"nodeInfo": {"machineID": node["machine_id"], "bootID": "sandbox-boot-1", "operatingSystem": os}}});
         self.api.add_node(name, super::api::merged(info, more));
     }
 
@@ -54,8 +54,11 @@ fn refusals(cluster: &Cluster) {
     cluster.run("decommission w1").exits(2).says("add --yes");
     refused("W_1").exits(2).says("cannot be a Node's name");
     refused("w9").exits(173).says("there is no Node `w9`");
-    refused("w1 --unreachable").exits(151).says("is Ready");
+    refused("w1 --unreachable").exits(190).says("its pods may still run");
     refused("w1 --address another").exits(152).says("check the address");
+    cluster.api.patch(&format!("{NODES}/w1/status"), json!({"status": {"nodeInfo": {"bootID": "of a clone"}}}));
+    refused("w1").exits(152).says("name and boot id");
+    cluster.api.patch(&format!("{NODES}/w1/status"), json!({"status": {"nodeInfo": {"bootID": "sandbox-boot-1"}}}));
     refused("w1 -p services=kubelite").exits(155).says("none of the services kubelite");
     refused("w1 -p via=telnet").exits(150);
     refused("w1 --context other").exits(170).says("cannot use the kubeconfig");
@@ -97,6 +100,8 @@ fn a_budget_that_never_frees(cluster: &Cluster) {
         assert_eq!((cluster.node_as_set("w2"), cluster.machine("w2")), before);
         assert_eq!(cluster.api.pods_on("w2"), ["db-0"]);
     }
+    cluster.run("retry last -p node=w1").exits(2).says("old value of `node`");
+    cluster.run("retry last -p node_steps=false").exits(2).says("old value of `node_steps`");
     cluster.run("retry last -p disable_eviction=true").exits(0);
     assert_eq!((cluster.api.node("w2"), cluster.machine("w2")), (Value::Null, retired()));
 }
@@ -109,7 +114,10 @@ fn a_pod_that_arrives_meanwhile(cluster: &Cluster) {
     let is_disabled = || cluster.machine("w3")[1] == "disabled";
     // Each runner gets a step or two further.
     while !is_disabled() {
-        assert_eq!(cluster.command(&command).env("NODESAGA_CRASH_AT_BOUNDARY", "5").status().unwrap().code(), None);
+        assert_eq!(
+            cluster.command(&command).env("NODESAGA_CRASH_AT_BOUNDARY", "5").output().unwrap().status.code(),
+            None
+        );
     }
     cluster.on("w3", "sandbox reboot").exits(0);
     assert_eq!(cluster.machine("w3"), retired());
@@ -121,6 +129,7 @@ fn a_pod_that_arrives_meanwhile(cluster: &Cluster) {
 
 fn the_plan(cluster: &Cluster) {
     cluster.api.add_pod("web", "w3", json!({}));
+    cluster.api.patch(&format!("{NODES}/w3/status"), json!({"status": {"nodeInfo": {"bootID": "sandbox-boot-2"}}}));
     let answer =
         |answer: &str| cluster.shell(&format!("echo {answer} | script -qec '{BINARY} decommission w3' /dev/null"));
     let declined =

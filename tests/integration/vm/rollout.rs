@@ -83,6 +83,7 @@ fn kubeadm(node: &Node) {
         .iter()
         .for_each(|program| node.upload("1.34.3", program, &format!("/opt/release/{program}")));
     node.ok("cd /opt/release && for file in kube*; do sha256sum $file >$file.sha256; done
+        cp /etc/kubernetes/kubelet.yaml /var/lib/kubelet/config.yaml
         echo old >/usr/local/bin/kubeadm && chmod +x /usr/local/bin/kubeadm
         echo 'KUBELET_KUBEADM_ARGS=\"--container-runtime-endpoint=unix:///run/containerd/containerd.sock\"' >/var/lib/kubelet/kubeadm-flags.env");
     let lines = crate::providers::kubeadm_command_lines();
@@ -161,7 +162,10 @@ fn apt(node: &Node) {
     node.upload("1.33.4", "kubelet", "/opt/kubelet-1.33");
     node.ok(REPOSITORIES);
     node.run("upgrade 1.33.4 --nodes-only --source apt").exits(189).says("is a downgrade");
+    node.run("upgrade 1.33.4 --nodes-only --source apt --allow-downgrade --prepare-only").exits(0);
+    node.ok("grep -q v1.34 /etc/apt/sources.list.d/kubernetes.list");
     node.run("upgrade 1.33.4 --nodes-only --source apt --allow-downgrade").exits(0);
+    node.ok("grep -q v1.33 /etc/apt/sources.list.d/kubernetes.list");
     assert_eq!(node.in_the_api(), json!(["v1.33.4", "True", null, 0]));
     assert_eq!(
         node.ok("dpkg-query -W kubeadm kubelet; apt-mark showhold"),

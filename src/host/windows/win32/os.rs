@@ -209,3 +209,5 @@ impl Doorbell {
         File::options().write(true).open(Self::name(path)).ok();
     }
 }
+
+pub fn inherit_label(_: &File, _: &Path) {}
