@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::boundaries::{default_scenario, every_boundary_ends_alike};
-use crate::harness::World;
+use crate::harness::{World, serve_requests, step};
 
-struct Provider {
+pub struct Provider {
     name: &'static str,
     version: &'static str,
     service: &'static str,
@@ -15,7 +15,7 @@ struct Provider {
     answers: &'static str,
 }
 
-const KUBEADM: Provider = Provider {
+pub const KUBEADM: Provider = Provider {
     name: "kubeadm",
     version: "v1.34.3",
     service: "kubelet",
@@ -39,7 +39,7 @@ const K3S: Provider = Provider {
     binaries: &[("k3s-arm64", "k3s")],
     answers: "\n  - {contains: --version, stdout: k3s version v1.34.3+k3s1 (abc)}",
 };
-const WINDOWS: Provider = Provider {
+pub const WINDOWS: Provider = Provider {
     name: "windows",
     version: "v1.34.3",
     service: "kubelet",
@@ -49,7 +49,7 @@ const WINDOWS: Provider = Provider {
 
 impl Provider {
     /// A node with the old binaries, and the release in /release. With `staged`, it has been prepared.
-    fn scenario(&self, staged: bool) -> String {
+    pub fn scenario(&self, staged: bool) -> String {
         let is_windows = self.name == "windows";
         let digest: String = Sha256::digest("new").iter().map(|byte| format!("{byte:02x}")).collect();
         let stage = if is_windows { "c/k/staged" } else { "var/lib/nodesaga/staged" };
@@ -168,6 +168,39 @@ fn a_reboot_at_any_boundary_of_an_upgrade_or_its_rollback_ends_in_the_same_state
     every_boundary_ends_alike(&scenario, &KUBEADM.command("apply", "worker"), true);
     let broken = tidy(K3S.scenario(true)).replace("serves:", "broken_by: {/k3s: new}\n    serves:");
     every_boundary_ends_alike(&broken, &K3S.command("apply", "worker"), true);
+}
+
+#[test]
+fn a_publication_is_read_where_the_cluster_s_distribution_has_it() {
+    let cases = [
+        ("v1.33.4", "stable", "/release/stable.txt"),
+        ("v1.33.4", "1.34", "/release/stable-1.34.txt"),
+        ("v1.33.4", "latest-1.34", "/release/latest-1.34.txt"),
+        ("v1.33.4", "ci/latest", "/ci/latest.txt"),
+        ("v1.33.4+rke2r1", "stable", "+stable"),
+        ("v1.33.4+k3s1", "stable-1.34", "+minor"),
+    ];
+    for (present, publication, expected) in cases {
+        let url = serve_requests(move |_, request| {
+            let path = request.split(' ').nth(1).unwrap();
+            let channels = json!({"data": [{"id": "stable", "latest": "v1.34.3+stable"}, {"id": "v1.34", "latest": "v1.34.3+minor"}]});
+            match path.trim_end_matches('?') {
+                "/version" => (200, json!({"gitVersion": present}).to_string()),
+                "/channels" => (200, channels.to_string()),
+                "/api/v1/namespaces/kube-system" => (200, json!({"metadata": {"uid": "1"}}).to_string()),
+                _ if path.ends_with(".txt") => (200, format!("v1.34.3{path}\n")),
+                _ => (404, String::new()),
+            }
+        });
+        let (world, url) = (World::new(), url.trim_end_matches('/'));
+        let kubeconfig = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": {"server": url}}]});
+        world.write("kubeconfig", kubeconfig.to_string());
+        let status = world
+            .run(&format!("upgrade {publication} -p publications={url} -p channels={url}/channels -o json"))
+            .json();
+        assert_eq!(step(&status, "version")["output"]["is"], format!("v1.34.3{expected}"), "{status:#}");
+    }
 }
 
 /// The arguments of every kubeadm command that the provider can give, for the `vm` suite to try on the real one.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Cluster;
 use super::api::{NODES, of_app};
 use super::kubelet::beat;
-use crate::harness::{eventually, step};
+use crate::harness::{BINARY, eventually, step};
 
 #[test]
 #[ignore = "needs a control plane: tests/testbed/run cluster"]
@@ -55,6 +55,18 @@ fn credentials(cluster: &Cluster) {
         .shell("kubectl create clusterrolebinding plugin --clusterrole cluster-admin --serviceaccount default:default")
         .exits(0);
     cluster.run("run w.yaml").exits(0);
+
+    // As in a pod: in a mount namespace of its own, with the service account's files and no kubeconfig.
+    cluster.workflow("pod", "steps: [{id: a, action: kubernetes.uncordon, with: {node: n1, force: true}}]");
+    cluster.write("token", token.trim());
+    let in_a_pod = format!(
+        "account=/var/run/secrets/kubernetes.io/serviceaccount
+        mount -t tmpfs tmpfs /var/run && mkdir -p $account && cp token cluster/pki/ca.crt $account && echo default >$account/namespace &&
+        HOME=$PWD KUBECONFIG= KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT=$API_PORT {BINARY} run pod.yaml"
+    );
+    cluster.shell(&format!("unshare --map-root-user --mount sh -c '{in_a_pod}'")).exits(0);
+    assert!(cluster.api.node("n1")["spec"]["unschedulable"].is_null());
+
     cluster.write("broken", "");
     let failed = cluster.run("run w.yaml").exits(170).says("credentials do not work");
     assert!(!failed.stderr.contains(token.trim()));

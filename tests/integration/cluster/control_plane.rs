@@ -308,13 +308,18 @@ fn on_the_node_itself_it_pins_an_api_server_that_stays() {
     serve("etcd1", &port);
     refused("").exits(153).says("snapshot would stay");
 
-    let options = "--snapshot-dir mounted -p load_balancer_pause=2s";
+    // The other machine has etcd's certificates of its own.
+    cluster.stand_in_ssh("--state-dir machines/$host/real --config-dir machines/$host/real");
+    let certificates =
+        "{etcd_cacert: cluster/pki/ca.crt, etcd_cert: cluster/pki/admin.crt, etcd_key: cluster/pki/admin.key}";
+    cluster.write("machines/etcd1/real/params/etcd-snapshot.yaml", certificates);
+    let options = "-p snapshot_on=etcd1 -p load_balancer_pause=2s";
     let runner = Background::spawn(&mut decommission(options));
     cluster.await_status("the end of a sleep");
     runner.kill();
     drop(relay);
     cluster.kill("etcd0");
     refused(options).exits(0);
-    assert_eq!((cluster.api.node("etcd0"), cluster.files("mounted").len()), (Value::Null, 1));
+    assert_eq!((cluster.api.node("etcd0"), cluster.files("machines/etcd1/real/snapshots").len()), (Value::Null, 1));
     assert_eq!(cluster.members().replace('*', ""), "etcd1 etcd2");
 }

@@ -11,6 +11,7 @@ use super::api::{BUDGETS, NODES, name_of, of_app};
 use super::control_plane::CERTIFICATES;
 use super::kubelet::{Repeating, beat, kubelets};
 use crate::harness::{BINARY, serve_requests, step, within};
+use crate::providers::{KUBEADM, WINDOWS};
 
 /// It notes each upgrade in `applied`. The file `fate/NODE` makes it fail (`rolls-back`) or end the kubelet (`dies`).
 const PROVIDER: &str = r#"name: upgrade-test
@@ -223,4 +224,46 @@ fn the_control_plane_goes_first_after_its_checks_and_a_yes() {
     // A new run takes over the node that was left down, although it is at the version.
     let status = cluster.run(&format!("{UPGRADE} -o json")).exits(0).json();
     assert_eq!((cluster.states(), api.leases(), &status["outputs"]["nodes"]), (vec![], vec![], &json!(["w2", "w3"])));
+}
+
+#[test]
+#[ignore = "needs a control plane: tests/testbed/run cluster"]
+fn a_mixed_cluster_of_sandboxes_is_upgraded_by_node_and_rebooted_where_required() {
+    let cluster = Cluster::up();
+    cluster.stand_in_ssh("--sandbox machines/$host");
+    let machines = [("linux", KUBEADM, "kubelet"), ("windows", WINDOWS, "c/k/kubelet.exe")];
+    for (os, provider, _) in &machines {
+        cluster.write(&format!("machines/{os}/scenario.yaml"), provider.scenario(false));
+        cluster.write(&format!("machines/{os}/config/params/windows-node-reset.yaml"), "healthz_stable_for: 0s");
+        cluster.api.add_node(os, json!({"status": {"nodeInfo": {"operatingSystem": os, "bootID": "sandbox-boot-1"}}}));
+    }
+    let folder = cluster.path("machines");
+    let _kubelets = Repeating::start(&cluster.api, (), move |api, ()| {
+        for (os, _, kubelet) in &machines {
+            let read = |file: &str| fs::read_to_string(folder.join(os).join(file)).unwrap_or_default();
+            let version = if read(&format!("root/{kubelet}")) == "new" { "v1.34.3" } else { "v1.33.4" };
+            let boots =
+                serde_json::from_str::<Value>(&read("node.json")).map_or(json!(1), |node| node["boots"].clone());
+            let info = json!({"kubeletVersion": version, "bootID": format!("sandbox-boot-{boots}")});
+            api.patch(&format!("{NODES}/{os}/status"), json!({"status": {"nodeInfo": info}}));
+            beat(api, os);
+        }
+    });
+    let sources = r#"--source /release -p windows_provider_params={"source":"/release"} -p provider_params={"healthz_stable_for":"0s"}"#;
+    cluster.run(&format!("upgrade 1.34.3 {sources}")).exits(0);
+    assert_eq!(cluster.states(), [""; 0]);
+    assert!(cluster.read("machines/linux/history.log").contains("kubeadm upgrade node"));
+    assert!(cluster.read("machines/windows/history.log").contains("stop kubeproxy"));
+
+    let boots = || ["linux", "windows"].map(|os| cluster.api.node(os)["status"]["nodeInfo"]["bootID"].clone());
+    cluster.run("run rolling-reboot").exits(164).says("run `nodesaga install` there");
+    ["linux", "windows"].iter().for_each(|os| drop(cluster.on(os, "install").exits(0)));
+    cluster.write("machines/linux/root/var/run/reboot-required", "");
+    cluster.run("run rolling-reboot -p only_if_required=true").exits(0);
+    assert_eq!(boots(), ["sandbox-boot-2", "sandbox-boot-1"]);
+    cluster.run("run rolling-reboot -p parallel=2").exits(0);
+    assert_eq!(
+        (boots(), cluster.states(), cluster.api.leases()),
+        (["sandbox-boot-3", "sandbox-boot-2"].map(Value::from), vec![], vec![])
+    );
 }
