@@ -10,11 +10,15 @@ CREATE TABLE runs (
     key        TEXT UNIQUE,
     parent     TEXT REFERENCES runs (id) ON DELETE CASCADE,
     start      TEXT NOT NULL,                     -- JSON: parameters, host, trace
+    checksum   INTEGER NOT NULL,                  -- CRC-32 of the columns above
+    machine_id TEXT NOT NULL,
     spans_sent INTEGER NOT NULL DEFAULT 0,        -- how many a collector has taken
     has_unsent INTEGER NOT NULL DEFAULT 0,
-    ended_us   INTEGER,                           -- the last three copy the run_ended event
+    end_number INTEGER UNIQUE,                    -- the order in which runs have ended
+    ended_us   INTEGER,                           -- the last four copy the run_ended event
     ended_boot TEXT,
-    ending     TEXT
+    ending     TEXT,
+    ending_checksum INTEGER
 ) STRICT;
 
 CREATE INDEX runs_by_short_id ON runs (short_id);
@@ -24,8 +28,9 @@ CREATE INDEX runs_by_end ON runs (ended_us);
 CREATE INDEX runs_with_unsent ON runs (number) WHERE has_unsent;
 
 CREATE TABLE definitions (
-    run    INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
-    bundle TEXT NOT NULL                          -- JSON: the workflow and those that it calls
+    run      INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    bundle   TEXT NOT NULL,                       -- JSON: the workflow and those that it calls
+    checksum INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE events (
@@ -36,6 +41,7 @@ CREATE TABLE events (
     boot_id   TEXT NOT NULL,
     step      TEXT,
     event     TEXT NOT NULL,                      -- JSON
+    checksum  INTEGER NOT NULL,                   -- the CRC-32 of `event`, and above it that of the other columns
     PRIMARY KEY (run, seq)
 ) STRICT, WITHOUT ROWID;
 
@@ -54,7 +60,9 @@ CREATE TABLE inbox (
 CREATE TRIGGER events_end_their_run AFTER INSERT ON events
 WHEN NEW.step IS NULL AND NEW.event ->> 'event' = 'run_ended'
 BEGIN
-    UPDATE runs SET ended_us = NEW.time_us, ended_boot = NEW.boot_id, ending = NEW.event, has_unsent = 1
+    UPDATE runs SET ended_us = NEW.time_us, ended_boot = NEW.boot_id, ending = NEW.event,
+        ending_checksum = NEW.checksum & 0xffffffff, has_unsent = 1,
+        end_number = (SELECT coalesce(max(end_number), 0) + 1 FROM runs)
     WHERE number = NEW.run;
     DELETE FROM inbox WHERE run = NEW.run;
 END;

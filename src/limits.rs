@@ -7,6 +7,8 @@ const MIB: usize = 1024 * KIB;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub const DOCUMENT_BYTES_MAX: usize = 4 * MIB;
+/// Keys, scalars, lists and maps in one file. Each takes far more memory than it takes bytes.
+pub const VALUES_MAX: usize = 800_000;
 pub const NESTING_MAX: usize = 64;
 /// What YAML aliases may copy in all, so that a small file cannot expand to a huge one.
 pub const ALIASED_BYTES_MAX: usize = 32 * MIB;
@@ -20,6 +22,8 @@ pub const DURATION_MAX: Duration = DAY.saturating_mul(3650);
 
 /// Instructions that one template may execute.
 pub const TEMPLATE_FUEL_MAX: u64 = 2_000_000;
+/// In one expression. Each is a level of recursion for the compiler of templates, as is each `elif`.
+pub const OPERATORS_MAX: usize = 500;
 pub const RENDERED_BYTES_MAX: usize = 8 * MIB;
 
 /// In one run.

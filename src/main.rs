@@ -1,18 +1,3 @@
-//! nodesaga resets, upgrades and decommissions Kubernetes nodes, and goes on at the right step after
-//! a crash or a reboot. `docs/architecture.md` explains how the modules fit; none is an interface.
-
-mod actions;
-mod cli;
-mod cluster;
-mod engine;
-mod host;
-mod journal;
-mod limits;
-mod report;
-mod runner;
-mod text;
-mod workflow;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    nodesaga::main()
 }

@@ -320,6 +320,13 @@ finally:
     with: {name: kubelet}
     retry: {attempts: 2}
 
+  # A kubelet starts kubeproxy only when it starts itself.
+  - id: ensure_kubeproxy
+    description: start kubeproxy, if it has been stopped and the kubelet has not
+    when: steps.stop_kubeproxy.state != 'pending' and steps.stop_kubelet.state != 'succeeded'
+    action: service.start
+    with: {name: kubeproxy}
+
   - id: register_remediator
     description: register hns-remediator-task, if it has an interval
     when: steps.config.output and (steps.config.output.remediator_minutes or params.remediator_minutes)

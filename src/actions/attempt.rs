@@ -20,7 +20,7 @@ use crate::journal::StateDir;
 use crate::workflow::{ExitCode, Span};
 
 /// Short enough that what turns ready is noticed within 100 ms.
-pub(super) const LOOK_INTERVAL: Span = Span::from_millis(80);
+pub(super) const LOOK_INTERVAL: Span = Span::from_millis(50);
 
 /// Starts or resumes the child run of one call, and drives it as far as it goes.
 #[async_trait(?Send)]

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::data::parse_json;
 use super::{Action, Attempt};
 use crate::engine::Failure;
-use crate::host::{Replacement, os, read_bounded};
+use crate::host::{Replacement, os, read_bounded, simulation};
 use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::Span;
 
@@ -45,8 +45,7 @@ pub async fn off_thread<T: Send + 'static>(
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Failure> {
     let owned = path.to_owned();
-    let done = tokio::task::spawn_blocking(move || work(&owned)).await.unwrap_or_else(|error| Err(error.into()));
-    done.map_err(|error| failed(verb, path, &error))
+    simulation::off_thread(move || work(&owned)).await.map_err(|error| failed(verb, path, &error))
 }
 
 /// Opening a pipe or a device may never return.

@@ -54,7 +54,7 @@ impl Action for Read {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Config, Fault> {
+pub fn parse(bytes: &[u8]) -> Result<Config, Fault> {
     let root: Value = serde_json::from_str(&document::decode(bytes)?).map_err(|error| {
         let cause = if error.is_eof() {
             "the file is cut off; restore it, or provision the node again".to_owned()

@@ -10,7 +10,7 @@ mod fetch;
 mod file;
 mod hns;
 mod http;
-mod kubeclusterconfig;
+pub mod kubeclusterconfig;
 mod kubernetes;
 mod log;
 mod machine;

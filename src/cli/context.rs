@@ -74,7 +74,7 @@ pub fn absolute(path: &Path) -> Result<PathBuf, RunError> {
 /// A word as a shell needs it.
 pub fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:".contains(c) || std::path::is_separator(c));
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:=@".contains(c) || std::path::is_separator(c));
     printable(&if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) })
 }
 
@@ -100,9 +100,8 @@ impl Context {
     /// A sandbox that does not exist yet becomes one of `new_os`, or else of this machine's.
     pub fn host(&self, new_os: Option<Os>) -> Result<Host, RunError> {
         let host = match &self.sandbox {
-            Some(folder) => {
-                Sandbox::open(&absolute(folder)?, new_os.unwrap_or(os::NATIVE)).and_then(Sandbox::into_host)
-            }
+            Some(folder) => Sandbox::open(&absolute(folder)?, new_os.unwrap_or(os::NATIVE))
+                .and_then(|sandbox| Rc::new(sandbox).host()),
             None => Host::real(self.state()?.path()),
         };
         host.map_err(|failure| RunError::invalid(failure.message))
@@ -114,6 +113,7 @@ impl Context {
             state: self.state()?,
             library: self.library()?,
             sessions: Rc::default(),
+            director: None,
             attended: is_attended(),
         })
     }

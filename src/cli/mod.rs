@@ -23,6 +23,7 @@ mod logs;
 mod moves;
 mod pause;
 mod prune;
+mod rehearse;
 mod reset;
 mod resume;
 mod retry;
@@ -109,6 +110,8 @@ enum Command {
     Boot(boot::Args),
     /// Check workflows without running them
     Validate(validate::Args),
+    /// Run a workflow on the sandbox under every crash, reboot, failure and cancel, and report what ends wrong
+    Rehearse(rehearse::Args),
     /// Show a workflow's graph; also with `-o mermaid` or `-o dot`
     Graph(graph::Args),
     /// Print the JSON Schema of a workflow file, for editors
@@ -117,6 +120,9 @@ enum Command {
     Prune(prune::Args),
     /// Print a shell's completion script
     Completions { shell: Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: std::path::PathBuf },
     /// List the installed and the shipped workflows
     List,
     /// List the exit codes and their names
@@ -197,6 +203,7 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Uninstall(args) => uninstall::run(args, cx).await,
         Command::Boot(args) => boot::run(args, cx).await,
         Command::Validate(args) => validate::run(&args, cx),
+        Command::Rehearse(args) => rehearse::run(&args, cx),
         Command::Graph(args) => graph::run(&args, cx),
         Command::Schema => {
             cx.print_text(&format!("{:#}\n", workflow_schema()));
@@ -210,6 +217,9 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
             cx.write(|stdout| stdout.write_all(&script));
             Ok(Exit::SUCCESS)
         }
+        Command::Man { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .map(|()| Exit::SUCCESS)
+            .map_err(|error| RunError::Host(format!("cannot write to {}: {error}", folder.display()))),
         Command::List => list::run(cx),
         Command::ExitCodes(args) => exit_codes::run(&args, cx),
         Command::Sandbox(args) => sandbox::run(&args, cx),

@@ -1,5 +1,6 @@
 use super::moves::Move;
 use super::{Context, Exit, Outcome};
+use crate::journal::Journal;
 use crate::runner::{Resume, Runner};
 
 #[derive(clap::Args)]
@@ -13,10 +14,10 @@ pub struct Args {
 pub async fn run(Args { run, force }: Args, cx: &Context) -> Outcome {
     let site = cx.site(None)?;
     let Some(reference) = run else {
-        // The timer runs this every minute, and should not make a journal where there is none.
-        let results = match site.state.journal().try_exists() {
-            Ok(false) => Vec::new(),
-            _ => Runner::with(site.clone(), async |runner| runner.resume_all(force).await).await?,
+        // The timer runs this every minute, which should wear no disk.
+        let results = match Journal::is_at_rest(&site.state).await {
+            true => Vec::new(),
+            false => Runner::with(site.clone(), async |runner| runner.resume_all(force).await).await?,
         };
         return Ok(Exit::first_of(Exit::report_all(results, &site, cx)));
     };

@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::exit::ResultFile;
 use super::{Context, Exit, Outcome, detach, dry_run};
 use crate::host::config::take_params_file;
+use crate::journal::Bundle;
+use crate::runner::library::Library;
 use crate::runner::{NewRun, RunError, Runner, Site};
 use crate::workflow::{Fault, Object, Span};
 
@@ -67,7 +69,20 @@ impl Params {
     pub fn prepare(&self, workflow: &str, cx: &Context) -> Result<(Site, NewRun), RunError> {
         let library = cx.library()?;
         let bundle = library.load(workflow)?;
+        let params = self.bind(workflow, &bundle, &library, &Object::new())?;
+        Ok((cx.site(bundle.workflow.definition.os)?, NewRun { bundle, params, key: None, traceparent: None }))
+    }
+
+    /// The options as they could be typed again.
+    pub fn as_arguments(&self) -> impl Iterator<Item = String> {
+        let file = self.params_file.iter().map(|file| ["--params".to_owned(), file.display().to_string()]);
+        file.chain(self.param.iter().map(|param| ["-p".to_owned(), param.clone()])).flatten()
+    }
+
+    /// From the weakest: this machine's parameters, the `given` ones, and the options.
+    pub fn bind(&self, workflow: &str, bundle: &Bundle, library: &Library, given: &Object) -> Result<Object, RunError> {
         let mut binder = library.config.binder(&bundle.workflow.definition)?;
+        binder.take_map(&(&Value::Object(given.clone())).into()).map_err(|fault| fault.in_file(workflow))?;
         if let Some(path) = &self.params_file {
             take_params_file(&mut binder, path)?;
         }
@@ -82,8 +97,7 @@ impl Params {
             binder.take_map(&(&Value::Object(self.of_flags.clone())).into())?;
             binder.finish()
         };
-        let params = bind().map_err(|fault| RunError::invalid(format!("{workflow}: {fault}")))?;
-        Ok((cx.site(bundle.workflow.definition.os)?, NewRun { bundle, params, key: None, traceparent: None }))
+        bind().map_err(|fault| RunError::invalid(format!("{workflow}: {fault}")))
     }
 }
 

@@ -47,6 +47,9 @@ pub fn read_bounded(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
 }
 
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    if super::simulation::is_on() {
+        return Ok(());
+    }
     os::sync_folder(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
 }
 

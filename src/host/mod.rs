@@ -7,6 +7,7 @@ mod http;
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod sandbox;
+pub mod simulation;
 #[cfg(any(windows, test))]
 #[cfg_attr(not(windows), allow(dead_code))]
 mod windows;
@@ -73,7 +74,9 @@ impl Host {
     }
 
     pub fn now(&self) -> Now {
-        Now { time: SystemTime::now().into(), uptime_ms: os::uptime_ms(), boot: self.facts.boot_id.clone() }
+        let real = || simulation::Moment { time: SystemTime::now().into(), uptime_ms: os::uptime_ms() };
+        let simulation::Moment { time, uptime_ms } = simulation::now().unwrap_or_else(real);
+        Now { time, uptime_ms, boot: self.facts.boot_id.clone() }
     }
 }
 

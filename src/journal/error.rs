@@ -15,6 +15,8 @@ pub enum JournalError {
     Damaged(String),
     #[error("the journal is of format {0}, which a newer nodesaga wrote; use that version or a later one")]
     Newer(i64),
+    #[error("an older nodesaga still has the journal open, and this one has to migrate it; wait for that one to exit")]
+    InOlderHands,
     #[error("the journal stayed locked for {} s; end the process that has it open", JOURNAL_LOCK_WAIT.as_secs())]
     Locked,
     #[error("cannot use the journal: {0}")]

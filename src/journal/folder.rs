@@ -12,6 +12,23 @@ use super::{JournalError, Result};
 use crate::host::{os, sync_folder};
 use crate::limits::JOURNAL_RESERVE_BYTES;
 
+/// All that is opened by a fixed name. The folder may have other things in it.
+const OWN_FILES: [&str; 13] = [
+    "journal.db",
+    "journal.db-wal",
+    "journal.db-shm",
+    "journal.db-journal",
+    "last-commit",
+    "boot.lock",
+    "export.lock",
+    "open.lock",
+    "writers.lock",
+    "runs",
+    "holds",
+    "snapshots",
+    "start-types",
+];
+
 #[derive(Debug, Clone)]
 pub struct StateDir(PathBuf);
 
@@ -33,6 +50,16 @@ impl StateDir {
         self.0.join("boot.lock")
     }
 
+    /// Held by whoever is opening the journal for writing.
+    pub(super) fn open_lock(&self) -> PathBuf {
+        self.0.join("open.lock")
+    }
+
+    /// Shared by all who have it open for writing.
+    pub(super) fn writers_lock(&self) -> PathBuf {
+        self.0.join("writers.lock")
+    }
+
     pub fn run(&self, id: Uuid) -> RunFolder {
         RunFolder(self.0.join("runs").join(id.to_string()))
     }
@@ -43,7 +70,15 @@ impl StateDir {
             os::claim_private_folder(&self.0)?;
             self.0.parent().filter(|_| is_new).map_or(Ok(()), sync_folder)
         };
-        claim().map_err(JournalError::folder(&self.0))
+        claim().map_err(JournalError::folder(&self.0))?;
+        // A journal is a list of commands to run.
+        for path in OWN_FILES.map(|name| self.0.join(name)) {
+            match os::check_private(&path) {
+                Err(error) if path.symlink_metadata().is_ok() => return Err(JournalError::folder(&path)(error)),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Sets space aside for the day that the disk is full. Failing to is no reason not to run.
@@ -172,6 +207,16 @@ impl FileLock {
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(50));
         }
+    }
+
+    /// One that others can have too. `None` where the file cannot be made.
+    pub(super) fn share(path: &Path) -> Option<Self> {
+        let file = os::private_file().write(true).create(true).open(path).ok()?;
+        file.lock_shared().ok().map(|()| Self { _file: file })
+    }
+
+    pub(super) fn is_shared(path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
     pub fn is_held(path: &Path) -> bool {

@@ -42,7 +42,7 @@ impl Journal {
             let statement =
                 "INSERT INTO inbox (run, request) SELECT number, ? FROM runs WHERE number = ? AND ended_us IS NULL";
             let query = sqlx::query(statement).bind(&text).bind(run.number);
-            Ok(query.execute(&mut *self.connection.lock().await).await?.last_insert_rowid())
+            Ok(query.execute(&mut *self.connection().await).await?.last_insert_rowid())
         };
         let number = self.drawing_on_reserve(insert).await?;
         Doorbell::ring(&self.state.run(run.id).doorbell());
@@ -52,13 +52,13 @@ impl Journal {
     /// Oldest first, with their numbers.
     pub async fn requests(&self, run: &RunRow) -> Result<Vec<(i64, Request)>> {
         let query = sqlx::query_as("SELECT number, request FROM inbox WHERE run = ? ORDER BY number").bind(run.number);
-        let rows: Vec<(i64, String)> = query.fetch_all(&mut *self.connection.lock().await).await?;
+        let rows: Vec<(i64, String)> = query.fetch_all(&mut *self.connection().await).await?;
         rows.into_iter().map(|(number, text)| Ok((number, serde_json::from_str(&text)?))).collect()
     }
 
     pub async fn clear_requests(&self, run: &RunRow, up_to: i64) -> Result<()> {
         let query = sqlx::query("DELETE FROM inbox WHERE run = ? AND number <= ?").bind(run.number).bind(up_to);
-        query.execute(&mut *self.connection.lock().await).await?;
+        query.execute(&mut *self.connection().await).await?;
         Ok(())
     }
 }

@@ -9,9 +9,15 @@ mod prune;
 mod runs;
 pub mod trace;
 mod unsent;
+mod witness;
+
+use std::ops::{Deref, DerefMut};
 
 use sqlx::SqliteConnection;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::host::simulation::{Standstill, standstill};
+use witness::Witness;
 
 pub use error::JournalError;
 pub use folder::{FileLock, Mark, RunFolder, StateDir};
@@ -23,6 +29,35 @@ pub use runs::{Bundle, Refusal, RunRow, Start};
 pub struct Journal {
     connection: Mutex<SqliteConnection>,
     state: StateDir,
+    witness: Witness,
+    /// Keeps a newer nodesaga from migrating the journal under this one.
+    _writing: Option<FileLock>,
+}
+
+/// The use of the connection, whose work is done on a thread of its own.
+struct Turn<'a> {
+    connection: MutexGuard<'a, SqliteConnection>,
+    _standstill: Standstill,
+}
+
+impl Deref for Turn<'_> {
+    type Target = SqliteConnection;
+
+    fn deref(&self) -> &SqliteConnection {
+        &self.connection
+    }
+}
+
+impl DerefMut for Turn<'_> {
+    fn deref_mut(&mut self) -> &mut SqliteConnection {
+        &mut self.connection
+    }
+}
+
+impl Journal {
+    async fn connection(&self) -> Turn<'_> {
+        Turn { connection: self.connection.lock().await, _standstill: standstill() }
+    }
 }
 
 type Result<T, E = JournalError> = std::result::Result<T, E>;

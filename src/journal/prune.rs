@@ -4,7 +4,7 @@ use sqlx::{Connection, SqliteConnection};
 use uuid::Uuid;
 
 use super::{Journal, Result};
-use crate::engine::Timestamp;
+use crate::engine::{Now, Timestamp};
 use crate::limits::{ENDED_RUN_AGE_MAX, ENDED_RUNS_KEPT};
 use crate::workflow::Span;
 
@@ -21,9 +21,10 @@ impl Retention {
 
 impl Journal {
     pub async fn prune(&self, retention: Retention, now: Timestamp) -> Result<Vec<Uuid>> {
-        let mut connection = self.connection.lock().await;
+        let mut connection = self.connection().await;
         let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
-        let pruned = delete(&mut transaction, retention, now, u32::MAX).await?;
+        // A person who asks means the times that `status` shows.
+        let pruned = delete(&mut transaction, retention, &Now { time: now, ..Now::default() }, u32::MAX).await?;
         transaction.commit().await?;
         pruned.iter().for_each(|&id| self.state.run(id).discard(None));
         Ok(pruned)
@@ -31,25 +32,28 @@ impl Journal {
 }
 
 /// Deletes up to `most` of the ended runs that are too old or too many, and returns their ids and their children's.
+/// Within a boot the monotonic clock has to agree, since a node often starts with a clock that is years off.
 pub(super) async fn delete(
     connection: &mut SqliteConnection,
     retention: Retention,
-    now: Timestamp,
+    now: &Now,
     most: u32,
 ) -> Result<Vec<Uuid>> {
-    let cutoff = now.0.saturating_sub_unsigned(retention.age.millis() * 1000);
+    let cutoff = now.time.0.saturating_sub_unsigned(retention.age.millis() * 1000);
     let query = "
         WITH RECURSIVE doomed (id) AS (
             SELECT * FROM (
                 SELECT id FROM runs
                 WHERE parent IS NULL AND ended_us IS NOT NULL AND (
-                    ended_us < ?1 OR
+                    ended_us < ?1 AND NOT EXISTS (
+                        SELECT 1 FROM events WHERE run = number AND boot_id = ?4 AND uptime_ms > ?5) OR
                     number <= (SELECT number FROM runs WHERE parent IS NULL ORDER BY number DESC LIMIT 1 OFFSET ?2))
                 ORDER BY number LIMIT ?3)
             UNION ALL SELECT runs.id FROM runs JOIN doomed ON runs.parent = doomed.id)
         SELECT id FROM doomed";
-    let doomed: Vec<String> =
-        sqlx::query_scalar(query).bind(cutoff).bind(retention.count).bind(most).fetch_all(&mut *connection).await?;
+    let uptime_cutoff = now.uptime_ms.cast_signed().saturating_sub_unsigned(retention.age.millis());
+    let query = sqlx::query_scalar(query).bind(cutoff).bind(retention.count).bind(most);
+    let doomed: Vec<String> = query.bind(&*now.boot).bind(uptime_cutoff).fetch_all(&mut *connection).await?;
     for id in &doomed {
         sqlx::query("DELETE FROM runs WHERE id = ?").bind(id).execute(&mut *connection).await?;
     }

@@ -8,6 +8,7 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, Row, SqliteConnection};
 use uuid::Uuid;
 
+use super::witness::{checksum, verify};
 use super::{Journal, JournalError, Result, Retention, events, prune};
 use crate::engine::{Ending, Record, Timestamp};
 use crate::workflow::definition::Os;
@@ -29,6 +30,8 @@ pub struct Start {
     pub params: Object,
     pub host_name: String,
     pub host_os: Os,
+    /// It has a column of its own, since `--force` changes it.
+    #[serde(skip)]
     pub machine_id: String,
     /// What relative paths are relative to.
     pub cwd: String,
@@ -71,8 +74,29 @@ impl RunRow {
         Timestamp::default().plus_ms(self.id.as_u64_pair().0 >> 16)
     }
 
+    /// Its `start` as it is stored, and the checksum of that and the columns before it.
+    fn seal(&self) -> Result<(String, u32)> {
+        let (start, parent) =
+            (serde_json::to_string(&self.start)?, self.parent.map(|id| id.to_string()).unwrap_or_default());
+        let sum = checksum(&[
+            &self.id.to_string(),
+            &self.workflow,
+            &self.lock,
+            self.key.as_deref().unwrap_or_default(),
+            &parent,
+            &start,
+        ]);
+        Ok((start, sum))
+    }
+
     pub(super) fn read(row: &SqliteRow) -> Result<Self> {
         let id = |text: &str| Uuid::parse_str(text).map_err(JournalError::damaged);
+        let text = |column| row.try_get::<Option<&str>, _>(column).map(Option::unwrap_or_default);
+        let damaged = || format!("run {}", text("id").unwrap_or_default());
+        let sealed = [text("id")?, text("workflow")?, text("lock")?, text("key")?, text("parent")?, text("start")?];
+        verify(row.try_get("checksum")?, checksum(&sealed), damaged)?;
+        let ending: Option<&str> = row.try_get("ending")?;
+        verify(row.try_get("ending_checksum")?, ending.map(|ending| checksum(&[ending])), damaged)?;
         Ok(Self {
             number: row.try_get("number")?,
             id: id(row.try_get("id")?)?,
@@ -80,8 +104,8 @@ impl RunRow {
             lock: row.try_get("lock")?,
             key: row.try_get("key")?,
             parent: row.try_get::<Option<&str>, _>("parent")?.map(id).transpose()?,
-            start: serde_json::from_str(row.try_get("start")?)?,
-            ending: row.try_get::<Option<&str>, _>("ending")?.map(serde_json::from_str).transpose()?,
+            start: Start { machine_id: row.try_get("machine_id")?, ..serde_json::from_str(text("start")?)? },
+            ending: ending.map(serde_json::from_str).transpose()?,
             ended: row.try_get::<Option<i64>, _>("ended_us")?.map(Timestamp),
             ended_boot: row.try_get("ended_boot")?,
         })
@@ -112,7 +136,7 @@ impl Journal {
     }
 
     async fn try_admit(&self, run: &RunRow, bundle: &str, first: &Record, needs_lock: bool) -> Result<Admission> {
-        let mut connection = self.connection.lock().await;
+        let mut connection = self.connection().await;
         let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
         if let Some(key) = &run.key
             && let Some(known) = select(&mut transaction, BY_KEY, key).await?.pop()
@@ -127,34 +151,40 @@ impl Journal {
                 return Ok(Err(Refusal::LockHeld(holders)));
             }
         }
-        let number = sqlx::query("INSERT INTO runs (id, workflow, lock, key, parent, start) VALUES (?, ?, ?, ?, ?, ?)")
+        let (start, sum) = run.seal()?;
+        let statement = "INSERT INTO runs (id, workflow, lock, key, parent, start, checksum, machine_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let number = sqlx::query(statement)
             .bind(run.id.to_string())
             .bind(&run.workflow)
             .bind(&run.lock)
             .bind(&run.key)
             .bind(run.parent.map(|parent| parent.to_string()))
-            .bind(serde_json::to_string(&run.start)?)
+            .bind(start)
+            .bind(sum)
+            .bind(&run.start.machine_id)
             .execute(&mut *transaction)
             .await?
             .last_insert_rowid();
-        sqlx::query("INSERT INTO definitions VALUES (?, ?)")
+        sqlx::query("INSERT INTO definitions VALUES (?, ?, ?)")
             .bind(number)
             .bind(bundle)
+            .bind(checksum(&[bundle]))
             .execute(&mut *transaction)
             .await?;
         events::insert(&mut transaction, number, std::slice::from_ref(first)).await?;
         let pruned = if run.parent.is_none() {
-            prune::delete(&mut transaction, Retention::DEFAULT, first.at.time, PRUNED_PER_START).await?
+            prune::delete(&mut transaction, Retention::DEFAULT, &first.at, PRUNED_PER_START).await?
         } else {
             Vec::new()
         };
         transaction.commit().await?;
+        self.witness.note(number, first.seq);
         pruned.into_iter().for_each(|id| self.state.run(id).discard(None));
         Ok(Ok(number))
     }
 
     async fn select(&self, query: &'static str, argument: &str) -> Result<Vec<RunRow>> {
-        select(&mut *self.connection.lock().await, query, argument).await
+        select(&mut *self.connection().await, query, argument).await
     }
 
     pub async fn run(&self, id: Uuid) -> Result<RunRow> {
@@ -184,7 +214,7 @@ impl Journal {
     /// Every unfinished run, children too, oldest first.
     pub async fn unfinished(&self) -> Result<Vec<RunRow>> {
         let query = sqlx::query("SELECT * FROM runs WHERE ended_us IS NULL ORDER BY number");
-        query.fetch_all(&mut *self.connection.lock().await).await?.iter().map(RunRow::read).collect()
+        query.fetch_all(&mut *self.connection().await).await?.iter().map(RunRow::read).collect()
     }
 
     /// The newest `count` runs and every unfinished one, newest first.
@@ -201,36 +231,37 @@ impl Journal {
 
     /// Makes an ended run unfinished again with `record`, unless the run that is returned has had its lock since.
     pub async fn reopen(&self, run: &RunRow, record: &Record) -> Result<Option<RunRow>> {
-        let mut connection = self.connection.lock().await;
+        let mut connection = self.connection().await;
         let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
         // An older run can have had it too, since a per-boot run starts whoever holds its lock.
         let later = "SELECT other.* FROM runs AS own JOIN runs AS other USING (lock)
                      WHERE own.id = ? AND other.parent IS NULL AND other.id != own.id
-                     AND (other.number > own.number OR coalesce(other.ended_us > own.ended_us, true)) LIMIT 1";
+                     AND (other.number > own.number OR other.ended_us IS NULL OR other.end_number > own.end_number) LIMIT 1";
         if let Some(other) = select(&mut transaction, later, &run.id.to_string()).await?.pop() {
             return Ok(Some(other));
         }
-        sqlx::query("UPDATE runs SET ended_us = NULL, ended_boot = NULL, ending = NULL, start = ? WHERE number = ?")
-            .bind(serde_json::to_string(&run.start)?)
-            .bind(run.number)
-            .execute(&mut *transaction)
-            .await?;
+        let (start, sum) = run.seal()?;
+        let statement = "UPDATE runs SET ended_us = NULL, ended_boot = NULL, ending = NULL, ending_checksum = NULL,
+                         start = ?, checksum = ? WHERE number = ?";
+        sqlx::query(statement).bind(start).bind(sum).bind(run.number).execute(&mut *transaction).await?;
         events::insert(&mut transaction, run.number, std::slice::from_ref(record)).await?;
         transaction.commit().await?;
+        self.witness.note(run.number, record.seq);
         Ok(None)
     }
 
     /// Makes a run and its children this machine's.
     pub async fn adopt(&self, run: &RunRow, machine_id: &str) -> Result<()> {
-        let statement = "UPDATE runs SET start = json_set(start, '$.machine_id', ?) WHERE ended_us IS NULL AND start ->> 'root' = ?";
+        let statement = "UPDATE runs SET machine_id = ? WHERE ended_us IS NULL AND start ->> 'root' = ?";
         let query = sqlx::query(statement).bind(machine_id).bind(run.start.root.to_string());
-        query.execute(&mut *self.connection.lock().await).await?;
+        query.execute(&mut *self.connection().await).await?;
         Ok(())
     }
 
     pub async fn bundle(&self, run: &RunRow) -> Result<Bundle> {
-        let query = sqlx::query_scalar("SELECT bundle FROM definitions WHERE run = ?").bind(run.number);
-        let text: String = query.fetch_one(&mut *self.connection.lock().await).await?;
+        let query = sqlx::query_as("SELECT bundle, checksum FROM definitions WHERE run = ?").bind(run.number);
+        let (text, sum): (String, u32) = query.fetch_one(&mut *self.connection().await).await?;
+        verify(sum, checksum(&[&text]), || format!("the workflow of run {}", run.short_id()))?;
         Ok(serde_json::from_str(&text)?)
     }
 }

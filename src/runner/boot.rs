@@ -9,7 +9,8 @@ use super::recorder::Fallback;
 use super::start::NewRun;
 use super::{Driven, Resume, RunError, Runner, Site, Stopped, open_journal};
 use crate::engine::Verdict;
-use crate::journal::{FileLock, Journal, JournalError, RunRow};
+use crate::host::os;
+use crate::journal::{FileLock, Journal, JournalError, RunRow, StateDir};
 use crate::limits::{OTHER_RUNNER_WAIT, SERVICE_WAIT};
 use crate::workflow::Span;
 
@@ -20,11 +21,14 @@ pub struct Booted {
 }
 
 /// `also` are per-boot workflows for this once.
-pub async fn boot(site: Site, also: Vec<String>) -> Result<Booted, RunError> {
-    let only_boot = match site.state.claim().map(|()| site.state.boot_lock()) {
-        Ok(path) => FileLock::wait_for(&path, OTHER_RUNNER_WAIT).await,
-        Err(error) => Err(error),
-    };
+pub async fn boot(mut site: Site, also: Vec<String>) -> Result<Booted, RunError> {
+    if let Err(refused) = site.state.claim() {
+        // Not even a log goes into a folder that someone else may control.
+        let scratch = tempfile::Builder::new().prefix("nodesaga-boot-").tempdir_in(os::scratch_folder());
+        site.state = scratch.as_ref().map_or(site.state, |scratch| StateDir::new(scratch.path().to_owned()));
+        return bring_up(site, Err(refused), also).await;
+    }
+    let only_boot = FileLock::wait_for(&site.state.boot_lock(), OTHER_RUNNER_WAIT).await;
     // An error here is one of the state folder, which opening the journal reports.
     if matches!(only_boot, Ok(None)) {
         return Err(RunError::Busy("another `nodesaga boot` is still running".to_owned()));
@@ -34,6 +38,10 @@ pub async fn boot(site: Site, also: Vec<String>) -> Result<Booted, RunError> {
         Err(newer @ JournalError::Newer(_)) => return Err(newer.into()),
         journal => journal,
     };
+    bring_up(site, journal, also).await
+}
+
+async fn bring_up(site: Site, journal: Result<Journal, JournalError>, also: Vec<String>) -> Result<Booted, RunError> {
     let runner = Runner::new(site, journal)?;
     runner.free_unowned_holds().await;
     let booted = runner.run_all(also).await;

@@ -3,6 +3,7 @@
 mod boot;
 mod child;
 mod delay;
+mod director;
 mod drive;
 mod error;
 pub mod library;
@@ -25,6 +26,7 @@ use std::rc::Rc;
 use tokio::sync::watch;
 
 pub use boot::boot;
+pub use director::{Cue, Director, Mishap};
 pub use drive::{Driven, Stopped};
 pub use error::RunError;
 pub use operator::Moved;
@@ -33,9 +35,8 @@ pub use start::NewRun;
 
 use crate::cluster::Sessions;
 use crate::engine::Operator;
-use crate::host::Host;
-use crate::host::StopSignal;
 use crate::host::os::{self, StopSignals};
+use crate::host::{Host, StopSignal, simulation};
 use crate::journal::{Journal, JournalError, StateDir};
 use library::Library;
 
@@ -46,6 +47,8 @@ pub struct Site {
     pub state: StateDir,
     pub library: Library,
     pub sessions: Rc<Sessions>,
+    /// Set in a rehearsal.
+    pub director: Option<Rc<dyn Director>>,
     /// A person is at a terminal, so a run waits for an approval instead of exiting.
     pub attended: bool,
 }
@@ -69,11 +72,14 @@ impl Runner {
     }
 
     fn new(site: Site, journal: Result<Journal, JournalError>) -> Result<Rc<Self>, RunError> {
-        let mut signals =
-            StopSignals::listen().map_err(|error| RunError::Host(format!("cannot listen for signals: {error}")))?;
+        // A real signal is meant for the rehearsal, not for a run in it.
+        let signals = (!simulation::is_on()).then(StopSignals::listen).transpose();
+        let signals = signals.map_err(|error| RunError::Host(format!("cannot listen for signals: {error}")))?;
         let (sender, signal) = watch::channel(None);
         tokio::task::spawn_local(async move {
-            sender.send_replace(Some(signals.next().await));
+            if let Some(mut signals) = signals {
+                sender.send_replace(Some(signals.next().await));
+            }
             sender.closed().await;
         });
         Ok(Rc::new(Self { site, journal, signal }))

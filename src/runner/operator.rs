@@ -75,6 +75,19 @@ impl Runner {
         self.deliver(&row, &Request::Skip { operator, step: step.to_owned() }, force).await
     }
 
+    /// Each step that waits for an approval, in the run or a child of it: its run, its label and its attempt.
+    pub async fn approvals(&self, row: &RunRow) -> Result<Vec<(RunRow, String, u64)>, RunError> {
+        let journal = self.journal()?;
+        let (mut asking, mut family) = (Vec::new(), vec![row.clone()]);
+        while let Some(member) = family.pop() {
+            let run = journal.load(&member).await?;
+            let approvals = run.waits().filter(|(_, wait)| matches!(wait, Wait::Approval { .. }));
+            asking.extend(approvals.map(|(unit, _)| (member.clone(), run.label(unit), run.unit(unit).attempt_seq)));
+            family.extend(journal.children(&member).await?.into_iter().filter(|child| child.ending.is_none()));
+        }
+        Ok(asking)
+    }
+
     /// Approves the step that waits, in the run or in a child of it. If several do, `step` picks one.
     pub async fn approve(
         self: &Rc<Self>,
@@ -84,14 +97,7 @@ impl Runner {
         force: bool,
     ) -> Result<Moved, RunError> {
         refuse_ended(row)?;
-        let journal = self.journal()?;
-        let (mut asking, mut family) = (Vec::new(), vec![row.clone()]);
-        while let Some(member) = family.pop() {
-            let run = journal.load(&member).await?;
-            let approvals = run.waits().filter(|(_, wait)| matches!(wait, Wait::Approval { .. }));
-            asking.extend(approvals.map(|(unit, _)| (member.clone(), run.label(unit), run.unit(unit).attempt_seq)));
-            family.extend(journal.children(&member).await?.into_iter().filter(|child| child.ending.is_none()));
-        }
+        let asking = self.approvals(row).await?;
         let labels: Vec<&str> = asking.iter().map(|(_, label, _)| label.as_str()).collect();
         let chosen: Vec<_> = asking.iter().filter(|(_, label, _)| step.is_none_or(|step| step == label)).collect();
         match (&chosen[..], step) {

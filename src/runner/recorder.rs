@@ -73,13 +73,12 @@ impl Recorder {
     /// failed, and what was decided since the last commit has to be decided again.
     pub async fn commit(&mut self) -> Result<Option<Vec<(UnitId, Span)>>, RunError> {
         if self.is_recording && self.fallback.error.get().is_none() && !self.uncommitted.is_empty() {
-            let host = &self.runner.site.host;
-            host.at_journal_boundary();
+            self.runner.at_boundary(false).await;
             match async { self.runner.journal()?.append(&self.row, &self.uncommitted).await }.await {
                 Ok(()) => self.committed_phase = self.run.phase(),
                 Err(error) => self.fallback.note(error),
             }
-            host.at_journal_boundary();
+            self.runner.at_boundary(true).await;
         }
         if let Some(error) = self.fallback.error.get().filter(|_| self.is_recording).cloned() {
             self.stop_recording(&error)?;

@@ -143,7 +143,7 @@ impl Runner {
         let admit = async {
             lock = folder.lock(Duration::ZERO).await?;
             let journal = fallback.error.get().cloned().map_or_else(|| self.journal(), Err)?;
-            self.site.host.at_journal_boundary();
+            self.at_boundary(false).await;
             journal.admit(&row, &serde_json::to_string(&bundle)?, &first, needs_lock).await
         };
         match admit.await {
@@ -158,7 +158,7 @@ impl Runner {
                 return Err(error.into());
             }
         }
-        self.site.host.at_journal_boundary();
+        self.at_boundary(true).await;
         announce(&row, &first.entry);
         let mut run = row.unstarted(bundle.workflow.clone())?;
         run.apply(&first).map_err(|illegal| JournalError::Damaged(illegal.to_string()))?;

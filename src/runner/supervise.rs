@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::child::ChildCaller;
+use super::director::Scene;
 use super::drive::Driver;
 use super::recorder::Recorder;
 use super::remote::RemoteCaller;
@@ -57,8 +58,13 @@ pub fn attempt(
     let step = driver.recorder.run.step(unit);
     let (action, is_call) = (step.spec.action.clone(), step.kind == ActionKind::Call);
     let runner = driver.recorder.runner.clone();
+    let scene = Scene::of(&driver.recorder, unit);
     async move {
-        let outcome = bounded(actions::perform(&action, inputs, &cx), &cx, time_left, halt).await;
+        let work = async {
+            let perform = actions::perform(&action, inputs, &cx);
+            if let Some(scene) = scene { Box::pin(scene.play(perform)).await } else { perform.await }
+        };
+        let outcome = bounded(work, &cx, time_left, halt).await;
         let outcome = match (outcome, runner.signalled()) {
             (outcome, _) if is_call => outcome,
             // The signal that stops this process has often reached the command first.

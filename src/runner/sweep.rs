@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::{Driven, Resume, RunError, Runner, Stopped};
 use crate::engine::Parked;
 use crate::journal::{FileLock, RunRow};
-use crate::limits::OTHER_RUNNER_WAIT;
+use crate::limits::{DURATION_MAX, OTHER_RUNNER_WAIT};
 
 /// The OS's timer does not fire while a sweep lasts, so a long sweep stands in for it.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(60);
@@ -47,6 +47,8 @@ impl Runner {
             }
         }
 
+        // A rehearsal has one run, and would only be slowed down by a look for each simulated minute.
+        let look_again_after = if self.site.director.is_some() { DURATION_MAX } else { LOOK_AGAIN_AFTER };
         let mut resumed = JoinSet::new();
         loop {
             for row in rows.drain(..) {
@@ -56,7 +58,7 @@ impl Runner {
                     (runner.resume_if_due(&row, Resume { force, ..Resume::default() }).await, row)
                 });
             }
-            match tokio::time::timeout(LOOK_AGAIN_AFTER, resumed.join_next()).await {
+            match tokio::time::timeout(look_again_after, resumed.join_next()).await {
                 Ok(None) => break,
                 Ok(Some(Ok((Some(result), row)))) => results.push((row.number, result)),
                 Ok(Some(Ok((None, row)))) => drop(taken.remove(&row.id)),

@@ -53,6 +53,10 @@ pub fn parse(bytes: &[u8], catalog: &dyn Catalog) -> Result<Checked, Fault> {
     if let Some(extra) = nodes.get(STEPS_MAX) {
         return Err(Fault::new(format!("over the limit of {STEPS_MAX} steps")).at(extra.line));
     }
+    if let Some(list) = nodes.iter().filter_map(|step| step.get("for_each")).find(|list| list.items().len() > ITEMS_MAX)
+    {
+        return Err(Fault::new(format!("for_each: over the limit of {ITEMS_MAX} items")).at(list.line));
+    }
     let definition: Definition = root.read()?;
     check_header(&definition, &root)?;
 
@@ -248,14 +252,12 @@ impl StepChecker<'_> {
         let retry = spec.retry.as_deref();
         let has_undo = self.node.get("undo").is_some_and(|undo| !undo.is_null());
         let bad_list = spec.for_each.as_ref().is_some_and(|list| !list.is_string() && !list.is_array());
-        let items = spec.for_each.as_ref().and_then(|list| list.as_array()).map_or(0, Vec::len);
         let rules = [
             ("undo", has_undo && step.phase != Phase::Main, "only a step under `steps` can have one"),
             ("needs", spec.needs.is_some() && step.phase == Phase::Undo, "undo steps run in their order; remove it"),
             ("pace", spec.pace.is_some() && spec.for_each.is_none(), "it needs a `for_each`"),
             ("for_each", spec.for_each.is_some() && self.inherits_item, "this undo already runs for each item"),
             ("for_each", bad_list, "expected a list, or an expression that gives one"),
-            ("for_each", items > ITEMS_MAX, &format!("over the limit of {ITEMS_MAX} items")),
             (
                 "on_interrupt",
                 spec.on_interrupt == OnInterrupt::Fail && step.kind == ActionKind::Call,

@@ -4,15 +4,16 @@ use std::collections::HashSet;
 use std::io;
 use std::sync::LazyLock;
 
+use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Expression, Template, UndefinedBehavior};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::definition::Templated;
 use super::{Fault, document};
-use crate::limits::{NESTING_MAX, RENDERED_BYTES_MAX, TEMPLATE_FUEL_MAX};
+use crate::limits::{NESTING_MAX, OPERATORS_MAX, RENDERED_BYTES_MAX, TEMPLATE_FUEL_MAX};
 
 /// A value as templates see it. Cloning one is cheap.
 pub type Variable = minijinja::Value;
@@ -37,6 +38,40 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
+fn compile_expression(source: &str) -> Result<Expression<'_, '_>, Error> {
+    check_operators(source, true)?;
+    ENVIRONMENT.compile_expression(source)
+}
+
+fn compile_template(source: &str) -> Result<Template<'_, '_>, Error> {
+    check_operators(source, false)?;
+    ENVIRONMENT.template_from_str(source)
+}
+
+/// MiniJinja bounds brackets, but a long enough chain such as `1 + 1 + ...` would overflow the stack.
+fn check_operators(source: &str, is_expression: bool) -> Result<(), Error> {
+    if source.len() <= OPERATORS_MAX {
+        return Ok(());
+    }
+    let (mut operators, mut branches) = (0, 0);
+    for (token, _) in tokenize(source, is_expression, SyntaxConfig::default()).map_while(Result::ok) {
+        match token {
+            Token::VariableStart | Token::BlockStart => operators = 0,
+            Token::Ident("elif") => branches += 1,
+            Token::Ident("not" | "and" | "or" | "is" | "in" | "if") => operators += 1,
+            Token::Ident(_) | Token::Str(_) | Token::String(_) | Token::Int(_) | Token::Float(_) => {}
+            Token::Comma | Token::Colon | Token::BraceOpen | Token::BraceClose => {}
+            Token::BracketClose | Token::ParenClose => {}
+            _ => operators += 1,
+        }
+        if operators + branches > OPERATORS_MAX {
+            let message = format!("it is over the limit of {OPERATORS_MAX} operators; split it over `set` steps");
+            return Err(Error::new(ErrorKind::InvalidOperation, message));
+        }
+    }
+    Ok(())
+}
+
 pub fn is_template(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
@@ -53,7 +88,7 @@ pub fn occurs_in(value: &Value) -> bool {
 /// The expression of a text that is one whole `{{ }}`.
 fn whole_expression(text: &str) -> Option<&str> {
     let inner = text.strip_prefix("{{")?.strip_suffix("}}")?;
-    let single = !inner.contains("{{") || ENVIRONMENT.compile_expression(inner).is_ok();
+    let single = !inner.contains("{{") || compile_expression(inner).is_ok();
     (single && !inner.starts_with('-') && !inner.ends_with('-')).then_some(inner)
 }
 
@@ -64,13 +99,13 @@ fn without_braces(expression: &str) -> &str {
 
 /// The dotted names that an expression reads, such as `params.url`.
 pub fn expression_names(source: &str) -> Result<HashSet<String>, Fault> {
-    let compiled = ENVIRONMENT.compile_expression(without_braces(source));
+    let compiled = compile_expression(without_braces(source));
     Ok(compiled.map_err(|error| explain(source, &error))?.undeclared_variables(true))
 }
 
 /// The dotted names that a template reads.
 pub fn template_names(source: &str) -> Result<HashSet<String>, Fault> {
-    Ok(ENVIRONMENT.template_from_str(source).map_err(|error| explain(source, &error))?.undeclared_variables(true))
+    Ok(compile_template(source).map_err(|error| explain(source, &error))?.undeclared_variables(true))
 }
 
 pub fn is_function(name: &str) -> bool {
@@ -95,8 +130,7 @@ impl Scope {
     }
 
     pub fn evaluate(&self, expression: &str) -> Result<Value, Fault> {
-        ENVIRONMENT
-            .compile_expression(without_braces(expression))
+        compile_expression(without_braces(expression))
             .and_then(|compiled| to_json(&compiled.eval(&self.0)?))
             .map_err(|error| explain(expression.trim(), &error))
     }
@@ -126,9 +160,8 @@ impl Scope {
 
     fn render_text(&self, source: &str) -> Result<String, Fault> {
         let mut text = Bounded(Vec::new());
-        let rendered = ENVIRONMENT
-            .template_from_str(source)
-            .and_then(|template| template.render_captured_to(&self.0, &mut text).map(drop));
+        let rendered =
+            compile_template(source).and_then(|template| template.render_captured_to(&self.0, &mut text).map(drop));
         match rendered {
             Ok(()) => Ok(String::from_utf8_lossy(&text.0).into_owned()),
             Err(error) if error.kind() == ErrorKind::WriteFailure => Err(explain(source, &too_large())),

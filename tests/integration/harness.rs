@@ -231,10 +231,16 @@ impl World {
 
     /// Changes the journal behind nodesaga's back.
     pub fn sql(&self, statement: &'static str) {
+        self.sql_and_then(statement, || {});
+    }
+
+    /// The connection stays open while `meanwhile` runs.
+    pub fn sql_and_then(&self, statement: &'static str, meanwhile: impl FnOnce()) {
         let journal = self.path(if self.sandboxed { "box/state/journal.db" } else { "state/journal.db" });
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let mut connection = sqlx::sqlite::SqliteConnectOptions::new().filename(journal).connect().await.unwrap();
             sqlx::raw_sql(statement).execute(&mut connection).await.unwrap();
+            meanwhile();
             connection.close().await.unwrap();
         });
     }
@@ -262,6 +268,11 @@ pub fn within(limit: Duration, interval: Duration, what: &str, mut holds: impl F
         assert!(start.elapsed() < limit, "gave up waiting until {what}");
         std::thread::sleep(interval);
     }
+}
+
+/// How many cases a seeded test tries. The variable asks for a longer campaign.
+pub fn campaign_size(variable: &str, usual: u64) -> u64 {
+    std::env::var(variable).map_or(usual, |count| count.parse().unwrap())
 }
 
 pub fn is_alive(pid: &str) -> bool {

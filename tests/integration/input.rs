@@ -1,8 +1,10 @@
 //! Files as people save them, and mistakes as people make them.
 
+use std::time::Instant;
+
 use serde_json::json;
 
-use crate::harness::{World, step};
+use crate::harness::{BINARY, Ran, World, step};
 
 const WORKFLOW: &str = "name: w
 params:
@@ -82,11 +84,42 @@ fn bad_input_exits_2_with_its_place_and_cause_and_changes_nothing() {
     assert!(!world.path("state").exists() && !world.path("effects").exists());
 }
 
+/// With `--nocapture` it prints how long each refusal takes.
 #[test]
-fn input_past_a_limit_is_refused_by_the_limit_s_name() {
-    let world = World::with(&format!("steps:\n{}", "- {}\n".repeat(20_001)));
-    world.run("validate w.yaml").exits(2).says("limit of 20000 steps");
-    world.run("validate /dev/zero").exits(2).says("limit of 4 MiB");
-    world.workflow("w", "steps: [{id: a, action: set, for_each: range(20001)}]");
-    world.run("run w.yaml").exits(1).says("limit of 20000");
+fn input_past_a_limit_is_refused_by_the_limit_s_name_in_256_mb() {
+    let set = |keys: String| format!("steps: [{{id: a, action: set, {keys}}}]");
+    let aliases: String = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
+    let whole_steps: String =
+        (0..20_001).map(|id| format!("- {{id: s{id}, action: exec, with: {{command: [a, b]}}}}\n")).collect();
+    let cases = [
+        ("#".repeat(5 << 20), 2, "4 MiB"),
+        (format!("steps:\n{whole_steps}"), 2, "20000 steps"),
+        (format!("steps:\n{}", "- {}\n".repeat(790_000)), 2, "20000 steps"),
+        (format!("steps: {}", "[".repeat(4_000_000)), 2, "64 levels"),
+        (format!("a0: &a0 [x, x]\n{aliases}"), 2, "32 MiB"),
+        (set(format!("for_each: [{}]", "{a: b},".repeat(260_000))), 2, "20000 items"),
+        (set(format!("for_each: [{}]", "[a],".repeat(1_000_000))), 2, "800000 keys and values"),
+        (set("for_each: range(99999)".to_owned()), 1, "20000"),
+        (set(format!("when: 1{}", "+1".repeat(1_000_000))), 2, "500 operators"),
+        (set(format!("when: {}1", "not ".repeat(100_000))), 2, "500 operators"),
+        (
+            set(format!("with: {{a: '{{% if 1 %}}{}{{% endif %}}'}}", "{% elif 1 %}".repeat(100_000))),
+            2,
+            "500 operators",
+        ),
+        ("steps: [{id: a, action: workflow.call, with: {workflow: w}}]".to_owned(), 2, "16 deep"),
+        ("steps: [{id: a, action: workflow.call, with: {workflow: w}, when: 'true'}]".to_owned(), 1, "16"),
+    ];
+    let world = World::new();
+    let run =
+        |file| Ran::from(world.program("prlimit").args(["--as=268435456", BINARY, "run", file]).output().unwrap());
+    for (workflow, code, limit) in cases {
+        world.workflow("w", &workflow);
+        let start = Instant::now();
+        run("w.yaml").exits(code).says(&format!("limit of {limit}"));
+        eprintln!("{limit}: {} ms", start.elapsed().as_millis());
+    }
+    run("/dev/zero").exits(2).says("limit of 4 MiB");
+    world.workflow("w", &set(format!("when: {}1{}", "not ".repeat(250), "+1".repeat(250))));
+    run("w.yaml").exits(0);
 }

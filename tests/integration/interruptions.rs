@@ -144,7 +144,7 @@ fn a_run_found_too_late_is_paused_for_a_person() {
 fn a_cloned_machine_resumes_only_by_force() {
     let world = World::with("steps: [{id: a, HANG}]");
     world.spawn_until_hung("run w.yaml").kill();
-    world.sql("UPDATE runs SET start = json_set(start, '$.machine_id', 'another')");
+    world.sql("UPDATE runs SET machine_id = 'another'");
     for command in ["resume", "resume w", "run w.yaml", "cancel w", "boot"] {
         world.run(command).exits(2).says("--force");
     }

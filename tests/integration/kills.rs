@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::harness::World;
-
-const KILLS: usize = 200;
+use crate::harness::{World, campaign_size};
 
 /// Each attempt holds a lock, and so does a helper that it leaves running for far longer than the
 /// test takes. So the next attempt finds the lock taken unless the whole tree has been ended.
@@ -53,9 +51,17 @@ const ORDER: [(&str, &[&str]); 12] = [
 
 #[test]
 fn no_ended_step_runs_again_none_is_lost_and_none_overlaps() {
-    let mut rng = fastrand::Rng::with_seed(2);
-    let (mut kills, mut repeated_starts) = (0, 0);
-    while kills < KILLS {
+    // A runner sleeps for much of its life, so several fit on a core.
+    const LANES: u64 = 4;
+    let each = campaign_size("NODESAGA_TEST_KILLS", 200).div_ceil(LANES);
+    std::thread::scope(|scope| (0..LANES).for_each(|seed| drop(scope.spawn(move || kill_at_least(each, seed)))));
+}
+
+fn kill_at_least(count: u64, seed: u64) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let (mut kills, mut runs, mut repeated_starts) = (0, 0, 0);
+    while kills < count {
+        runs += 1;
         let flaky = "action: exec, with: {command: [sh, step.sh, 2]}, retry: {attempts: 3, delay: 10ms, jitter: 0.5}";
         let world =
             World::with(&GRAPH.replace("RUN", "action: exec, with: {command: [sh, step.sh]}").replace("FLAKY", flaky));
@@ -85,6 +91,7 @@ fn no_ended_step_runs_again_none_is_lost_and_none_overlaps() {
         assert_eq!(world.runs().len(), 1);
         repeated_starts += starts(&effects, "first") + starts(&effects, "join") + starts(&effects, "last") - 3;
     }
+    eprintln!("seed {seed}: {kills} kills in {runs} runs");
     assert!(repeated_starts > 0, "no kill fell inside a step");
 }
 

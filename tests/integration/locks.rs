@@ -63,6 +63,7 @@ fn runs_are_pruned_by_age_unless_they_are_unfinished() {
     world.run("run asking.yaml").exits(241);
     world.run("run w.yaml").exits(0);
     world.sql("UPDATE runs SET ended_us = 1 WHERE ended_us IS NOT NULL");
+    world.reboot();
     let newest = world.run("run w.yaml -o json").exits(0).json();
     let runs = world.runs();
     assert_eq!((runs.len(), &runs[0]["id"], runs[1]["workflow"].as_str()), (2, &newest["id"], Some("asking")));
@@ -73,13 +74,14 @@ fn runs_are_pruned_by_age_unless_they_are_unfinished() {
 fn runs_are_pruned_by_number() {
     let world = World::with("steps: [{id: a, action: set}]");
     let oldest = world.run("run w.yaml -o json").exits(0).json();
+    // They stand in for runs as long as nothing reads them.
     world.sql(
-        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 999)
-         INSERT INTO runs (id, workflow, lock, start, ended_us, ending)
-         SELECT printf('%032d', i), workflow, lock, start, ended_us, ending FROM runs, n",
+        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 998)
+         INSERT INTO runs (id, workflow, lock, start, checksum, machine_id, ended_us)
+         SELECT printf('%032d', i), workflow, lock, start, 0, machine_id, ended_us FROM runs, n",
     );
-    world.run("run w.yaml").exits(0);
-    let runs = world.status("--limit 2000");
-    assert_eq!(runs.as_array().unwrap().len(), 1000);
-    world.run(&format!("status {}", oldest["id"].as_str().unwrap())).exits(2);
+    for code in [0, 2] {
+        world.run("run w.yaml").exits(0);
+        world.run(&format!("status {}", oldest["id"].as_str().unwrap())).exits(code);
+    }
 }

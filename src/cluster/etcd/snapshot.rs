@@ -11,7 +11,7 @@ use tonic_prost::ProstCodec;
 
 use super::{CHANGE_MAX, Etcd, Id, bounded, wire, words};
 use crate::engine::Failure;
-use crate::host::Replacement;
+use crate::host::{Replacement, simulation};
 use crate::limits::FETCH_BYTES_MAX;
 use crate::workflow::ExitCode;
 
@@ -76,7 +76,7 @@ impl Etcd<'_> {
         if !verifier.is_whole() {
             return Err(failed(format!("what {source} sent does not match its checksum")));
         }
-        let synced = tokio::task::spawn_blocking(|| file.sync()).await.unwrap_or_else(|error| Err(error.into()));
+        let synced = simulation::off_thread(|| file.sync()).await;
         synced.and_then(|file| file.finish(Some(0o600))).map_err(unwritten)?;
         Ok(Saved { path: path.display().to_string(), bytes: verifier.bytes, member: source.id })
     }

@@ -1,6 +1,8 @@
 //! Linux with systemd.
 
 mod autostart;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod names;
 pub mod os;
 mod process;
 mod remove;
@@ -17,6 +19,8 @@ use crate::engine::Failure;
 use crate::workflow::definition::Os;
 
 pub fn host(state_dir: &Path) -> Result<Host, Failure> {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    names::keep_to_built_in_sources();
     let facts = Facts {
         name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         os: Os::Linux,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, process};
 
 use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
-use rustix::process::{Signal, geteuid, getpid, kill_process};
+use rustix::process::{Signal, getegid, geteuid, getpid, kill_process};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -60,18 +60,49 @@ pub fn claim_private_folder(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         created => return created,
     }
-    let folder = fs::metadata(path)?;
-    if folder.uid() != geteuid().as_raw() {
-        return Err(io::Error::other(format!("it belongs to user {}; run as that user, or use another", folder.uid())));
+    let (link, folder) = (fs::symlink_metadata(path)?, fs::metadata(path)?);
+    // Whoever owns a link to it can point that elsewhere.
+    if link.uid() != 0 {
+        refuse_other_owner(&link)?;
     }
+    refuse_other_owner(&folder)?;
     // A folder with other things in it may be shared on purpose, so its mode is not ours to change.
     if folder.mode() & 0o077 != 0 && folder.mode() & 0o1000 == 0 && fs::read_dir(path)?.next().is_none() {
         return fs::set_permissions(path, Permissions::from_mode(0o700));
     }
-    if fs::metadata(path)?.mode() & 0o002 != 0 {
-        return Err(io::Error::other("anyone can write to it; `chmod 700` it, or use a folder of its own"));
+    refuse_other_writers(&folder)
+}
+
+/// For what is in a private folder, which may have been open to others once.
+pub fn check_private(path: &Path) -> io::Result<()> {
+    let found = fs::symlink_metadata(path)?;
+    refuse_other_owner(&found)?;
+    if found.is_symlink() {
+        return Err(io::Error::other("it is a link; remove it, and move the whole folder if it has to be elsewhere"));
     }
-    Ok(())
+    refuse_other_writers(&found)
+}
+
+pub fn have_other_owners(one: &Path, other: &Path) -> bool {
+    matches!((fs::metadata(one), fs::symlink_metadata(other)), (Ok(one), Ok(other)) if one.uid() != other.uid())
+}
+
+fn refuse_other_owner(found: &Metadata) -> io::Result<()> {
+    match found.uid() {
+        owner if owner == geteuid().as_raw() => Ok(()),
+        owner => Err(io::Error::other(format!("it belongs to user {owner}; run as that user, or use another folder"))),
+    }
+}
+
+fn refuse_other_writers(found: &Metadata) -> io::Result<()> {
+    let writer = match found.mode() {
+        mode if mode & 0o002 != 0 => "anyone".to_owned(),
+        mode if mode & 0o020 != 0 && found.gid() != getegid().as_raw() => format!("group {}", found.gid()),
+        _ => return Ok(()),
+    };
+    Err(io::Error::other(format!(
+        "{writer} can write to it; if nobody has, `chmod go-w` it, or else use another folder"
+    )))
 }
 
 /// Only root can write where the defaults are, and another place is the caller's choice.
@@ -81,6 +112,14 @@ pub fn check_trusted(_: &Path) -> io::Result<()> {
 
 pub fn claim_config_folder(path: &Path) -> io::Result<()> {
     fs::create_dir_all(path)
+}
+
+/// For files that are written and synced by the thousand, and then thrown away.
+pub fn scratch_folder() -> PathBuf {
+    let is_usable = |folder: &&Path| {
+        std::env::var_os("TMPDIR").is_none() && rustix::fs::access(*folder, rustix::fs::Access::WRITE_OK).is_ok()
+    };
+    Some(Path::new("/dev/shm")).filter(is_usable).map_or_else(std::env::temp_dir, Path::to_owned)
 }
 
 /// Options that create a file for its owner alone.

@@ -13,11 +13,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
-use rustix::process::{WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid};
 use tokio::process::{Child, ChildStderr, ChildStdout};
 use tokio::sync::Semaphore;
 
-use super::tree::Tree;
+use super::tree::{Tree, pids};
 use crate::engine::Failure;
 use crate::host::child::{self, Output};
 use crate::host::{Command, Exit, Processes, Sink};
@@ -80,8 +80,14 @@ impl Spawner {
     }
 
     async fn end_strays(&self, attempt_id: &str, group: i32, since_ms: u64) -> Result<(), Failure> {
-        let any_child = waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT);
-        if matches!(any_child, Err(Errno::CHILD)) {
+        // Whatever a command leaves is adopted, and asking the kernel that is far cheaper than reading each process.
+        let is_child = |which| {
+            let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+            !matches!(waitid(which, look), Err(Errno::CHILD))
+        };
+        let is_stray =
+            |pid| !self.children.borrow().contains(&pid) && Pid::from_raw(pid).map(WaitId::Pid).is_some_and(is_child);
+        if !(is_child(WaitId::All) && pids().any(is_stray)) {
             return Ok(());
         }
         Tree::left_by(attempt_id, group, since_ms, &self.children).end(Duration::ZERO).await

@@ -5,7 +5,8 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getpid, kill_process, waitpid};
@@ -29,7 +30,10 @@ struct Process {
 
 impl Process {
     fn read(pid: i32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // One call, where `fs::read` would make six. The fields that matter end well within this.
+        let mut buffer = [0; 1024];
+        let length = File::open(format!("/proc/{pid}/stat")).and_then(|mut file| file.read(&mut buffer)).ok()?;
+        let stat = &buffer[..length];
         // The name before it may hold anything, brackets too.
         let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
         let fields: Vec<&str> = after_name.split_ascii_whitespace().collect();
@@ -77,8 +81,9 @@ impl<'a> Tree<'a> {
     pub async fn end(mut self, grace: Duration) -> Result<(), Failure> {
         if !grace.is_zero() {
             // A stopped process has to run in order to obey.
-            send(&self.living(), &[Signal::TERM, Signal::CONT]);
-            if self.await_none(grace, &[], |_| true).await.is_ok() {
+            let living = self.living();
+            send(&living, &[Signal::TERM, Signal::CONT]);
+            if living.is_empty() || self.await_none(grace, &[], |_| true).await.is_ok() {
                 return Ok(());
             }
         }
@@ -119,14 +124,11 @@ impl<'a> Tree<'a> {
     fn living(&mut self) -> Vec<Process> {
         let (own_pid, own_group) = (getpid().as_raw_pid(), getpgrp().as_raw_pid());
         let children = self.children.borrow();
-        let pids = fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let mut others: Vec<Process> = pids
+        let mut others: Vec<Process> = pids()
             .filter(|pid| self.exited_since_tick.is_none() || !children.contains(pid))
             .filter_map(Process::read)
-            .filter(|process| process.group != own_group && process.pid > 1)
+            // The kernel's own threads are in group 0.
+            .filter(|process| ![own_group, 0].contains(&process.group) && process.pid > 1)
             .collect();
         for dead in others.extract_if(.., |process| process.is_dead) {
             if let Some(stray) =
@@ -155,6 +157,10 @@ impl<'a> Tree<'a> {
         }
         living.into_values().collect()
     }
+}
+
+pub fn pids() -> impl Iterator<Item = i32> {
+    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
 fn send(processes: &[Process], signals: &[Signal]) {

@@ -3,33 +3,37 @@
 //! `scenario.yaml` says what the node is like, `node.json` holds its state, `history.log` lists
 //! what was done to it, and `root/` stands for its disk.
 
+mod commands;
+mod facts;
 mod scenario;
 mod traits;
 mod windows;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Facts, Files, Host, StartType, Task, Trigger, Windows, read_bounded};
+use super::config::ConfigDir;
+use super::{Files, Host, StartType, Task, Trigger, Windows, read_bounded};
 use crate::engine::Failure;
 use crate::limits::DOCUMENT_BYTES_MAX;
 use crate::workflow::definition::Os;
-use crate::workflow::document;
-use scenario::Scenario;
 
-pub use scenario::default_scenario;
+pub use facts::{Expectations, Facts, Kind, kind_of};
+pub use scenario::{Scenario, default_scenario};
 
 pub const SCENARIO_FILE: &str = "scenario.yaml";
 pub const HISTORY_FILE: &str = "history.log";
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Node {
     pub machine_id: String,
     pub boots: u32,
@@ -39,9 +43,12 @@ pub struct Node {
     pub things: BTreeMap<String, u32>,
     pub tasks: BTreeMap<String, Task>,
     pub hns: windows::HnsState,
+    /// The files that commands have written since the last flush: what each held before, and holds now.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    unsynced: BTreeMap<String, (Option<String>, Option<String>)>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ServiceState {
     pub running: bool,
     pub start_type: StartType,
@@ -52,7 +59,21 @@ pub struct ServiceState {
 
 pub struct Sandbox {
     folder: PathBuf,
-    scenario: Scenario,
+    scenario: Arc<Scenario>,
+    memory: Option<Memory>,
+}
+
+/// What a sandbox that no other process sees keeps out of its folder.
+#[derive(Default)]
+struct Memory {
+    node: RefCell<Node>,
+    history: RefCell<Vec<String>>,
+    /// Commands that no rule gives an effect.
+    unchecked: RefCell<Vec<String>>,
+}
+
+fn in_one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 impl Sandbox {
@@ -68,21 +89,47 @@ impl Sandbox {
             read_bounded(&path, DOCUMENT_BYTES_MAX)
         };
         let bytes = read_scenario().map_err(|error| broken(folder, &error))?;
-        let scenario = document::decode(&bytes)
-            .and_then(|text| document::parse(&text)?.read())
-            .map_err(|fault| Failure::permanent(fault.in_file(path.display()).0))?;
-        let sandbox = Self { folder: folder.to_owned(), scenario };
+        let scenario = Scenario::parse(&bytes).map_err(|fault| Failure::permanent(fault.in_file(path.display()).0))?;
+        let sandbox = Self { folder: folder.to_owned(), scenario: scenario.into(), memory: None };
         sandbox.change(|node| if node.boots == 0 { sandbox.build(node) } else { Ok(()) })?;
         Ok(sandbox)
     }
 
-    pub fn into_host(self) -> Result<Host, Failure> {
+    /// A new one for a rehearsal, on which nodesaga is installed. Only its files are in `folder`.
+    pub fn in_memory(folder: &Path, scenario: Arc<Scenario>) -> Result<Self, Failure> {
+        let sandbox = Self { folder: folder.to_owned(), scenario, memory: Some(Memory::default()) };
+        sandbox.change(|node| {
+            node.installed = true;
+            sandbox.add_services(node);
+            sandbox.build(node)
+        })?;
+        Ok(sandbox)
+    }
+
+    pub fn history(&self) -> Vec<String> {
+        self.memory.as_ref().map(|memory| memory.history.take()).unwrap_or_default()
+    }
+
+    pub fn take_unchecked(&self) -> Vec<String> {
+        self.memory.as_ref().map(|memory| memory.unchecked.take()).unwrap_or_default()
+    }
+
+    pub fn config(&self) -> ConfigDir {
+        ConfigDir(self.folder.join("config"))
+    }
+
+    /// As a process that starts now finds it.
+    pub fn host(self: &Rc<Self>) -> Result<Host, Failure> {
         let node = self.node()?;
-        let boot_id =
-            super::overridden_boot_id().unwrap_or_else(|| Ok(format!("sandbox-boot-{}", node.boots).into()))?;
-        let facts =
-            Facts { name: self.scenario.name.clone(), os: self.scenario.os, machine_id: node.machine_id, boot_id };
-        let (files, sandbox) = (self.files(), Rc::new(self));
+        let overridden = super::overridden_boot_id().filter(|_| self.memory.is_none());
+        let boot_id = overridden.unwrap_or_else(|| Ok(format!("sandbox-boot-{}", node.boots).into()))?;
+        let facts = super::Facts {
+            name: self.scenario.name.clone(),
+            os: self.scenario.os,
+            machine_id: node.machine_id,
+            boot_id,
+        };
+        let (files, sandbox) = (self.files(), self);
         let windows = (facts.os == Os::Windows).then(|| Windows {
             tasks: sandbox.clone(),
             hns: sandbox.clone(),
@@ -102,6 +149,7 @@ impl Sandbox {
     pub fn power_cycle(&self) -> Result<(), Failure> {
         self.change(|node| {
             self.note("reboot")?;
+            self.drop_unsynced(node)?;
             self.boot(node)
         })
     }
@@ -116,6 +164,11 @@ impl Sandbox {
         let task =
             |name: &String| (name.clone(), Task { name: name.clone(), command: Vec::new(), trigger: Trigger::AtBoot });
         node.tasks = self.scenario.tasks.iter().map(task).collect();
+        node.things.clone_from(&self.scenario.things);
+        let list = |name: &String| {
+            self.config().set_on_boot(name, true).map(drop).map_err(|invalid| io::Error::other(invalid.0))
+        };
+        self.scenario.on_boot.iter().try_for_each(list)?;
         node.hns = windows::HnsState::new(&self.scenario.hns);
         self.boot(node)?;
         self.scenario
@@ -178,27 +231,42 @@ impl Sandbox {
     }
 
     fn note(&self, what: &str) -> io::Result<()> {
-        let line = what.split_whitespace().collect::<Vec<_>>().join(" ") + "\n";
+        if let Some(memory) = &self.memory {
+            memory.history.borrow_mut().push(in_one_line(what));
+            return Ok(());
+        }
+        let line = in_one_line(what) + "\n";
         File::options().append(true).create(true).open(self.folder.join(HISTORY_FILE))?.write_all(line.as_bytes())
     }
 
     fn load(&self) -> io::Result<Node> {
+        if let Some(memory) = &self.memory {
+            return Ok(memory.node.borrow().clone());
+        }
         let mut node: Node = match read_bounded(&self.folder.join("node.json"), DOCUMENT_BYTES_MAX) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Node::default(),
             bytes => serde_json::from_slice(&bytes?)?,
         };
+        self.add_services(&mut node);
+        Ok(node)
+    }
+
+    /// The scenario may have been edited since the node was made.
+    fn add_services(&self, node: &mut Node) {
         node.services.retain(|name, _| self.scenario.services.contains_key(name));
         for (name, model) in &self.scenario.services {
             node.services
                 .entry(name.clone())
                 .or_insert(ServiceState { start_type: model.start_type, ..ServiceState::default() });
         }
-        Ok(node)
     }
 
     /// One change at a time, whichever process makes it, and whole even if that process is killed.
     fn change<T>(&self, change: impl FnOnce(&mut Node) -> io::Result<T>) -> Result<T, Failure> {
         let in_turn = || {
+            if let Some(memory) = &self.memory {
+                return change(&mut memory.node.borrow_mut());
+            }
             let _turn = take_turn(&self.folder)?;
             let mut node = self.load()?;
             let before = serde_json::to_vec_pretty(&node)?;

@@ -5,9 +5,11 @@ use std::net::Ipv6Addr;
 
 use serde::Deserialize;
 
+use super::facts::Expect;
 use crate::host::{HnsNetwork, StartType};
-use crate::workflow::Span;
 use crate::workflow::definition::Os;
+use crate::workflow::document::{self, Kind, Node};
+use crate::workflow::{Fault, Object, Span};
 
 /// The text that a new sandbox begins with.
 pub fn default_scenario(os: Os) -> &'static str {
@@ -44,6 +46,48 @@ pub struct Scenario {
     pub objects: Vec<serde_json::Value>,
     /// Kills a runner at this boundary of its journal, from 1. Each commit has one before and one after.
     pub crash_at_boundary: Option<u32>,
+    /// How many of each a new node has, before its services add theirs.
+    #[serde(default)]
+    pub things: BTreeMap<String, u32>,
+    /// The per-boot workflows of a new node.
+    #[serde(default)]
+    pub on_boot: Vec<String>,
+    /// For a rehearsal: the workflow's parameters, and what has to hold when it has ended.
+    #[serde(default)]
+    pub params: Object,
+    #[serde(default)]
+    pub(super) expect: Expect,
+}
+
+impl Scenario {
+    /// With `extends: OS`, it is laid over that OS's default one.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
+        let mut root = document::parse(&document::decode(bytes)?)?;
+        if let Some(os) = root.get("extends").map(Node::read::<Os>).transpose()? {
+            lay_over(&mut root, document::parse(default_scenario(os))?);
+        }
+        if let Kind::Map(entries) = &mut root.kind {
+            entries.retain(|entry| entry.key != "extends");
+        }
+        root.read()
+    }
+}
+
+/// Maps are merged key by key, and a null takes a key away. The base's rules for commands come after the new ones.
+fn lay_over(top: &mut Node, base: Node) {
+    let (Kind::Map(entries), Kind::Map(base)) = (&mut top.kind, base.kind) else { return };
+    for below in base {
+        let Some(place) = entries.iter().position(|entry| entry.key == below.key) else {
+            entries.push(below);
+            continue;
+        };
+        let is_taken_away = entries[place].value.is_null();
+        match (&mut entries[place].value.kind, &below.value.kind) {
+            (Kind::List(rules), Kind::List(more)) if below.key == "commands" => rules.extend_from_slice(more),
+            _ if is_taken_away => drop(entries.remove(place)),
+            _ => lay_over(&mut entries[place].value, below.value),
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -98,4 +142,16 @@ pub struct CommandRule {
     pub lists: Option<String>,
     /// Things of which none is left if the command succeeds.
     pub removes: Vec<String>,
+    /// Things of which it adds one.
+    pub makes: Vec<String>,
+    /// Services.
+    pub starts: Vec<String>,
+    pub stops: Vec<String>,
+    /// Paths and their new content; null deletes. A reboot loses them unless the disks have been flushed.
+    pub writes: BTreeMap<String, Option<String>>,
+    /// A thing without which it fails, and one with which it does.
+    pub needs_thing: Option<String>,
+    pub fails_on_thing: Option<String>,
+    /// It has no effect. Without this or one of the above, a rehearsal reports it as unchecked.
+    pub only_reads: bool,
 }

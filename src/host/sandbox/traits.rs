@@ -9,10 +9,7 @@ use uuid::Uuid;
 use super::scenario::CommandRule;
 use super::{Node, Sandbox, ServiceState};
 use crate::engine::Failure;
-use crate::host::{
-    Autostart, Command, Exit, Hold, HttpRequest, Machine, Network, Processes, Service, Services, Sink, StartType,
-    Stream, Task, Trigger,
-};
+use crate::host::{Autostart, Hold, HttpRequest, Machine, Network, Service, Services, StartType, Task, Trigger};
 use crate::workflow::definition::Os;
 
 impl Sandbox {
@@ -29,6 +26,15 @@ impl Sandbox {
         let rule = self.scenario.commands.iter().find(|rule| line.contains(&rule.contains));
         if let Some(rule) = rule.filter(|rule| !rule.takes.0.is_zero()) {
             tokio::time::sleep(rule.takes.0).await;
+        }
+        Ok(rule)
+    }
+
+    /// The same for a command or a request, of whose effect only the rule can tell.
+    pub(super) async fn rule_for_command(&self, line: &str) -> Result<Option<&CommandRule>, Failure> {
+        let rule = self.rule_for(line).await?;
+        if let Some(memory) = self.memory.as_ref().filter(|_| !rule.is_some_and(CommandRule::is_modelled)) {
+            memory.unchecked.borrow_mut().push(super::in_one_line(line));
         }
         Ok(rule)
     }
@@ -62,7 +68,7 @@ impl Sandbox {
 }
 
 impl Node {
-    fn runs(&self, service: &str) -> bool {
+    pub(super) fn runs(&self, service: &str) -> bool {
         self.services.get(service).is_some_and(|service| service.running)
     }
 }
@@ -85,7 +91,9 @@ impl Machine for Sandbox {
         false
     }
 
-    async fn flush_disks(&self) {}
+    async fn flush_disks(&self) {
+        self.change(|node| Ok(std::mem::take(&mut node.unsynced))).ok();
+    }
 
     async fn install(&self, autostart: &Autostart<'_>) -> Result<(), Failure> {
         self.set_installed(Some(autostart))
@@ -174,46 +182,6 @@ impl Services for Sandbox {
 }
 
 #[async_trait(?Send)]
-impl Processes for Sandbox {
-    async fn run(&self, command: &Command, sink: Sink<'_>) -> Result<Exit, Failure> {
-        let unmodelled = CommandRule::default();
-        let rule = self.rule_for(&format!("run {}", command.words.join(" "))).await?.unwrap_or(&unmodelled);
-        let node = self.node()?;
-        if let Some(service) = rule.needs.as_ref().filter(|service| !node.runs(service)) {
-            sink(Stream::Stderr, format!("cannot connect: {service} is not running\n").as_bytes());
-            return Ok(Exit::Code(1));
-        }
-        if rule.exit_code == 0 {
-            self.change(|node| {
-                node.things.retain(|thing, _| !rule.removes.contains(thing));
-                Ok(())
-            })?;
-        }
-        let listed = rule.lists.iter().flat_map(|thing| {
-            (1..=node.things.get(thing).copied().unwrap_or(0)).map(move |number| format!("{thing}-{number}\n"))
-        });
-        sink(Stream::Stdout, listed.chain([rule.stdout.clone()]).collect::<String>().as_bytes());
-        Ok(Exit::Code(rule.exit_code))
-    }
-
-    async fn end_attempt(&self, _: &str) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    async fn outwait_command(&self, _: &str, _: Duration) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    fn shell(&self, script: &str) -> Vec<String> {
-        vec!["shell".to_owned(), script.to_owned()]
-    }
-
-    fn find(&self, program: &str) -> Option<String> {
-        self.scenario.programs.iter().any(|known| known == program).then(|| program.to_owned())
-    }
-}
-
-#[async_trait(?Send)]
 impl Network for Sandbox {
     async fn probe(&self, url: &str, _: Duration) -> Result<u16, Failure> {
         let answers = self.change(|node| {
@@ -238,7 +206,7 @@ impl Network for Sandbox {
     async fn send(&self, request: HttpRequest, _: usize) -> Result<(u16, Vec<u8>), Failure> {
         let line =
             format!("http {} {}", request.method.to_uppercase(), request.url.split('?').next().unwrap_or_default());
-        Ok(self.rule_for(&line).await?.map_or((200, Vec::new()), |rule| {
+        Ok(self.rule_for_command(&line).await?.map_or((200, Vec::new()), |rule| {
             (if rule.exit_code == 0 { 200 } else { 500 }, rule.stdout.clone().into())
         }))
     }

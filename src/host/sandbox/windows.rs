@@ -14,7 +14,7 @@ use crate::host::{Hns, HnsEndpoint, HnsKind, HnsNetwork, NewNetwork, PolicyList,
 const LINK_LOCAL: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
 
 /// A network's id is its name here, so that two nodes that did the same are equal.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct HnsState {
     pub networks: Vec<HnsNetwork>,
     pub endpoints: Vec<HnsEndpoint>,

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use granit_parser::{Event, Parser, ScalarStyle, Tag};
 
 use super::{Entry, Kind, Node};
-use crate::limits::{ALIASED_BYTES_MAX, NESTING_MAX};
+use crate::limits::{ALIASED_BYTES_MAX, NESTING_MAX, VALUES_MAX};
 use crate::workflow::Fault;
 
 /// Parses one YAML or JSON document. An empty text gives a null node.
@@ -17,8 +17,12 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
             let hint = text.lines().position(|line| line.contains('\u{a0}'));
             let hint =
                 hint.map(|index| format!("; line {} has a no-break space, which is no space to YAML", index + 1));
-            Fault::new(format!("not valid YAML or JSON: {}{}", error.info(), hint.unwrap_or_default()))
-                .at(line_number(error.marker().line()))
+            let fault = match error.info() {
+                // It reads ahead, and so may meet a limit of its own first.
+                cause if cause.contains("recursion limit") => too_deep(),
+                cause => Fault::new(format!("not valid YAML or JSON: {cause}{}", hint.unwrap_or_default())),
+            };
+            fault.at(line_number(error.marker().line()))
         })?;
         let line = line_number(span.start.line());
         builder.take(event, line).map_err(|fault| fault.at(line))?;
@@ -42,6 +46,7 @@ struct Builder {
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
     copied_bytes: usize,
+    values: usize,
     root: Option<Node>,
 }
 
@@ -61,7 +66,7 @@ impl Builder {
                 self.open.push(Open { line, anchor: anchor_id, children: Vec::new() });
                 self.check_depth(0)
             }
-            Event::SequenceEnd { .. } => self.close(|items| Ok(Kind::List(items))),
+            Event::SequenceEnd { .. } => self.close(|items| Ok(Kind::List(items.into_boxed_slice().into()))),
             Event::MappingEnd { .. } => self.close(pair_up),
             Event::Alias { anchor_id, .. } => {
                 let target = self.anchors.get(&anchor_id).ok_or_else(|| Fault::new("this alias contains itself"))?;
@@ -79,6 +84,10 @@ impl Builder {
     }
 
     fn add(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {
+        self.values += 1;
+        if self.values > VALUES_MAX {
+            return Err(Fault::new(format!("over the limit of {VALUES_MAX} keys and values")));
+        }
         if anchor != 0 {
             self.charge(&node)?;
             self.anchors.insert(anchor, node.clone());
@@ -100,11 +109,12 @@ impl Builder {
     }
 
     fn check_depth(&self, below: usize) -> Result<(), Fault> {
-        if self.open.len() + below > NESTING_MAX {
-            return Err(Fault::new(format!("nested past the limit of {NESTING_MAX} levels")));
-        }
-        Ok(())
+        if self.open.len() + below > NESTING_MAX { Err(too_deep()) } else { Ok(()) }
     }
+}
+
+fn too_deep() -> Fault {
+    Fault::new(format!("nested past the limit of {NESTING_MAX} levels"))
 }
 
 fn is_string_tag(tag: Option<&Tag>) -> Result<bool, Fault> {
@@ -130,7 +140,7 @@ fn measure(node: &Node) -> (usize, usize) {
 }
 
 fn pair_up(children: Vec<Node>) -> Result<Kind, Fault> {
-    let (mut entries, mut merged) = (Vec::new(), Vec::new());
+    let (mut entries, mut merged) = (Vec::with_capacity(children.len() / 2), Vec::new());
     let mut seen = HashSet::new();
     let mut children = children.into_iter();
     while let (Some(Node { line, kind }), Some(value)) = (children.next(), children.next()) {

@@ -65,6 +65,16 @@ pub fn claim_private_folder(path: &Path) -> io::Result<()> {
     refuse_strangers(path)
 }
 
+/// For what is in a private folder, which may have been open to others once.
+pub fn check_private(path: &Path) -> io::Result<()> {
+    refuse_strangers(path)
+}
+
+/// Nothing here changes a file's owner, so [`check_private`] sees it as it was planted.
+pub fn have_other_owners(_: &Path, _: &Path) -> bool {
+    false
+}
+
 fn refuse_strangers(path: &Path) -> io::Result<()> {
     match acl::strangers(path)? {
         acl::Strangers { owner: Some(owner), .. } => {
@@ -211,3 +221,7 @@ impl Doorbell {
 }
 
 pub fn inherit_label(_: &File, _: &Path) {}
+
+pub fn scratch_folder() -> PathBuf {
+    std::env::temp_dir()
+}

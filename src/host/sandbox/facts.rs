@@ -1,0 +1,155 @@
+//! A node's state as named facts, which a rehearsal compares, and what a scenario expects of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::{Sandbox, Scenario, broken};
+use crate::engine::Failure;
+use crate::host::{Files, read_bounded};
+use crate::limits::OUTPUT_BYTES_MAX;
+
+/// What is absent has no entry.
+pub type Facts = BTreeMap<String, String>;
+
+/// From the gravest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Service,
+    Thing,
+    File,
+    Other,
+}
+
+pub fn kind_of(fact: &str) -> Kind {
+    [("service ", Kind::Service), ("the count of ", Kind::Thing), ("file ", Kind::File)]
+        .into_iter()
+        .find_map(|(prefix, kind)| fact.starts_with(prefix).then_some(kind))
+        .unwrap_or(Kind::Other)
+}
+
+fn service(name: &str) -> String {
+    format!("service {name}")
+}
+
+fn thing(name: &str) -> String {
+    format!("the count of {name}")
+}
+
+fn file(inside: &Path) -> String {
+    format!("file /{}", inside.to_string_lossy().replace('\\', "/"))
+}
+
+fn content(text: &str) -> String {
+    format!("`{text}`")
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Expect {
+    always: Conditions,
+    success: Conditions,
+    /// After a failure or a cancel, unless an irreversible step has begun.
+    failure: Conditions,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Conditions {
+    running: Vec<String>,
+    stopped: Vec<String>,
+    things: BTreeMap<String, u32>,
+    /// Null is no file.
+    files: BTreeMap<String, Option<String>>,
+}
+
+type Stated = BTreeMap<String, Option<String>>;
+
+pub struct Expectations {
+    pub always: Stated,
+    pub success: Stated,
+    pub failure: Stated,
+}
+
+impl Scenario {
+    fn file_fact(&self, path: &str) -> String {
+        file(&Files::under("".into(), self.os).locate("".as_ref(), path))
+    }
+
+    pub fn expectations(&self) -> Expectations {
+        let stated = |Conditions { running, stopped, things, files }: &Conditions| {
+            let services =
+                running.iter().map(|name| (name, "running")).chain(stopped.iter().map(|name| (name, "stopped")));
+            (services.map(|(name, state)| (service(name), Some(state.to_owned()))))
+                .chain(things.iter().map(|(name, &count)| (thing(name), (count > 0).then(|| count.to_string()))))
+                .chain(files.iter().map(|(path, text)| (self.file_fact(path), text.as_deref().map(content))))
+                .collect()
+        };
+        let Expect { always, success, failure } = &self.expect;
+        Expectations { always: stated(always), success: stated(success), failure: stated(failure) }
+    }
+
+    /// Those that each start of a service adds to.
+    pub fn growing_facts(&self) -> BTreeSet<String> {
+        let of_service = self.services.values().flat_map(|model| {
+            let files = model.appends_to.iter().map(|path| self.file_fact(path));
+            model
+                .makes
+                .iter()
+                .map(|name| thing(name))
+                .chain(files)
+                .chain(model.uses_network.iter().map(|name| network(name)))
+        });
+        of_service.collect()
+    }
+}
+
+fn network(name: &str) -> String {
+    format!("network {name}")
+}
+
+fn add_files(root: &Path, inside: &Path, facts: &mut Facts) -> io::Result<()> {
+    for entry in root.join(inside).read_dir().into_iter().flatten() {
+        let (entry, path) = entry.map(|entry| (entry.file_type(), inside.join(entry.file_name())))?;
+        if entry?.is_dir() {
+            add_files(root, &path, facts)?;
+        } else {
+            let bytes = read_bounded(&root.join(&path), OUTPUT_BYTES_MAX)?;
+            facts.insert(file(&path), content(&String::from_utf8_lossy(&bytes)));
+        }
+    }
+    Ok(())
+}
+
+impl Sandbox {
+    pub fn facts(&self) -> Result<Facts, Failure> {
+        let (node, mut facts) = (self.node()?, Facts::new());
+        for (name, state) in &node.services {
+            let held = if state.held_by.is_some() { " and held" } else { "" };
+            facts.insert(service(name), format!("{}{held}", if state.running { "running" } else { "stopped" }));
+            facts.insert(format!("the start type of {name}"), format!("{:?}", state.start_type).to_lowercase());
+        }
+        facts.extend(node.things.iter().map(|(name, count)| (thing(name), count.to_string())));
+        facts.extend(node.tasks.keys().map(|name| (format!("task {name}"), "registered".to_owned())));
+        for found in &node.hns.networks {
+            let endpoints: Vec<&String> =
+                node.hns.endpoints.iter().filter(|end| end.network_id == found.id).map(|end| &end.id).collect();
+            let lists = node.hns.policy_lists.iter().filter(|list| list.id.starts_with(&found.id)).count();
+            facts.insert(
+                network(&found.name),
+                format!("there, with {} endpoint(s) and {lists} policy list(s)", endpoints.len()),
+            );
+            facts.extend(
+                found
+                    .management_ipv6
+                    .map(|address| (format!("the IPv6 address of {}", found.name), address.to_string())),
+            );
+        }
+        let on_boot = self.config().on_boot().map_err(|invalid| Failure::permanent(invalid.0))?;
+        facts.extend(on_boot.iter().map(|name| (format!("the per-boot workflow {name}"), "listed".to_owned())));
+        add_files(&self.folder.join("root"), "".as_ref(), &mut facts).map_err(|error| broken(&self.folder, &error))?;
+        Ok(facts)
+    }
+}

@@ -1,0 +1,21 @@
+//! nodesaga resets, upgrades and decommissions Kubernetes nodes, and goes on at the right step after
+//! a crash or a reboot. `docs/architecture.md` explains how the modules fit; none is an interface.
+
+mod actions;
+mod cli;
+mod cluster;
+mod engine;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
+mod host;
+mod journal;
+mod limits;
+mod rehearse;
+mod report;
+mod runner;
+mod text;
+mod workflow;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,78 @@
+//! The faults of one case, and how they are written for `--case`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::runner::Mishap;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fault {
+    /// The runner dies at this boundary of the journal, counted from 1 over the whole case.
+    Death { boundary: u32, reboots: bool },
+    /// At this attempt of the step, from 1.
+    AtStep { mishap: Mishap, step: String, attempt: u32 },
+}
+
+impl Fault {
+    pub fn reboots(&self) -> bool {
+        matches!(self, Self::Death { reboots: true, .. })
+    }
+
+    pub fn is_death(&self) -> bool {
+        matches!(self, Self::Death { .. })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Death { boundary, reboots } => write!(f, "{}@{boundary}", if *reboots { "reboot" } else { "crash" }),
+            Self::AtStep { mishap, step, attempt } => {
+                write!(f, "{}@{step}", if *mishap == Mishap::Fail { "fail" } else { "cancel" })?;
+                if *attempt > 1 || step.contains('#') { write!(f, "#{attempt}") } else { Ok(()) }
+            }
+        }
+    }
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let at_step = |mishap, place: &str| {
+            let numbered = place.rsplit_once('#').and_then(|(step, attempt)| Some((step, attempt.parse().ok()?)));
+            let (step, attempt) = numbered.unwrap_or((place, 1));
+            Some(Self::AtStep { mishap, step: step.to_owned(), attempt })
+        };
+        let fault = text.split_once('@').and_then(|(kind, place)| match kind {
+            "crash" | "reboot" => Some(Self::Death { boundary: place.parse().ok()?, reboots: kind == "reboot" }),
+            "fail" => at_step(Mishap::Fail, place),
+            "cancel" => at_step(Mishap::Cancel, place),
+            _ => None,
+        });
+        fault.ok_or_else(|| "write crash@N, reboot@N, fail@STEP or cancel@STEP, as the report gives it".to_owned())
+    }
+}
+
+/// A fault that a case could have met, or has.
+#[derive(Debug, Clone)]
+pub struct Opening {
+    pub fault: Fault,
+    /// The step that was under way, or was about to be.
+    pub step: String,
+    /// Its effect had been made, and was not yet recorded.
+    pub is_after_effect: bool,
+}
+
+impl fmt::Display for Opening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (step, side) = (&self.step, if self.is_after_effect { "after" } else { "before" });
+        match self.fault {
+            Fault::Death { reboots, .. } => {
+                write!(f, "a {} just {side} {step}", if reboots { "reboot" } else { "crash" })
+            }
+            Fault::AtStep { mishap: Mishap::Fail, .. } => write!(f, "a failure of {step}"),
+            Fault::AtStep { mishap: Mishap::Cancel, .. } => write!(f, "a cancel at {step}"),
+        }
+    }
+}

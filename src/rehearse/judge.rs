@@ -1,0 +1,180 @@
+//! Whether a case has left the node as it should, and if not, which step is the likely cause.
+
+use std::collections::BTreeSet;
+
+use super::case::Played;
+use super::fault::Opening;
+use super::script::Change;
+use crate::engine::{Ending, Verdict};
+use crate::host::sandbox::{Expectations, Facts, Kind, kind_of};
+use crate::workflow::ExitCode;
+
+/// The words of a failure that `on_interrupt: fail` has asked for.
+const AT_MOST_ONCE: &str = "`on_interrupt: fail` does not allow";
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub step: String,
+    pub problem: String,
+    pub fix: String,
+}
+
+pub struct Judge {
+    pub clean: Played,
+    /// The same on a node that has just rebooted. Where the two differ, a fact is the machine's and not the workflow's.
+    pub after_a_reboot: Played,
+    pub expected: Expectations,
+    /// Facts that each start of a service adds to. They count only if the workflow clears them.
+    pub growing: BTreeSet<String>,
+}
+
+struct Wrong<'a> {
+    fact: &'a str,
+    is: Option<&'a String>,
+    should_be: Option<&'a String>,
+}
+
+fn shown(value: Option<&String>) -> String {
+    value.map_or_else(|| "absent".to_owned(), |value| format!("{:.60}", crate::text::one_line(value)))
+}
+
+impl Wrong<'_> {
+    fn describe(&self) -> String {
+        format!("{} is {}, and should be {}", self.fact, shown(self.is), shown(self.should_be))
+    }
+
+    fn is_too_many(&self) -> bool {
+        let count = |value: Option<&String>| value.and_then(|count| count.parse::<u32>().ok()).unwrap_or(0);
+        match kind_of(self.fact) {
+            Kind::Thing => count(self.is) > count(self.should_be),
+            Kind::File => self
+                .is
+                .zip(self.should_be)
+                .is_some_and(|(is, should_be)| is.len() > should_be.len() && is.contains(should_be.trim_matches('`'))),
+            _ => false,
+        }
+    }
+}
+
+impl Judge {
+    pub fn judge(&self, case: &Played) -> Option<Finding> {
+        let last = case.notes.met.last();
+        let at = last.map_or_else(|| "the run".to_owned(), |fault| fault.step.clone());
+        let Some(ending) = &case.ending else {
+            let fix = "let it wait for nothing that never comes, and repeat no reboot".to_owned();
+            return Some(Finding { step: at, problem: "the run never ends".to_owned(), fix });
+        };
+        let is_only_interrupted = case.notes.met.iter().all(|opening| opening.fault.is_death());
+        let has_failed_as_asked = ending.error.as_ref().is_some_and(|error| error.contains(AT_MOST_ONCE));
+        if ending.code == ExitCode::UNDO_FAILED
+            || (ending.state != Verdict::Succeeded && is_only_interrupted && !has_failed_as_asked)
+        {
+            return Some(self.explain_failure(case, ending));
+        }
+        let wrong = self.wrong_facts(case, ending, is_only_interrupted).min_by_key(|wrong| kind_of(wrong.fact))?;
+        let (step, fix) = self.blame(&wrong, case, ending.state == Verdict::Succeeded);
+        Some(Finding { step: step.unwrap_or(at), problem: wrong.describe(), fix: fix.to_owned() })
+    }
+
+    fn wrong_facts<'a>(
+        &'a self,
+        case: &'a Played,
+        ending: &Ending,
+        is_only_interrupted: bool,
+    ) -> impl Iterator<Item = Wrong<'a>> {
+        let has_succeeded = ending.state == Verdict::Succeeded;
+        let past_return = case.notes.has_passed_irreversible;
+        let of_outcome = if has_succeeded {
+            Some(&self.expected.success)
+        } else {
+            Some(&self.expected.failure).filter(|_| !past_return)
+        };
+        let stated = self.expected.always.iter().chain(of_outcome.into_iter().flatten());
+        let stated = stated.map(|(fact, value)| (fact.as_str(), value.as_ref()));
+
+        let has_rebooted = case.notes.met.iter().any(|opening| opening.fault.reboots());
+        let all: BTreeSet<&String> =
+            [&case.after, &self.clean.before, &self.clean.after].into_iter().flat_map(Facts::keys).collect();
+        let implied = all.into_iter().filter_map(move |fact| {
+            let (start, end) = (self.clean.before.get(fact), self.clean.after.get(fact));
+            // No step touches it, and it is for a boot to decide.
+            if has_rebooted && self.changes_of(fact).next().is_none() && end != self.clean.after_next_boot.get(fact) {
+                return None;
+            }
+            if has_succeeded && is_only_interrupted {
+                let is_the_workflows = end == self.after_a_reboot.after.get(fact);
+                let is_compared = match self.growing.contains(fact) {
+                    true => is_the_workflows && self.changes_of(fact).any(|change| change.to.is_none()),
+                    false => is_the_workflows || !has_rebooted,
+                };
+                return is_compared.then_some((fact.as_str(), end));
+            }
+            // However a run ends, what a whole one leaves as it found it has to be so again.
+            let is_kept = start == end && (!has_rebooted || start == self.after_a_reboot.before.get(fact));
+            let is_a_leftover = past_return && kind_of(fact) != Kind::Service;
+            (is_kept && !is_a_leftover && !self.growing.contains(fact)).then_some((fact.as_str(), end))
+        });
+        let wrong = stated.chain(implied).map(|(fact, should_be)| Wrong { fact, is: case.after.get(fact), should_be });
+        wrong.filter(|wrong| wrong.is != wrong.should_be)
+    }
+
+    fn changes_of<'a>(&'a self, fact: &'a str) -> impl DoubleEndedIterator<Item = &'a Change> {
+        self.clean.notes.changes.iter().filter(move |change| change.fact == fact)
+    }
+
+    /// The step, if a clean run shows one that changes the fact, and what it likely lacks.
+    fn blame(&self, wrong: &Wrong<'_>, case: &Played, has_succeeded: bool) -> (Option<String>, &'static str) {
+        let step = |change: Option<&Change>| change.map(|change| change.step.clone());
+        let (first, last) = (self.changes_of(wrong.fact).next(), self.changes_of(wrong.fact).next_back());
+        let removal = self.changes_of(wrong.fact).rfind(|change| change.to.is_none());
+        let is_repeated =
+            |opening: &Opening| opening.is_after_effect && last.is_some_and(|change| change.step == opening.step);
+        let has_rebooted = case.notes.met.iter().any(|opening| opening.fault.reboots());
+        if !has_succeeded || !case.notes.met.iter().all(|opening| opening.fault.is_death()) {
+            (step(first), "give the step an `undo`, or put this right in `finally`")
+        } else if wrong.is_too_many() && (!has_rebooted || removal.is_none() && case.notes.met.iter().any(is_repeated))
+        {
+            (step(last), "it is done twice if its outcome is lost; add a `done_if`, or `on_interrupt: fail`")
+        } else if wrong.is_too_many() || (wrong.should_be.is_none() && has_rebooted) {
+            let fix = "a reboot brings this back; stop what makes it with `hold: true`, and give the step that starts that again `after_reboot: start_over`";
+            (step(removal.or(last)), fix)
+        } else if kind_of(wrong.fact) == Kind::File && has_rebooted {
+            (step(last), "a power cut loses what a command has not flushed; add `sync: true`")
+        } else {
+            (step(last), "a reboot undoes it; add `after_reboot: redo`, and no checkpoint after it")
+        }
+    }
+
+    /// The run has failed although no step was made to, or its undo has.
+    fn explain_failure(&self, case: &Played, ending: &Ending) -> Finding {
+        let error = ending.error.clone().unwrap_or_default();
+        let problem = format!("the run ends with {}: {error:.200}", ending.code);
+        let failed =
+            error.split("step ").nth(1).and_then(|rest| rest.split(": ").next()).unwrap_or("the run").to_owned();
+        let reboot = case.notes.met.iter().find(|opening| opening.fault.reboots());
+        // Something that an earlier step had provided, and that a reboot takes away.
+        let is_lost = |change: &&Change| {
+            let is_fleeting = kind_of(&change.fact) <= Kind::Thing
+                && self.after_a_reboot.before.get(&change.fact) != change.to.as_ref();
+            change.step != failed && is_fleeting && case.after.get(&change.fact) != change.to.as_ref()
+        };
+        let (step, fix) = match reboot.and(self.clean.notes.changes.iter().find(is_lost)) {
+            _ if case.notes.met.is_empty() => {
+                (failed, "it fails with no fault at all; model what it needs in the scenario".to_owned())
+            }
+            _ if ending.code == ExitCode::UNDO_FAILED => (
+                failed,
+                "an undo also runs for a step that failed or was cut off; let it cope with work that was never done"
+                    .to_owned(),
+            ),
+            Some(lost) => {
+                (lost.step.clone(), format!("a reboot undoes it before {failed} is done; add `after_reboot: redo`"))
+            }
+            None => (
+                failed,
+                "it fails on its own work when it is repeated; add a `done_if`, or make it safe to repeat".to_owned(),
+            ),
+        };
+        Finding { step, problem, fix }
+    }
+}

@@ -1,0 +1,163 @@
+//! `rehearse`, on the shipped workflows and on workflows with a planted mistake.
+
+use crate::harness::{PROJECT, Ran, World, campaign_size};
+
+const SCENARIO: &str = "
+extends: linux
+services: {agent: {start_type: manual}}
+lost_at_reboot: [mounts, cni-links]
+commands:
+  - {contains: run umount, needs_thing: mounts, removes: [mounts]}
+  - {contains: run tidy, removes: [mounts]}
+  - {contains: run mountpoint, needs_thing: mounts, only_reads: true}
+  - {contains: run mount, makes: [mounts]}
+  - {contains: run backup, needs_thing: mounts, only_reads: true}
+  - {contains: run add-rule, makes: [rules]}
+  - {contains: run has-rule, needs_thing: rules, only_reads: true}
+  - {contains: run mkdir, fails_on_thing: folders, makes: [folders]}
+  - {contains: run test -d, needs_thing: folders, only_reads: true}
+  - {contains: run configure, writes: {/etc/agent.conf: new}}
+  - {contains: run check, only_reads: true}
+";
+
+const CHECK: &str = "- {id: check, action: exec, with: {command: [check]}}";
+
+struct Mistake {
+    step: &'static str,
+    advice: &'static str,
+    /// Without what stands between `«` and `»`, they have the mistake.
+    steps: &'static str,
+}
+
+const MISTAKES: [Mistake; 8] = [
+    Mistake {
+        step: "mount",
+        advice: "`after_reboot: redo`",
+        steps: "- {id: mount, action: exec, with: {command: [mount]}, done_if: [mountpoint]«, after_reboot: redo»}
+- {id: backup, action: exec, with: {command: [backup]}}
+finally: [{id: tidy, action: exec, with: {command: [tidy]}}]",
+    },
+    Mistake {
+        step: "start",
+        advice: "`after_reboot: redo`, and no checkpoint",
+        steps: "- {id: start, action: service.start, with: {name: agent}}
+- {id: seal, action: set, checkpoint: «not »true}",
+    },
+    Mistake {
+        step: "add",
+        advice: "`done_if`",
+        steps: "- {id: add, action: exec, with: {command: [add-rule]}«, done_if: [has-rule]»}",
+    },
+    Mistake {
+        step: "mkdir",
+        advice: "safe to repeat",
+        steps: "- {id: mkdir, action: exec, with: {command: [mkdir]}«, done_if: [test, -d]»}",
+    },
+    Mistake {
+        step: "configure",
+        advice: "`sync: true`",
+        steps: "- {id: configure, action: exec, with: {command: [configure]«, sync: true»}}\nCHECK",
+    },
+    Mistake {
+        step: "stop",
+        advice: "`undo`",
+        steps: "- {id: stop, action: service.stop, with: {name: kubelet}«, undo: {action: service.start, with: {name: kubelet}}»}
+CHECK
+- {id: start, action: service.start, with: {name: kubelet}}",
+    },
+    Mistake {
+        step: "clean",
+        advice: "`hold: true`",
+        steps: "- {id: stop, action: service.stop, with: {name: kubelet«, hold: true»}}
+- {id: runtime, action: service.start, with: {name: containerd}}
+- {id: clean, action: exec, with: {command: [crictl, rmp, --all]}}
+CHECK
+- {id: start, action: service.start, with: {name: kubelet}, after_reboot: start_over}
+finally: [{id: ensure, action: service.start, with: {name: kubelet}}]",
+    },
+    Mistake {
+        step: "mount.undo",
+        advice: "work that was never done",
+        steps: "- id: mount
+  action: exec
+  with: {command: [mount]}
+  done_if: [mountpoint]
+  after_reboot: redo
+  undo: {action: exec, with: {command: [umount]«, ok_exit_codes: [0, 1]»}}
+CHECK",
+    },
+];
+
+impl Mistake {
+    fn world(&self, is_mended: bool) -> World {
+        let pieces = self.steps.split(['«', '»']).step_by(if is_mended { 1 } else { 2 });
+        with_steps(&pieces.collect::<String>().replace("not true", "false"))
+    }
+}
+
+fn with_steps(steps: &str) -> World {
+    let world = World::with(&format!("steps:\n{}", steps.replace("CHECK", CHECK)));
+    world.write("s.yaml", SCENARIO);
+    world
+}
+
+const REHEARSE: &str = "rehearse w.yaml --scenario s.yaml";
+
+#[test]
+fn a_planted_mistake_is_named_and_replayed_and_its_fix_passes() {
+    for mistake in &MISTAKES {
+        let world = mistake.world(false);
+        let ran = world.run(REHEARSE).exits(1).says(&format!("WRONG  step {},", mistake.step)).says(mistake.advice);
+        let replay = ran.stdout.lines().find_map(|line| line.strip_prefix("  Replay: nodesaga ")).unwrap();
+        world.run(replay).exits(1).says("1 of 1 cases end wrong");
+        mistake.world(true).run(REHEARSE).exits(0).says("has passed all");
+    }
+}
+
+#[test]
+fn a_mistake_that_takes_two_faults_is_found_with_two() {
+    // Only the undo forgets to flush.
+    let world = with_steps(
+        "- {id: configure, action: exec, with: {command: [configure], sync: true}, undo: {action: exec, with: {command: [restore]}}}
+finally:
+CHECK",
+    );
+    let restore = "  - {contains: run restore, writes: {/etc/agent.conf: null}}";
+    world.write("s.yaml", format!("{SCENARIO}{restore}\nexpect: {{failure: {{files: {{/etc/agent.conf: null}}}}}}"));
+    world.run(REHEARSE).exits(0);
+    let report = world.run(&format!("{REHEARSE} --faults 2 -o json")).exits(1).json();
+    assert_eq!(report["findings"][0]["case"].as_array().unwrap().len(), 2, "{report:#}");
+}
+
+#[test]
+fn a_command_with_no_modelled_effect_is_never_passed_and_never_run() {
+    let world =
+        with_steps("- {id: a, LOG}\n- {id: nap, action: sleep, with: {for: 30d}}\n- {id: ask, action: approve}");
+    let report = world.run(&format!("{REHEARSE} -o json")).exits(0).json();
+    assert_eq!([&report["verdict"], &report["unchecked"][0]["step"]], ["unchecked", "a"]);
+    assert!(!world.run(&format!("{REHEARSE} --strict")).exits(1).stdout.contains("passed"));
+    assert!(!world.path("effects").exists() && !world.path("state").exists());
+}
+
+#[test]
+fn what_a_scenario_expects_has_to_hold() {
+    let world = with_steps("CHECK");
+    world.write("s.yaml", format!("{SCENARIO}expect: {{success: {{running: [agent]}}}}"));
+    world.run(REHEARSE).exits(1).says("with no fault: service agent is stopped, and should be running");
+    world.write("s.yaml", format!("{SCENARIO}expect: {{success: {{runing: [agent]}}}}"));
+    world.run(REHEARSE).exits(2).says("s.yaml:17").says("did you mean `running`?");
+    world.run("rehearse w.yaml --case crash@999").exits(2).says("never gets to crash@999");
+}
+
+/// With `NODESAGA_TEST_FAULTS=2`, this is the long campaign.
+#[test]
+fn every_shipped_workflow_that_stays_on_one_node_passes() {
+    let scenarios = std::fs::read_dir(format!("{PROJECT}/workflows/scenarios")).unwrap();
+    let with_scenario = scenarios.map(|file| file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned());
+    let (world, faults) = (World::new(), campaign_size("NODESAGA_TEST_FAULTS", 1));
+    for name in with_scenario.chain(["node-inspect", "windows-hns-ipv6"].map(String::from)) {
+        let rehearsed =
+            world.command(&format!("rehearse {name} --strict --faults {faults}")).env_remove("TMPDIR").output();
+        eprint!("{}", Ran::from(rehearsed.unwrap()).exits(0).stdout);
+    }
+}
