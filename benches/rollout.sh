@@ -4,22 +4,9 @@
 # batches of Kubernetes' upgrade.sh. Both of those only sleep. See docs/upgrade.md.
 #   benches/rollout.sh [NODES [PARALLEL]]
 set -euo pipefail
-project=$(dirname "$(dirname "$(realpath "$0")")")
-cache=${NODESAGA_TESTBED:-${XDG_CACHE_HOME:-$HOME/.cache}/nodesaga-testbed}
 nodes=${1:-48} parallel=${2:-6}
-
-cargo build --quiet --locked --release --manifest-path "$project/Cargo.toml"
-binary=$(realpath "${CARGO_TARGET_DIR:-$project/target}/release/nodesaga")
-"$project/tests/testbed/cluster.sh" install "$cache"
-work=$(mktemp -d)
-trap '"$project/tests/testbed/cluster.sh" down "$work/cluster"; rm -rf "$work"' EXIT
-cd "$work"
-"$project/tests/testbed/cluster.sh" up "$cache" cluster
-# shellcheck source=/dev/null
-. cluster/env
-# No kubelet sends heartbeats here, so it would mark the nodes as lost.
-kill "$(<cluster/controller.pid)"
-export PATH=$work/bin:$TESTBED_BIN:$PATH NODESAGA_STATE_DIR=$work/state NODESAGA_CONFIG_DIR=$work/config
+# shellcheck source=benches/with-cluster.sh
+. "$(dirname "$0")/with-cluster.sh"
 
 # Most take 8 to 15 s, and one in five 25 to 40 s.
 mkdir -p bin seconds config/workflows
@@ -56,12 +43,5 @@ window() { cat seconds/* | xargs -n 1 -P "$parallel" sleep; }
 batches() { cat seconds/* | xargs -n "$parallel" | while read -r batch; do xargs -n 1 -P 0 sleep <<<"$batch"; done; }
 upgrade() { "$binary" -q upgrade 1.34.3 --provider bench --parallel "$parallel" >/dev/null; }
 
-jobs=()
-for way in window batches upgrade; do
-  (start=$EPOCHREALTIME && "$way" && echo "$way $start $EPOCHREALTIME" >"$way.took") &
-  jobs+=($!)
-done
-for job in "${jobs[@]}"; do wait "$job"; done
 echo "$nodes nodes, $parallel at a time"
-awk '{ took = $3 - $2; if (NR == 1) ideal = took; printf "%-8s %6.1f s  %.3f times the ideal\n", $1, took, took / ideal }' \
-  window.took upgrade.took batches.took
+side_by_side window upgrade batches

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::OnceLock;
 
+use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
@@ -15,9 +16,12 @@ type Running<'a> = Pin<Box<dyn Future<Output = Result<Outcome, Failure>> + 'a>>;
 
 pub(super) struct Listing {
     pub name: &'static str,
+    pub about: &'static str,
     only_reads: bool,
     pub traits: fn() -> ActionTraits,
     pub schema: fn() -> Value,
+    #[cfg(test)]
+    pub output: fn() -> Value,
     read: fn(&Node) -> Result<(), Fault>,
     run: for<'a> fn(Value, &'a Attempt) -> Running<'a>,
 }
@@ -26,6 +30,7 @@ impl Listing {
     pub const fn of<A: Action>() -> Self {
         Self {
             name: A::NAME,
+            about: A::ABOUT,
             only_reads: A::ONLY_READS,
             traits: || ActionTraits {
                 kind: A::KIND,
@@ -37,14 +42,18 @@ impl Listing {
                 verbatim: A::VERBATIM.iter().map(|&key| key.to_owned()).collect(),
                 expressions: A::EXPRESSIONS.iter().map(|&key| key.to_owned()).collect(),
             },
-            schema: || {
-                let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-                settings.into_generator().into_root_schema_for::<A::With>().to_value()
-            },
+            schema: schema_of::<A::With>,
+            #[cfg(test)]
+            output: A::Output::schema,
             read: |with| with.read::<A::With>().map(drop),
             run: |with, cx| Box::pin(async move { Ok(A::run(document::from_value(&with)?, cx).await?.into_outcome()) }),
         }
     }
+}
+
+pub(super) fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
 /// An action, and the JSON Schema of its `with`.

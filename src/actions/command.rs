@@ -117,6 +117,7 @@ pub struct Exec;
 
 impl Action for Exec {
     const NAME: &'static str = "exec";
+    const ABOUT: &'static str = "Runs a program, with no shell.";
     type With = ExecWith;
     type Output = Output;
 
@@ -130,6 +131,7 @@ pub struct Shell;
 
 impl Action for Shell {
     const NAME: &'static str = "shell";
+    const ABOUT: &'static str = "Runs a script with `/bin/sh`, or Windows PowerShell.";
     const VERBATIM: &'static [&'static str] = &["script"];
     type With = ShellWith;
     type Output = Output;
@@ -252,6 +254,7 @@ pub struct Found {
 
 impl Action for FindProgram {
     const NAME: &'static str = "program.find";
+    const ABOUT: &'static str = "Finds the first of some programs on the PATH.";
     const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     type With = FindWith;

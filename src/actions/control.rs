@@ -23,6 +23,7 @@ pub struct SleepWith {
 
 impl Action for Sleep {
     const NAME: &'static str = "sleep";
+    const ABOUT: &'static str = "Waits, until a deadline that outlives the process.";
     const TIMEOUT: Span = Span(DURATION_MAX);
     type With = SleepWith;
     type Output = Outcome;
@@ -44,6 +45,7 @@ pub struct ApproveWith {
 
 impl Action for Approve {
     const NAME: &'static str = "approve";
+    const ABOUT: &'static str = "Waits for `nodesaga approve`. Its output is `who` and `when`.";
     const TIMEOUT: Span = Span(APPROVAL_WAIT);
     type With = ApproveWith;
     type Output = Outcome;
@@ -64,6 +66,7 @@ pub struct RebootWith {
 
 impl Action for Reboot {
     const NAME: &'static str = "host.reboot";
+    const ABOUT: &'static str = "Reboots the machine. Its output is `boot_id_before` and `boot_id_after`.";
     const TIMEOUT: Span = Span::minutes(15);
     const KIND: ActionKind = ActionKind::Reboot;
     type With = RebootWith;
@@ -126,6 +129,7 @@ fn long_reboot() -> Span {
 
 impl Action for Call {
     const NAME: &'static str = "workflow.call";
+    const ABOUT: &'static str = "Runs a workflow as a child, here or over ssh. Its output is the child's `outputs`.";
     const TIMEOUT: Span = WEEK;
     const KIND: ActionKind = ActionKind::Call;
     type With = CallWith;

@@ -14,6 +14,7 @@ pub struct Set;
 
 impl Action for Set {
     const NAME: &'static str = "set";
+    const ABOUT: &'static str = "Takes any map, which becomes its output.";
     const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     type With = Object;
@@ -37,6 +38,7 @@ pub struct AssertWith {
 
 impl Action for Assert {
     const NAME: &'static str = "assert";
+    const ABOUT: &'static str = "Fails unless an expression holds.";
     const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     const EXPRESSIONS: &'static [&'static str] = &["that"];
@@ -77,6 +79,7 @@ pub struct Resolved {
 
 impl Action for ResolvePace {
     const NAME: &'static str = "pace.resolve";
+    const ABOUT: &'static str = "Checks a pace for so many items, and gives it as numbers.";
     const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     type With = PaceWith;

@@ -107,6 +107,7 @@ async fn read_pieces(path: &Path, take: &mut dyn FnMut(&[u8]) -> Result<(), Fail
 
 impl Action for Fetch {
     const NAME: &'static str = "file.fetch";
+    const ABOUT: &'static str = "Downloads or copies a file, and checks its digest.";
     const TIMEOUT: Span = Span::minutes(30);
     type With = FetchWith;
     type Output = Written;

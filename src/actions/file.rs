@@ -93,6 +93,7 @@ pub struct Content {
 
 impl Action for Read {
     const NAME: &'static str = "file.read";
+    const ABOUT: &'static str = "Reads a text file.";
     const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     type With = ReadWith;
@@ -140,6 +141,7 @@ pub struct WriteWith {
 
 impl Action for Write {
     const NAME: &'static str = "file.write";
+    const ABOUT: &'static str = "Replaces a file atomically.";
     const TIMEOUT: Span = Span::minutes(1);
     type With = WriteWith;
     type Output = Written;
@@ -169,6 +171,7 @@ pub struct CopyWith {
 
 impl Action for Copy {
     const NAME: &'static str = "file.copy";
+    const ABOUT: &'static str = "Copies a file atomically.";
     type With = CopyWith;
     type Output = Written;
 
@@ -202,6 +205,7 @@ pub struct Removed {
 
 impl Action for Remove {
     const NAME: &'static str = "file.remove";
+    const ABOUT: &'static str = "Removes a file, a link or a whole folder.";
     type With = RemoveWith;
     type Output = Removed;
 

@@ -54,6 +54,7 @@ pub struct Listing {
 
 impl Action for Networks {
     const NAME: &'static str = "hns.networks";
+    const ABOUT: &'static str = "Windows: lists the HNS networks.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NoKeys;
@@ -94,6 +95,7 @@ pub struct RemovePolicyLists;
 
 impl Action for RemovePolicyLists {
     const NAME: &'static str = "hns.remove_policy_lists";
+    const ABOUT: &'static str = "Windows: removes a network's policy lists.";
     type With = Scope;
     type Output = Removed;
 
@@ -110,6 +112,7 @@ pub struct RemoveEndpoints;
 
 impl Action for RemoveEndpoints {
     const NAME: &'static str = "hns.remove_endpoints";
+    const ABOUT: &'static str = "Windows: removes a network's endpoints.";
     type With = Scope;
     type Output = Removed;
 
@@ -123,6 +126,7 @@ pub struct RemoveNetwork;
 
 impl Action for RemoveNetwork {
     const NAME: &'static str = "hns.remove_network";
+    const ABOUT: &'static str = "Windows: removes an HNS network.";
     const TIMEOUT: Span = TIMEOUT;
     type With = Named;
     type Output = Removed;
@@ -157,6 +161,7 @@ pub struct Created {
 
 impl Action for CreateNetwork {
     const NAME: &'static str = "hns.create_network";
+    const ABOUT: &'static str = "Windows: creates an HNS network, unless it is there.";
     const TIMEOUT: Span = TIMEOUT;
     type With = CreateWith;
     type Output = Created;
@@ -185,6 +190,7 @@ pub struct WaitForNetwork;
 
 impl Action for WaitForNetwork {
     const NAME: &'static str = "hns.wait_for_network";
+    const ABOUT: &'static str = "Windows: waits until a network has its management address.";
     const TIMEOUT: Span = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = Named;
@@ -209,6 +215,7 @@ pub struct Released {
 
 impl Action for WaitForPortPools {
     const NAME: &'static str = "hns.wait_for_port_pools";
+    const ABOUT: &'static str = "Windows: waits until HNS holds no port pool.";
     const TIMEOUT: Span = Span::minutes(1);
     type With = NoKeys;
     type Output = Released;

@@ -49,6 +49,7 @@ pub struct Answer {
 
 impl Action for Wait {
     const NAME: &'static str = "http.wait";
+    const ABOUT: &'static str = "Polls an address until it answers 2xx.";
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = WaitWith;
     type Output = Answer;
@@ -106,6 +107,7 @@ pub struct Response {
 
 impl Action for Request {
     const NAME: &'static str = "http.request";
+    const ABOUT: &'static str = "Sends one request.";
     const TIMEOUT: Span = Span::minutes(1);
     type With = RequestWith;
     type Output = Response;
@@ -176,6 +178,7 @@ pub async fn download_whole(url: &str, cx: &Attempt) -> Result<Vec<u8>, Failure>
 
 impl Action for Get {
     const NAME: &'static str = "http.get";
+    const ABOUT: &'static str = "Gets a page of at most 1 MiB, and follows redirects.";
     const TIMEOUT: Span = Span::minutes(1);
     const ONLY_READS: bool = true;
     type With = GetWith;

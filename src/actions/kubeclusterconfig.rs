@@ -44,6 +44,7 @@ pub struct Config {
 
 impl Action for Read {
     const NAME: &'static str = "kubeclusterconfig.read";
+    const ABOUT: &'static str = "Reads the configuration of an AKS Windows node.";
     const TIMEOUT: Span = Span::minutes(1);
     const ONLY_READS: bool = true;
     type With = ReadWith;

@@ -32,6 +32,7 @@ pub struct Facts {
 
 impl Action for HostFacts {
     const NAME: &'static str = "host.facts";
+    const ABOUT: &'static str = "Describes this machine.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NoKeys;
@@ -70,6 +71,7 @@ pub struct AddOnBoot;
 
 impl Action for AddOnBoot {
     const NAME: &'static str = "on_boot.add";
+    const ABOUT: &'static str = "Makes a workflow a per-boot one.";
     const TIMEOUT: Span = TIMEOUT;
     type With = OnBootWith;
     type Output = Changed;
@@ -83,6 +85,7 @@ pub struct RemoveOnBoot;
 
 impl Action for RemoveOnBoot {
     const NAME: &'static str = "on_boot.remove";
+    const ABOUT: &'static str = "Takes a workflow off the per-boot list.";
     const TIMEOUT: Span = TIMEOUT;
     type With = OnBootWith;
     type Output = Changed;

@@ -15,6 +15,8 @@ mod kubernetes;
 mod log;
 mod machine;
 mod mask;
+#[cfg(test)]
+mod reference;
 mod schema;
 mod service;
 mod windows;
@@ -110,6 +112,8 @@ const ACTIONS: &[Listing] = &[
 
 trait Action: 'static {
     const NAME: &'static str;
+    /// For the reference, and for editors.
+    const ABOUT: &'static str;
     const TIMEOUT: Span = Span::minutes(10);
     const AFTER_REBOOT: AfterReboot = AfterReboot::Keep;
     const KIND: ActionKind = ActionKind::Ordinary;
@@ -158,10 +162,20 @@ fn yes() -> bool {
 
 /// Most actions end with data. Those that belong to the engine name their outcome themselves.
 trait IntoOutcome {
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        serde_json::Value::Null
+    }
+
     fn into_outcome(self) -> Outcome;
 }
 
 impl<T: Serialize + JsonSchema> IntoOutcome for T {
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        catalog::schema_of::<T>()
+    }
+
     fn into_outcome(self) -> Outcome {
         match serde_json::to_value(self) {
             Ok(output) => Outcome::Succeeded(output),

@@ -13,6 +13,7 @@ pub fn workflow_schema() -> Value {
     let by_action = ACTIONS.iter().map(|listing| {
         let mut with = (listing.schema)();
         with.as_object_mut().iter_mut().for_each(|keys| keys.retain(|key, _| key != "$schema" && key != "title"));
+        with["description"] = json!(listing.about);
         let traits = (listing.traits)();
         for (key, property) in with.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
             if traits.expressions.contains(key) {

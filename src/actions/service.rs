@@ -65,6 +65,7 @@ pub struct Start;
 
 impl Action for Start {
     const NAME: &'static str = "service.start";
+    const ABOUT: &'static str = "Lifts any hold, and starts a service.";
     const TIMEOUT: Span = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = With;
@@ -79,6 +80,7 @@ pub struct Restart;
 
 impl Action for Restart {
     const NAME: &'static str = "service.restart";
+    const ABOUT: &'static str = "Lifts any hold, and restarts a service.";
     const TIMEOUT: Span = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = With;
@@ -107,6 +109,7 @@ pub struct StopWith {
 
 impl Action for Stop {
     const NAME: &'static str = "service.stop";
+    const ABOUT: &'static str = "Stops a service.";
     const TIMEOUT: Span = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = StopWith;
@@ -144,6 +147,7 @@ pub struct WaitWith {
 
 impl Action for Wait {
     const NAME: &'static str = "service.wait";
+    const ABOUT: &'static str = "Waits until a service is up.";
     const TIMEOUT: Span = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = WaitWith;
@@ -198,6 +202,7 @@ pub struct Disable;
 
 impl Action for Disable {
     const NAME: &'static str = "service.disable";
+    const ABOUT: &'static str = "Keeps a service from starting at boot.";
     const TIMEOUT: Span = TIMEOUT;
     type With = With;
     type Output = Found;
@@ -228,6 +233,7 @@ pub struct EnableWith {
 
 impl Action for Enable {
     const NAME: &'static str = "service.enable";
+    const ABOUT: &'static str = "Restores a service's start type.";
     const TIMEOUT: Span = TIMEOUT;
     type With = EnableWith;
     type Output = Found;
@@ -259,6 +265,7 @@ pub struct Present {
 
 impl Action for Find {
     const NAME: &'static str = "service.find";
+    const ABOUT: &'static str = "Lists those of some services that exist.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = FindWith;

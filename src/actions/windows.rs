@@ -33,6 +33,7 @@ pub struct RegisterWith {
 
 impl Action for Register {
     const NAME: &'static str = "task.register";
+    const ABOUT: &'static str = "Windows: registers a scheduled task.";
     const TIMEOUT: Span = Span::minutes(1);
     type With = RegisterWith;
     type Output = Existed;
@@ -56,6 +57,7 @@ pub struct Unregister;
 
 impl Action for Unregister {
     const NAME: &'static str = "task.unregister";
+    const ABOUT: &'static str = "Windows: removes a scheduled task.";
     const TIMEOUT: Span = Span::minutes(1);
     type With = Named;
     type Output = Existed;
@@ -79,6 +81,7 @@ pub struct Ended {
 
 impl Action for Kill {
     const NAME: &'static str = "process.kill";
+    const ABOUT: &'static str = "Windows: ends processes by the name of their program's file.";
     const TIMEOUT: Span = Span::minutes(1);
     type With = Named;
     type Output = Ended;
@@ -97,6 +100,7 @@ pub struct Addresses {
 
 impl Action for WaitForDhcpIpv6 {
     const NAME: &'static str = "network.wait_for_dhcp_ipv6";
+    const ABOUT: &'static str = "Windows: waits for an IPv6 address from DHCP.";
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = NoKeys;
     type Output = Addresses;

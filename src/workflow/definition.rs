@@ -23,6 +23,7 @@ pub struct Definition {
     /// The version of the file format.
     #[serde(default = "first_format")]
     pub format: u32,
+    /// Letters, digits, `-`, `_` and `.`.
     pub name: String,
     pub description: Option<String>,
     /// Refuse to run on any other OS.
@@ -31,21 +32,22 @@ pub struct Definition {
     pub lock: Option<String>,
     #[serde(default)]
     pub params: IndexMap<String, Param>,
-    /// Names for exit codes from 3 to 239, beside the built-in ones.
+    /// Names for numbers from 3 to 239 but not 130 or 143, beside those of `nodesaga exit-codes`.
     #[serde(default)]
     pub exit_codes: IndexMap<String, u8>,
-    /// The code for a failed step that names none.
+    /// The name for a failed step that names none. The default is `FAILED`.
     pub exit_code: Option<String>,
     /// How often in a row a step may be interrupted.
     #[serde(default = "default_max_interruptions")]
     pub max_interruptions: u32,
-    /// A run found interrupted for longer is paused for a person.
+    /// A run found interrupted for longer is paused until a person gives `resume RUN`. It counts from the run's
+    /// last record, so make it longer than the longest step.
     pub resume_within: Option<Span>,
     pub steps: Vec<StepDefinition>,
-    /// Steps that run however the run ends.
+    /// Steps that run however the run ends. Each runs even if another fails.
     #[serde(default)]
     pub finally: Vec<StepDefinition>,
-    /// What a caller gets.
+    /// Templates, for a caller and for `status`.
     #[serde(default)]
     pub outputs: Object,
 }
@@ -82,49 +84,55 @@ impl fmt::Display for Os {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StepDefinition {
-    /// Required, except in an undo.
+    /// Letters, digits, `_` and `-`. Required, except in an undo, where it is `STEP.undo` or `STEP.undo.N`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// What the step does, in words for an operator.
+    /// What `reset` and `decommission` show in their plans.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     pub action: String,
     #[serde(default, skip_serializing_if = "Object::is_empty")]
     pub with: Object,
-    /// Steps that must have ended first. The default is the step above.
+    /// Steps that must have ended first. The default is the step above, and `[]` is none. Ready steps run side by side.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<OneOrMany<String>>,
-    /// An expression; false skips the step.
+    /// An expression; false skips the step. Those after it still run, and its output is null.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<String>,
-    /// For one attempt.
+    /// For one attempt, afresh on resume except for waits on a cluster. Each action has a default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Templated<Span>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<Box<Retry>>,
-    /// An expression over `output`; false fails the attempt.
+    /// An expression over `output`; false fails the attempt, so with `retry` it polls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<String>,
-    /// A command, asked before each attempt. If it exits 0 the action is not run.
+    /// A command, asked before each attempt. If it exits 0 the step succeeds with a null output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub done_if: Option<Templated<Vec<String>>>,
     /// Checks that are made inside each attempt, just before the action.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guard: Option<OneOrMany<Guard>>,
+    /// For an attempt with no recorded outcome. The default is `rerun`, which uses up no attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_interrupt: OnInterrupt,
+    /// What a reboot means for the step. The default is `keep`, or `redo` where the action says so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after_reboot: Option<AfterReboot>,
-    /// Once this step has begun, no step before it is redone.
+    /// Once this step has begun, none that it needs is redone. In an undo: none that ran before it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: bool,
-    /// A checkpoint, and no step before it is undone.
+    /// A checkpoint, and no step that it needs is undone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub irreversible: bool,
+    /// Runs after a failure or a cancel, if the step has begun.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<OneOrMany<StepDefinition>>,
+    /// The failure is recorded, and does not fail the run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub continue_on_error: bool,
+    /// The name to exit with if this step fails the run. The default is that of a child run or of a cluster's
+    /// refusal, or else the workflow's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<String>,
     /// A list, or an expression that gives one. The step runs once for each `item`.
@@ -182,9 +190,9 @@ pub struct Retry {
     /// Each delay is this many times the one before.
     pub factor: Templated<f64>,
     pub max_delay: Option<Templated<Span>>,
-    /// Each delay is moved by up to this fraction, either way.
+    /// Each delay is moved by up to this fraction, either way, but never past `max_delay`.
     pub jitter: Templated<f64>,
-    /// Retry a command only if it exits with one of these.
+    /// Retry only these exit codes, and a false `until`. The default is any failure.
     pub on_exit_codes: Option<Templated<Vec<i64>>>,
 }
 

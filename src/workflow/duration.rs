@@ -85,7 +85,8 @@ impl JsonSchema for Span {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "pattern": r"^\s*[0-9].*[A-Za-z]\s*$", "examples": ["90s", "1m30s", "2 min"]})
+        let pattern = r"^\s*[0-9].*[A-Za-z]\s*$";
+        json_schema!({"title": "duration", "type": "string", "pattern": pattern, "examples": ["90s", "1m30s", "2 min"]})
     }
 }
 

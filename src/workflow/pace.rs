@@ -11,17 +11,18 @@ use super::{Span, Window};
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Pace {
-    /// How many items run at once: a number, or a percentage of all.
+    /// How many items run at once, as a sliding window. A percentage of all is rounded down, but is at least 1.
     pub parallel: Templated<Share>,
-    /// How many failed items are borne before no more start.
+    /// How many may fail before no more start. Any failed item fails the step in the end.
     pub max_failures: Templated<Share>,
-    /// How many go first. The others start only once all of these have succeeded.
+    /// How many go first. If one of them fails, no more start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<Templated<u32>>,
-    /// How long to wait after the canaries. Without it, an approval is waited for.
+    /// How long to wait after the canaries. Without it the run waits for `nodesaga approve`, for 7 days.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soak: Option<Templated<Option<Span>>>,
-    /// An expression over `item`. Items with the same result are a group, and one group goes at a time.
+    /// An expression over `item`, such as `item.zone`. Items with the same result are brought together, also in
+    /// the step's output, and one group ends before the next begins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     /// When items may start.
@@ -91,6 +92,7 @@ impl JsonSchema for Share {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["integer", "string"], "minimum": 0, "pattern": r"^\s*[0-9]+\s*%?\s*$"})
+        let pattern = r"^\s*[0-9]+\s*%?\s*$";
+        json_schema!({"title": "number or percentage", "type": ["integer", "string"], "minimum": 0, "pattern": pattern})
     }
 }

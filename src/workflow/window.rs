@@ -149,7 +149,7 @@ impl JsonSchema for Window {
         let text = json_schema!({"type": "string"});
         let keys =
             json_schema!({"days": {"type": ["string", "array"]}, "hours": text, "time_zone": text, "timezone": text});
-        json_schema!({"type": ["string", "object"], "properties": keys, "additionalProperties": false})
+        json_schema!({"title": "window", "type": ["string", "object"], "properties": keys, "additionalProperties": false})
     }
 }
 

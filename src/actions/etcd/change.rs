@@ -24,6 +24,7 @@ pub struct MoveLeaderWith {
 
 impl Action for MoveLeader {
     const NAME: &'static str = "etcd.move_leader";
+    const ABOUT: &'static str = "Moves the leadership away from a member.";
     const TIMEOUT: Span = TIMEOUT;
     type With = MoveLeaderWith;
     type Output = Member;
@@ -37,6 +38,7 @@ pub struct Remove;
 
 impl Action for Remove {
     const NAME: &'static str = "etcd.remove_member";
+    const ABOUT: &'static str = "Removes a member, unless that puts the quorum at risk.";
     const TIMEOUT: Span = TIMEOUT;
     type With = MemberWith;
     type Output = Changed;
@@ -50,6 +52,7 @@ pub struct WaitForRemoval;
 
 impl Action for WaitForRemoval {
     const NAME: &'static str = "etcd.wait_for_removal";
+    const ABOUT: &'static str = "Waits until someone else has removed a member.";
     const TIMEOUT: Span = TIMEOUT;
     const KEEPS_DEADLINE: bool = true;
     type With = MemberWith;
@@ -81,6 +84,7 @@ pub struct Added {
 
 impl Action for AddLearner {
     const NAME: &'static str = "etcd.add_learner";
+    const ABOUT: &'static str = "Adds a member that does not vote.";
     const TIMEOUT: Span = TIMEOUT;
     type With = AddLearnerWith;
     type Output = Added;
@@ -105,6 +109,7 @@ pub struct Promote;
 
 impl Action for Promote {
     const NAME: &'static str = "etcd.promote";
+    const ABOUT: &'static str = "Gives a learner its vote, once it has caught up.";
     type With = MemberWith;
     type Output = Changed;
 

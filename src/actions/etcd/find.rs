@@ -39,6 +39,7 @@ pub struct Found {
 
 impl Action for Find {
     const NAME: &'static str = "etcd.find";
+    const ABOUT: &'static str = "Finds the cluster's etcd, and a node's member of it.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = FindWith;

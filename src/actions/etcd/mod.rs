@@ -46,6 +46,7 @@ pub struct Members {
 
 impl Action for Health {
     const NAME: &'static str = "etcd.health";
+    const ABOUT: &'static str = "Fails unless etcd has a healthy quorum.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = HealthWith;
@@ -70,6 +71,7 @@ pub struct CheckRemoval;
 
 impl Action for CheckRemoval {
     const NAME: &'static str = "etcd.check_removal";
+    const ABOUT: &'static str = "Fails if removing a member would put the quorum at risk.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = MemberWith;
@@ -97,6 +99,7 @@ pub struct SnapshotWith {
 
 impl Action for Snapshot {
     const NAME: &'static str = "etcd.snapshot";
+    const ABOUT: &'static str = "Saves a verified snapshot.";
     const TIMEOUT: Span = Span::minutes(30);
     type With = SnapshotWith;
     type Output = Saved;

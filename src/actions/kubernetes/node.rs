@@ -24,6 +24,7 @@ pub struct Cordon;
 
 impl Action for Cordon {
     const NAME: &'static str = "kubernetes.cordon";
+    const ABOUT: &'static str = "Cordons a node in this run's name.";
     const TIMEOUT: Span = TIMEOUT;
     type With = NodeWith;
     type Output = Changed;
@@ -52,6 +53,7 @@ pub struct Uncordon;
 
 impl Action for Uncordon {
     const NAME: &'static str = "kubernetes.uncordon";
+    const ABOUT: &'static str = "Lifts this run's cordon.";
     const TIMEOUT: Span = TIMEOUT;
     type With = LetGoWith;
     type Output = Changed;
@@ -82,6 +84,7 @@ pub struct Label;
 
 impl Action for Label {
     const NAME: &'static str = "kubernetes.label";
+    const ABOUT: &'static str = "Sets labels of a node; null removes one.";
     const TIMEOUT: Span = TIMEOUT;
     type With = MetadataWith;
     type Output = Changed;
@@ -95,6 +98,7 @@ pub struct Annotate;
 
 impl Action for Annotate {
     const NAME: &'static str = "kubernetes.annotate";
+    const ABOUT: &'static str = "Sets annotations of a node; null removes one.";
     const TIMEOUT: Span = TIMEOUT;
     type With = MetadataWith;
     type Output = Changed;
@@ -129,6 +133,7 @@ pub struct TaintWith {
 
 impl Action for Taint {
     const NAME: &'static str = "kubernetes.taint";
+    const ABOUT: &'static str = "Adds or removes a taint.";
     const TIMEOUT: Span = TIMEOUT;
     type With = TaintWith;
     type Output = Changed;
@@ -145,6 +150,7 @@ pub struct Delete;
 
 impl Action for Delete {
     const NAME: &'static str = "kubernetes.delete_node";
+    const ABOUT: &'static str = "Deletes a Node, and waits until its finalizers have let it go.";
     const TIMEOUT: Span = TIMEOUT;
     type With = NodeWith;
     type Output = Changed;
@@ -172,6 +178,7 @@ pub struct WaitWith {
 
 impl Action for Wait {
     const NAME: &'static str = "kubernetes.wait_for_node";
+    const ABOUT: &'static str = "Waits until one status of a node meets every condition.";
     const KEEPS_DEADLINE: bool = true;
     type With = WaitWith;
     type Output = Facts;
@@ -213,6 +220,7 @@ async fn has_failed_here(run: &str, cx: &Attempt) -> bool {
 
 impl Action for Lease {
     const NAME: &'static str = "kubernetes.lease";
+    const ABOUT: &'static str = "Takes the Leases that allow a node to go down.";
     const TIMEOUT: Span = Span::minutes(30);
     type With = LeaseWith;
     type Output = Leases;
@@ -229,6 +237,7 @@ pub struct Release;
 
 impl Action for Release {
     const NAME: &'static str = "kubernetes.release";
+    const ABOUT: &'static str = "Gives a node's Leases back.";
     const TIMEOUT: Span = TIMEOUT;
     type With = LetGoWith;
     type Output = Leases;

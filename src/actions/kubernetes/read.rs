@@ -39,6 +39,7 @@ pub struct Connected {
 
 impl Action for Connect {
     const NAME: &'static str = "kubernetes.connect";
+    const ABOUT: &'static str = "Ties the run to a cluster.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = ConnectWith;
@@ -78,6 +79,7 @@ fn core_api() -> String {
 
 impl Action for Get {
     const NAME: &'static str = "kubernetes.get";
+    const ABOUT: &'static str = "Gives one object, or null. It is stored in the journal, so do not get a Secret.";
     const TIMEOUT: Span = Span::minutes(1);
     const ONLY_READS: bool = true;
     type With = GetWith;
@@ -115,6 +117,7 @@ pub struct NodeWith {
 
 impl Action for OneNode {
     const NAME: &'static str = "kubernetes.node";
+    const ABOUT: &'static str = "Gives the facts of a node.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NodeWith;
@@ -141,6 +144,7 @@ pub async fn facts_of_nodes(cluster: &Cluster<'_>, selector: &str, cx: &Attempt)
 
 impl Action for Nodes {
     const NAME: &'static str = "kubernetes.nodes";
+    const ABOUT: &'static str = "Gives the facts of each node.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NodesWith;

@@ -16,6 +16,7 @@ pub struct PlanUpgrade;
 
 impl Action for PlanUpgrade {
     const NAME: &'static str = "kubernetes.plan_upgrade";
+    const ABOUT: &'static str = "Checks the version skew, and lists the nodes to upgrade.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = Goal;
@@ -47,6 +48,7 @@ pub struct Row {
 
 impl Action for Versions {
     const NAME: &'static str = "kubernetes.versions";
+    const ABOUT: &'static str = "Prints and gives a row for each node.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NoKeys;
@@ -81,6 +83,7 @@ pub struct CheckBudgetsWith {
 
 impl Action for CheckBudgets {
     const NAME: &'static str = "kubernetes.check_budgets";
+    const ABOUT: &'static str = "Fails if a budget can never let a pod of these nodes go.";
     const TIMEOUT: Span = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = CheckBudgetsWith;

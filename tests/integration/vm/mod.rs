@@ -1,6 +1,8 @@
 //! A real node: systemd, containerd and a kubelet in a QEMU guest, joined to a real control plane.
 //! Each test tells several stories, since the guest takes minutes to boot and join.
 
+mod package;
+mod power;
 mod reset;
 mod rollout;
 
@@ -13,6 +15,7 @@ use crate::harness::{BINARY, PROJECT, Ran, World, within};
 
 type Story = (&'static str, fn(&Node));
 
+const HEALTHZ: &str = "curl -sf http://127.0.0.1:10248/healthz";
 const POD: &str = r#"{"spec": {"volumes": [{"name": "data", "emptyDir": {}}], "automountServiceAccountToken": false,
     "tolerations": [{"operator": "Exists"}],
     "containers": [{"name": "web", "image": "localhost/busybox:1", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}]}}"#;
@@ -109,6 +112,17 @@ impl Node {
 
     fn await_boot_after(&self, before: &str) {
         self.until("the guest has rebooted", || ![before, ""].contains(&self.boot_id().as_str()));
+    }
+
+    #[track_caller]
+    fn assert_healthy(&self) {
+        assert_eq!(self.ok(HEALTHZ), "ok");
+        assert_eq!(
+            self.ok(
+                "find /etc/systemd/system -name nodesaga-hold.conf; systemctl show -p NeedDaemonReload --value kubelet"
+            ),
+            "no"
+        );
     }
 
     /// The id of the pod's container as the API server has it; empty unless it runs.

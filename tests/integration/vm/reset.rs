@@ -1,6 +1,6 @@
 //! The reset, and the actions on the host.
 
-use super::Node;
+use super::{HEALTHZ, Node, package, power};
 use crate::harness::step;
 
 #[test]
@@ -15,8 +15,10 @@ fn a_real_node_comes_back_whatever_interrupts_its_reset() {
         ("a kubelet in a crash loop", crash_loop),
         ("start types, mounts and a full disk", host_actions),
         ("host.reboot", planned_reboot),
+        ("power cuts at random moments", power::cuts_at_random_moments),
         ("a damaged journal with the kubelet held", damaged_journal),
         ("uninstall", uninstall),
+        ("the package", package::is_installed_upgraded_and_removed),
     ]);
 }
 
@@ -164,8 +166,6 @@ fn uninstall(node: &Node) {
     );
 }
 
-const HEALTHZ: &str = "curl -sf http://127.0.0.1:10248/healthz";
-
 /// Both pass every call on to the real program. One keeps count, outside the journal, and the other
 /// stops the reset at a known point for as long as /run/stall is there.
 const SPIES: [(&str, &str); 2] = [
@@ -181,16 +181,5 @@ impl Node {
         let status = self.status("last");
         assert_eq!(step(&status, "remove_pods_ctr")["state"], "succeeded", "{status:#}");
         status["id"].as_str().unwrap().to_owned()
-    }
-
-    #[track_caller]
-    fn assert_healthy(&self) {
-        assert_eq!(self.ok(HEALTHZ), "ok");
-        assert_eq!(
-            self.ok(
-                "find /etc/systemd/system -name nodesaga-hold.conf; systemctl show -p NeedDaemonReload --value kubelet"
-            ),
-            "no"
-        );
     }
 }
