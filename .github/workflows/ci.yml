@@ -18,7 +18,8 @@ jobs:
     container:
       # The testbeds are built from Debian 12's packages.
       image: rust:1.95-bookworm
-      options: --init
+      # A test mounts a service account in a namespace of its own.
+      options: --init --cap-add SYS_ADMIN --security-opt apparmor=unconfined
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

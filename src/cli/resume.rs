@@ -24,7 +24,7 @@ pub async fn run(Args { run, force }: Args, cx: &Context) -> Outcome {
     let (journal, mut row) = cx.find_run(&reference).await?;
     if row.ending.is_none() {
         // A child goes on when its caller does.
-        row = journal.run(row.start.root).await?;
+        row = journal.top_of(&row).await?;
     }
     let is_pausing = site.state.run(row.id).has_live_runner() && journal.load(&row).await?.pause().is_some();
     journal.close().await;

@@ -15,6 +15,8 @@ pub enum JournalError {
     Damaged(String),
     #[error("the journal is of format {0}, which a newer nodesaga wrote; use that version or a later one")]
     Newer(i64),
+    #[error("a run in the journal is whole, but another version of nodesaga wrote it ({0}); go on with that version")]
+    OtherVersion(String),
     #[error("an older nodesaga still has the journal open, and this one has to migrate it; wait for that one to exit")]
     InOlderHands,
     #[error("the journal stayed locked for {} s; end the process that has it open", JOURNAL_LOCK_WAIT.as_secs())]
@@ -36,6 +38,11 @@ impl JournalError {
 
     pub(super) fn damaged(cause: impl ToString) -> Self {
         Self::Damaged(cause.to_string())
+    }
+
+    /// For what matches its checksum and still cannot be understood.
+    pub(super) fn other_version(cause: impl ToString) -> Self {
+        Self::OtherVersion(cause.to_string())
     }
 }
 

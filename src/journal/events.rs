@@ -41,13 +41,14 @@ fn read_record(row: &SqliteRow, boot: &mut BootId) -> Result<Record> {
     let at = Now { time: Timestamp(row.try_get(1)?), uptime_ms: row.try_get(2)?, boot: boot.clone() };
     let (seq, step, event): (u64, Option<String>, &str) = (row.try_get(0)?, row.try_get(4)?, row.try_get(5)?);
     verify(row.try_get(6)?, checksum_of(seq, &at, step.as_deref(), event), || format!("record {seq} of a run"))?;
-    Ok(Record { seq, at, entry: Entry { step, event: serde_json::from_str(event)? } })
+    let event = serde_json::from_str(event).map_err(JournalError::other_version)?;
+    Ok(Record { seq, at, entry: Entry { step, event } })
 }
 
 impl RunRow {
     /// The run before its first record.
     pub fn unstarted(&self, workflow: Frozen) -> Result<Run> {
-        let workflow = Workflow::compile(workflow).map_err(|wrong| JournalError::damaged(wrong.fault))?;
+        let workflow = Workflow::compile(workflow).map_err(|wrong| JournalError::other_version(wrong.fault))?;
         Ok(Run::new(Origin {
             id: self.id,
             workflow: Arc::new(workflow),

@@ -166,12 +166,23 @@ impl RunFolder {
             return Ok(());
         }
         let (old, new) = (self.0.join(present.map_or(UNMARKED, Mark::file_name)), self.0.join(mark.file_name()));
-        fs::rename(old, &new).or_else(|_| File::create(&new).map(drop))?;
-        self.0.ancestors().take(3).try_for_each(sync_folder)
+        if fs::rename(old, &new).is_ok() || File::create(&new).is_ok() {
+            return self.0.ancestors().take(3).try_for_each(sync_folder);
+        }
+        let refuge = self.refuge();
+        os::claim_private_folder(&refuge)?;
+        File::create(refuge.join(mark.file_name())).map(drop)
+    }
+
+    /// Keeps the marks while the disk is read-only, or the timer would unwind the run again every minute.
+    fn refuge(&self) -> PathBuf {
+        os::scratch_folder().join(format!("nodesaga-{}", self.0.file_name().unwrap_or_default().display()))
     }
 
     pub fn mark(&self) -> Option<Mark> {
-        [Mark::Over, Mark::UnwindOnly].into_iter().find(|mark| self.0.join(mark.file_name()).exists())
+        let refuge = Some(self.refuge()).filter(|folder| os::check_private(folder).is_ok());
+        let is_set = |mark: &Mark| refuge.iter().chain([&self.0]).any(|folder| folder.join(mark.file_name()).exists());
+        [Mark::Over, Mark::UnwindOnly].into_iter().find(is_set)
     }
 
     /// Removes the folder of a run that is not, or no longer, in the journal.

@@ -192,6 +192,20 @@ impl Journal {
         found.ok_or_else(|| JournalError::Damaged(format!("run {id} is missing")))
     }
 
+    /// The run whose runner drives this one: its root, unless a caller on the way has ended without it.
+    pub async fn top_of(&self, run: &RunRow) -> Result<RunRow> {
+        let mut top = run.clone();
+        while let Some(caller) = self.unfinished_caller(&top).await? {
+            top = caller;
+        }
+        Ok(top)
+    }
+
+    pub async fn unfinished_caller(&self, run: &RunRow) -> Result<Option<RunRow>> {
+        let Some(parent) = run.parent else { return Ok(None) };
+        Ok(Some(self.run(parent).await?).filter(|caller| caller.ended.is_none()))
+    }
+
     pub async fn run_with_key(&self, key: &str) -> Result<Option<RunRow>> {
         Ok(self.select(BY_KEY, key).await?.pop())
     }
@@ -262,6 +276,6 @@ impl Journal {
         let query = sqlx::query_as("SELECT bundle, checksum FROM definitions WHERE run = ?").bind(run.number);
         let (text, sum): (String, u32) = query.fetch_one(&mut *self.connection().await).await?;
         verify(sum, checksum(&[&text]), || format!("the workflow of run {}", run.short_id()))?;
-        Ok(serde_json::from_str(&text)?)
+        serde_json::from_str(&text).map_err(JournalError::other_version)
     }
 }

@@ -71,5 +71,7 @@ pub async fn check_reaches(connection: &mut SqliteConnection, format: i64, commi
     if format > 0 && sqlx::query_scalar(query).bind(run).bind(seq).fetch_one(connection).await? {
         return Ok(());
     }
-    Err(JournalError::damaged("its newest commits are missing, as when journal.db-wal is cut off or was not copied"))
+    Err(JournalError::damaged(
+        "it ends before the commit that `last-commit` names, as when journal.db-wal is cut off or was not copied",
+    ))
 }

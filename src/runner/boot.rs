@@ -54,8 +54,17 @@ async fn open_sound(site: &Site) -> Result<Journal, JournalError> {
     let journal = open_journal(&site.state).await?;
     let check = async {
         journal.check().await?;
-        for row in journal.unfinished().await? {
-            journal.load(&row).await?;
+        let unfinished = journal.unfinished().await?;
+        // Damage to the history is not worth the loss of a run that can still go on.
+        if unfinished.is_empty() {
+            journal.recent(u32::MAX).await?;
+        }
+        for row in unfinished {
+            journal.requests(&row).await?;
+            match journal.load(&row).await {
+                Ok(_) | Err(JournalError::OtherVersion(_)) => {}
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     };

@@ -36,7 +36,7 @@ impl Runner {
     /// Pauses the run at the top of the calls, and so all of them.
     pub async fn pause(self: &Rc<Self>, row: &RunRow, operator: Operator, force: bool) -> Result<Moved, RunError> {
         refuse_ended(row)?;
-        self.deliver(&self.journal()?.run(row.start.root).await?, &Request::Pause { operator }, force).await
+        self.deliver(&self.journal()?.top_of(row).await?, &Request::Pause { operator }, force).await
     }
 
     /// For a paused run whose runner is still waiting for an attempt.
@@ -126,8 +126,8 @@ impl Runner {
         let journal = self.journal()?;
         let number = journal.post(row, request).await?;
         let mut root = journal.run(row.id).await?;
-        while let Some(parent) = root.parent {
-            root = journal.run(parent).await?;
+        while let Some(caller) = journal.unfinished_caller(&root).await? {
+            root = caller;
             journal.post(&root, &Request::LookAtChildren).await?;
         }
         if let Request::Skip { operator, .. } | Request::Approve { operator, .. } = request {

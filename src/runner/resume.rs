@@ -12,7 +12,7 @@ use super::{Driven, RunError, Runner, Stopped, operator, supervise};
 use crate::actions::is_killable;
 use crate::cluster;
 use crate::engine::{Decision, Event, Failure, Parked, Pause, Secrets, State};
-use crate::journal::{Mark, RunRow};
+use crate::journal::{Mark, Request, RunRow};
 use crate::limits::OTHER_RUNNER_WAIT;
 
 /// On whose behalf a run is resumed.
@@ -68,7 +68,14 @@ impl Runner {
         let fallback = if how.is_per_boot { Fallback::per_boot() } else { Fallback::default() };
         let mut driver = self.take(row, how.patience, fallback).await?;
         let (now, run) = (self.site.host.now(), &driver.recorder.run);
-        let has_requests = !self.journal()?.requests(row).await?.is_empty();
+        // Its caller could not take it over and has failed, so nothing wants its work, and it still has the lock.
+        let is_abandoned =
+            row.parent.is_some() && !how.is_per_boot && self.journal()?.unfinished_caller(row).await?.is_none();
+        if is_abandoned {
+            let operator = operator(Some("its caller has ended".to_owned()));
+            driver.to_self.send(Request::Cancel { operator, no_undo: false }).ok();
+        }
+        let has_requests = is_abandoned || !self.journal()?.requests(row).await?.is_empty();
         let is_stale = run.state() == State::Running
             && run.workflow().definition.resume_within.is_some_and(|limit| run.overdue_ms(&now) > limit.millis());
         let is_marked = self.site.state.run(row.id).mark().is_some();

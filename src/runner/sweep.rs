@@ -73,7 +73,8 @@ impl Runner {
 
     async fn untaken(&self, taken: &HashSet<Uuid>) -> Result<Vec<RunRow>, RunError> {
         let mut rows = self.journal()?.unfinished().await?;
-        rows.retain(|row| row.parent.is_none() && !taken.contains(&row.id));
+        let callers: HashSet<Uuid> = rows.iter().map(|row| row.id).collect();
+        rows.retain(|row| row.parent.is_none_or(|parent| !callers.contains(&parent)) && !taken.contains(&row.id));
         Ok(rows)
     }
 

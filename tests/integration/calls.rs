@@ -172,6 +172,18 @@ fn a_call_is_redone_wherever_the_reboot_falls() {
 }
 
 #[test]
+fn a_child_whose_caller_has_ended_without_it_is_cancelled() {
+    for command in ["resume", "resume child", "cancel child"] {
+        let world = calling("steps: [{id: x, LOG, undo: {LOG}}, {id: y, HANG}]");
+        world.spawn_until_hung("run w.yaml").signal(Signal::KILL);
+        world.sql("UPDATE runs SET ended_us = 1 WHERE parent IS NULL");
+        world.run(command);
+        assert_eq!(world.effects(), "before x y x.undo", "{command}");
+        assert_eq!(world.status("child")["state"], "cancelled");
+    }
+}
+
+#[test]
 fn a_call_that_reboots_cannot_loop() {
     let world = calling("steps: [{id: r, action: host.reboot, with: {command: ['true']}}]");
     world.edit("w.yaml", "{id: before,", "{id: before, after_reboot: start_over,");

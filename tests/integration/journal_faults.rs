@@ -126,6 +126,29 @@ fn boot_sets_a_damaged_journal_aside_and_frees_the_kubelet() {
 }
 
 #[test]
+fn boot_finds_a_garbled_request_and_a_garbled_ended_run() {
+    let request = "INSERT INTO inbox (run, request) VALUES (1, '{')";
+    for (action, damage, command) in [("approve", request, "resume"), ("set", "UPDATE runs SET lock = 'x'", "status")] {
+        let world = World::with(&format!("steps: [{{id: a, action: {action}}}]"));
+        world.run("run w.yaml");
+        world.sql(damage);
+        world.run(command).exits(244).says("damaged");
+        world.run("boot").exits(0).says("has been moved to");
+    }
+}
+
+#[test]
+fn a_run_of_another_version_is_refused_and_kept() {
+    let world = World::with("steps: [{id: a, action: approve}]");
+    world.run("run w.yaml").exits(241);
+    world.sql(&format!("UPDATE definitions SET bundle = '[]', checksum = {}", crc32fast::hash(b"[]\0")));
+    for command in ["resume", "boot"] {
+        world.run(command).exits(244).says("another version of nodesaga");
+    }
+    assert!(world.files("state").iter().all(|(name, _)| !name.contains("damaged")));
+}
+
+#[test]
 fn everything_refuses_a_newer_journal_and_leaves_it_alone() {
     let world = World::with("steps: [{id: a, LOG}]");
     world.run("run w.yaml").exits(0);

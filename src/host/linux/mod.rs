@@ -2,7 +2,7 @@
 
 mod autostart;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-mod names;
+pub mod names;
 pub mod os;
 mod process;
 mod remove;
@@ -19,8 +19,6 @@ use crate::engine::Failure;
 use crate::workflow::definition::Os;
 
 pub fn host(state_dir: &Path) -> Result<Host, Failure> {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-    names::keep_to_built_in_sources();
     let facts = Facts {
         name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         os: Os::Linux,

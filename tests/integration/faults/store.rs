@@ -176,8 +176,9 @@ fn a_read_only_folder_starts_nothing_and_lets_a_run_unwind() {
     chmod("a-w");
     world.run_under(bound, "run other.yaml").exits(244);
     world.run_under(bound, "status w").exits(0).says("interrupted");
-    let resumed = world.run_under(bound, "resume");
+    let resumed = [world.run_under(bound, "resume"), world.run_under(bound, "resume")];
     chmod("u+w");
-    resumed.exits(244);
+    assert_eq!(resumed.map(|ran| ran.code), [Some(244); 2]);
+    world.run("resume").exits(244);
     assert_eq!(world.effects(), "a a.undo f");
 }
