@@ -8,7 +8,7 @@ cd "$(dirname "$(realpath "$0")")/.."
 LINUX_BYTES_MAX=25000000
 target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 dist=$target_dir/dist
-version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+version=$(grep -m 1 '^version = ' Cargo.toml | cut -d '"' -f 2)
 export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct)}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

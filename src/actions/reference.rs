@@ -78,6 +78,10 @@ fn key_table(schema: &Value, root: &Value) -> String {
     }
 }
 
+fn link(Listing { name, .. }: &Listing) -> String {
+    format!("[`{name}`](#{})", name.replace('.', ""))
+}
+
 fn action(listing: &Listing) -> String {
     let (traits, with, output) = ((listing.traits)(), (listing.schema)(), (listing.output)());
     let only_reads = if traits.only_reads { " Only reads." } else { "" };
@@ -86,15 +90,22 @@ fn action(listing: &Listing) -> String {
     let keys = output.get("items").unwrap_or(&output)["properties"].as_object().into_iter().flatten();
     let field = |(name, field): (&String, &Value)| match about(field) {
         about if about.is_empty() => format!("`{name}`"),
+        about if about[1..].starts_with(char::is_uppercase) => format!("`{name}` ({about})"),
         about => format!("`{name}` ({}{})", about[..1].to_lowercase(), &about[1..]),
     };
     let output = keys.map(field).collect::<Vec<_>>().join(", ");
+    let table = key_table(&with, &with);
+    let table = match ACTIONS.iter().find(|other| key_table(&(other.schema)(), &(other.schema)()) == table) {
+        Some(first) if first.name != listing.name && table.lines().count() > 5 => {
+            format!("\nIts keys are those of {}.\n", link(first))
+        }
+        _ => table,
+    };
     format!(
-        "\n### `{}`\n\n{} Timeout: {}.{only_reads}{is_redone}\n{}{}",
+        "\n### `{}`\n\n{} Timeout: {}.{only_reads}{is_redone}\n{table}{}",
         listing.name,
         listing.about,
         traits.timeout,
-        key_table(&with, &with),
         if output.is_empty() { output } else { format!("\nOutput: {each}{output}.\n") },
     )
 }
@@ -103,7 +114,7 @@ fn page() -> String {
     let root = SchemaSettings::draft07().into_generator().into_root_schema_for::<Definition>().to_value();
     let parts = PARTS.map(|(name, part)| format!("\n## A {part}\n{}", key_table(&root["definitions"][name], &root)));
     let links: Vec<String> =
-        ACTIONS.iter().map(|Listing { name, .. }| format!("[`{name}`](#{})", name.replace('.', ""))).collect();
+        ACTIONS.chunks(3).map(|line| line.iter().map(link).collect::<Vec<_>>().join(", ")).collect();
     let actions: String = ACTIONS.iter().map(action).collect();
     format!(
         "{HEAD}\n## A workflow\n{}{}\n## Actions\n\n{}\n{actions}",

@@ -141,7 +141,7 @@ fn boot_finds_a_garbled_request_and_a_garbled_ended_run() {
 fn a_run_of_another_version_is_refused_and_kept() {
     let world = World::with("steps: [{id: a, action: approve}]");
     world.run("run w.yaml").exits(241);
-    world.sql(&format!("UPDATE definitions SET bundle = '[]', checksum = {}", crc32fast::hash(b"[]\0")));
+    world.sql(format!("UPDATE definitions SET bundle = '[]', checksum = {}", crc32fast::hash(b"[]\0")).leak());
     for command in ["resume", "boot"] {
         world.run(command).exits(244).says("another version of nodesaga");
     }

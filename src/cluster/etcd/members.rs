@@ -10,7 +10,8 @@ use crate::cluster::{host_of, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
-/// In hexadecimal, as etcdctl takes it. As a number it would lose digits in many readers of JSON.
+/// In hexadecimal, as etcdctl takes it.
+// As a number it would lose digits in many readers of JSON.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Id(pub u64);

@@ -22,7 +22,8 @@ const CORDONED_BY: &str = "nodesaga.io/cordoned-by";
 /// Why a run has left a node cordoned. It goes with the cordon.
 const REASON: &str = "nodesaga.io/reason";
 
-/// The name of a Node. It is safe in a URL, a selector and a file's name.
+/// The name of a Node.
+// It is safe in a URL, a selector and a file's name.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Name(String);
