@@ -138,8 +138,10 @@ class Bench:
             compare(f"From the start after a kill to the next step, with {count:,} ended steps", measures)
 
     def count_calls(self, calls: str, command: list[str], folder: Path) -> int:
-        timed(["strace", "-f", "-qq", "-e", "signal=none", "-e", f"trace={calls}", "-o", "calls", *command], folder)
-        return sum("resumed>" not in line for line in (folder / "calls").read_text().splitlines())
+        timed(["strace", "-fqqy", "-e", "signal=none", "-e", f"trace={calls}", "-o", "calls", *command], folder)
+        # An eventfd is how one thread wakes another.
+        lines = (folder / "calls").read_text().splitlines()
+        return sum("resumed>" not in line and "eventfd" not in line for line in lines)
 
     def fsyncs(self) -> None:
         print("Syncs for each of 2,000 steps")
@@ -199,7 +201,7 @@ class Bench:
         server = http.server.HTTPServer(("127.0.0.1", 0), Healthz)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         systemctl = folder / "systemctl"
-        systemctl.write_text("#!/bin/sh\n[ -e ready ] && echo ActiveState=active || echo ActiveState=inactive\n")
+        systemctl.write_text(f"#!/bin/sh\n[ -e {ready} ] && echo ActiveState=active || echo ActiveState=inactive\n")
         systemctl.chmod(0o755)
         waits: dict[str, Step] = {
             "healthz": {"action": "http.wait", "with": {"url": f"http://127.0.0.1:{server.server_port}/"}},
@@ -210,7 +212,7 @@ class Bench:
             delays = []
             for _ in range(20):
                 ready.unlink(missing_ok=True)
-                process = start(["env", f"PATH={folder}", *self.run_of(folder, [wait])], folder)
+                process = start(["env", f"PATH={folder}", *self.run_of(folder, [{**wait, "timeout": "5s"}])], folder)
                 time.sleep(random.uniform(0.1, 0.3))
                 began = time.perf_counter()
                 ready.touch()

@@ -9,7 +9,8 @@ LINUX_BYTES_MAX=25000000
 target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 dist=$target_dir/dist
 version=$(grep -m 1 '^version = ' Cargo.toml | cut -d '"' -f 2)
-export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct)}
+# Kept from cargo, which would compile the C code again after each commit.
+epoch=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct)}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -33,7 +34,7 @@ linux() {
 
   install -D -t "$work/$name" "$binary"
   add_notices "$work/$name" "$target"
-  tar -C "$work" --sort name --mtime "@$SOURCE_DATE_EPOCH" --owner 0 --group 0 -czf "$dist/$name.tar.gz" "$name"
+  tar -C "$work" --sort name --mtime "@$epoch" --owner 0 --group 0 -czf "$dist/$name.tar.gz" "$name"
 
   install -D -t "$root/usr/bin" "$binary"
   add_notices "$root/usr/share/doc/nodesaga" "$target"
@@ -46,7 +47,7 @@ linux() {
   "$binary" completions fish >"$root/usr/share/fish/vendor_completions.d/nodesaga.fish"
   install -D -t "$root/DEBIAN" packaging/prerm
   sed "s/@VERSION@/$version/; s/@ARCH@/$arch/; s/@SIZE@/$(du -sk "$root/usr" | cut -f 1)/" packaging/control >"$root/DEBIAN/control"
-  dpkg-deb --root-owner-group -Zgzip --build "$root" "$dist/nodesaga_${version}_$arch.deb"
+  SOURCE_DATE_EPOCH=$epoch dpkg-deb --root-owner-group -Zgzip --build "$root" "$dist/nodesaga_${version}_$arch.deb"
 }
 
 windows() {

@@ -159,7 +159,7 @@ impl Command {
 
 pub fn main() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
-    crate::host::names::keep_to_built_in_sources();
+    crate::host::static_glibc::keep_to_built_in_names();
     let Cli { command, context } = Cli::parse();
     logging::init(context.quiet, context.log_format, context.log_file.as_deref());
     let exit = match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {

@@ -30,9 +30,9 @@ pub use http::install_tls_provider;
 #[cfg(target_os = "linux")]
 use linux as native;
 /// What this process needs from its OS even when the node is a sandbox.
-#[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
-pub use native::names;
 pub use native::os;
+#[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
+pub use native::static_glibc;
 #[cfg(windows)]
 use windows as native;
 pub use windows_api::*;

@@ -1,11 +1,11 @@
 //! Linux with systemd.
 
 mod autostart;
-#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-pub mod names;
 pub mod os;
 mod process;
 mod remove;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+pub mod static_glibc;
 mod systemd;
 mod tree;
 

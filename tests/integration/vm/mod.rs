@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::harness::{BINARY, PROJECT, Ran, World, within};
+use crate::harness::{PROJECT, Ran, World, within};
 
 type Story = (&'static str, fn(&Node));
 
@@ -39,7 +39,8 @@ impl Node {
         node.script("cluster.sh", &["up", &node.cache, &cluster]);
         node.world.write("kubeconfig", node.world.read("cluster/kubeconfig"));
         node.in_cluster(&format!("kubectl run web --image localhost/busybox:1 --overrides '{POD}'")).exits(0);
-        node.script("vm.sh", &["copy", &guest, BINARY, "/usr/local/bin/nodesaga"]);
+        let binary = std::env::var("NODESAGA_LINUX_BUILD").expect("run this with tests/testbed/run vm");
+        node.script("vm.sh", &["copy", &guest, &binary, "/usr/local/bin/nodesaga"]);
         node.ok("nodesaga install && sync");
         node.ok("systemd-analyze verify /etc/systemd/system/nodesaga-*");
         node.until("the pod runs", || !node.container().is_empty());
