@@ -37,6 +37,8 @@ fn allow_templates(property: &mut Value) {
     if let Some(items) = property.get_mut("items") {
         allow_templates(items);
     }
+    let fields = property.get_mut("properties").and_then(Value::as_object_mut);
+    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(allow_templates);
     let description = property.get("description").cloned().unwrap_or_else(|| json!(""));
     *property =
         json!({"description": description, "anyOf": [property.take(), {"type": "string", "pattern": r"\{[{%]"}]});

@@ -18,6 +18,7 @@ const PROCESSES_MAX: u32 = 50;
 /// A Monday's noon, so that a window opens the same way in each rehearsal.
 const BEGINNING: Moment = Moment { time: Timestamp(1_767_614_400_000_000), uptime_ms: 3_600_000 };
 const BOOT_MS: u64 = 60_000;
+const KEY: &str = "rehearsal";
 
 pub struct Played {
     /// `None` if the run never ends.
@@ -127,9 +128,13 @@ async fn go_on(rehearsal: &Rehearsal, runner: &Rc<Runner>, is_resumed: bool) -> 
             return Ok(None);
         }
     }
+    // Asking for it again would add boundaries after its end, where a fault says nothing of the workflow.
+    if let Some(ending) = runner.journal()?.run_with_key(KEY).await?.and_then(|row| row.ending) {
+        return Ok(Some(ending));
+    }
     let (bundle, params) = (rehearsal.bundle.clone(), rehearsal.params.clone());
     let Driven { row, stopped, .. } =
-        runner.run(NewRun { bundle, params, key: Some("rehearsal".to_owned()), traceparent: None }).await?;
+        runner.run(NewRun { bundle, params, key: Some(KEY.to_owned()), traceparent: None }).await?;
     let stopped = match stopped {
         Stopped::Parked(Parked::Person, _) => {
             let operator = Operator { who: "the rehearsal".to_owned(), reason: None };

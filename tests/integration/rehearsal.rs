@@ -130,6 +130,14 @@ CHECK",
 }
 
 #[test]
+fn no_fault_comes_after_the_end_of_a_resumed_run() {
+    let world =
+        with_steps("- {id: mount, action: exec, with: {command: [mount]}, done_if: [mountpoint], after_reboot: redo}");
+    world.write("s.yaml", format!("{SCENARIO}expect: {{success: {{things: {{mounts: 1}}}}}}"));
+    world.run(&format!("{REHEARSE} --faults 2")).exits(0);
+}
+
+#[test]
 fn a_command_with_no_modelled_effect_is_never_passed_and_never_run() {
     let world =
         with_steps("- {id: a, LOG}\n- {id: nap, action: sleep, with: {for: 30d}}\n- {id: ask, action: approve}");

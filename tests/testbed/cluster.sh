@@ -88,8 +88,10 @@ up() {
     --service-account-issuer testbed --service-account-key-file "$pki/sa.crt" \
     --service-account-signing-key-file "$pki/sa.key"
   await apiserver "$bin/kubectl" get --raw /readyz
+  # The collector deletes by name, so it can take the new pod of a node that a test has just made again.
   start controller "$bin/kube-controller-manager" --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false \
-    --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/sa.key"
+    --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/sa.key" \
+    --controllers '*,-pod-garbage-collector-controller'
   start scheduler "$bin/kube-scheduler" --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false
   await controller "$bin/kubectl" get serviceaccount default
   trap - EXIT
