@@ -117,14 +117,18 @@ steps:
   - id: old
     description: and if it is there,
     action: set
-    with: {network: "{{ steps.config.output.network in steps.networks.output.names }}"}
+    with:
+      network: "{{ steps.config.output.network in steps.networks.output.names }}"
+      # For finally, should the reset start over and then fail to read the configuration.
+      remediator_minutes: "{{ steps.config.output.remediator_minutes }}"
 
   # From here to port_pools most failures count only at cleanup_complete: one stuck container is no
   # reason to leave the rest stale. At boot nothing has started containerd yet, and "cannot connect"
   # must not pass for "no containers".
   - id: start_containerd
     description: make sure that containerd runs
-    when: steps.old.output.network
+    # A pass before a reboot may have removed the network and left containers.
+    when: steps.old.output.network or steps.remove_network.output
     action: service.start
     with: {name: containerd, if_present: true}
     continue_on_error: true
@@ -329,10 +333,12 @@ finally:
 
   - id: register_remediator
     description: register hns-remediator-task, if it has an interval
-    when: steps.config.output and (steps.config.output.remediator_minutes or params.remediator_minutes)
+    when: >-
+      (steps.config.output or steps.old.output)
+      and ((steps.config.output or steps.old.output).remediator_minutes or params.remediator_minutes)
     action: task.register
     with:
       name: hns-remediator-task
       command: [powershell.exe, -File, '{{ params.folder }}\hnsremediator.ps1']
-      every: "{{ steps.config.output.remediator_minutes or params.remediator_minutes }}m"
+      every: "{{ (steps.config.output or steps.old.output).remediator_minutes or params.remediator_minutes }}m"
     retry: *brief_retry

@@ -157,6 +157,14 @@ fn what_a_scenario_expects_has_to_hold() {
     world.run("rehearse w.yaml --case crash@999").exits(2).says("never gets to crash@999");
 }
 
+#[test]
+fn a_windows_reset_that_starts_over_finishes_what_its_first_pass_has_left() {
+    for case in ["fail@start_containerd --case reboot@40", "reboot@50 --case fail@config#2"] {
+        let ran = World::new().run(&format!("rehearse windows-node-reset --case {case}")).exits(0);
+        assert_eq!(ran.stderr.matches("config: started").count(), 2, "it has not started over: {ran:?}");
+    }
+}
+
 /// With `NODESAGA_TEST_FAULTS=2`, this is the long campaign.
 #[test]
 fn every_shipped_workflow_that_stays_on_one_node_passes() {
