@@ -15,7 +15,9 @@ impl Run {
         let repeats_a_call = || self.undone_by_reboot().iter().any(|&unit| self.step(unit).kind == ActionKind::Call);
         self.unplanned_reboots += u32::from(!planned || self.start_over_armed || repeats_a_call());
         self.rebooted_in_trouble |= self.trouble.is_some() || self.has_too_many_reboots();
-        self.rewind_due = if self.start_over_armed && !self.has_too_many_reboots() && !self.journal_failed {
+        // One that is due has cancelled steps already, and only it brings them back.
+        let is_due = self.rewind_due == Some(Rewind::StartOver);
+        self.rewind_due = if is_due || (self.start_over_armed && !self.has_too_many_reboots() && !self.journal_failed) {
             Some(Rewind::StartOver)
         } else {
             (!self.undone_by_reboot().is_empty()).then_some(Rewind::Redo)

@@ -15,10 +15,13 @@ fn seeds() -> u64 {
     std::env::var("NODESAGA_TEST_SEEDS").map_or(1500, |count| count.parse().unwrap())
 }
 
+/// Seeds at which a longer campaign has found a fault.
+const FOUND: [u64; 1] = [165_273];
+
 #[test]
 fn every_history_keeps_the_rules() {
     let mut verdicts = HashSet::new();
-    for seed in 0..seeds() {
+    for seed in FOUND.into_iter().chain(0..seeds()) {
         let rng = &mut Rng::with_seed(seed);
         let text = generate(rng).to_string();
         let judged = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
@@ -133,7 +136,7 @@ fn drive(text: &str, rng: &mut Rng) -> (Simulation, Ending) {
             (_, Some(unit)) => simulation.conclude(unit, simulation.good_outcome(unit)),
             (Decision::Wait(Some(ms)), None) => simulation.pass_time(ms),
             (Decision::Park(Parked::Reboot, _), None) => simulation.reboot(),
-            (stuck, None) => panic!("stuck at {stuck:?}"),
+            (stuck, None) => panic!("stuck at {stuck:?}:\n{}", crate::report::trace::timeline(&simulation.records)),
         }
     }
     panic!("the run does not end");
