@@ -68,8 +68,9 @@ up() {
   IFS=, read -ra clients <<<"$ETCDCTL_ENDPOINTS"
   IFS=, read -ra peers <<<"$TESTBED_PEERS"
   trap down EXIT
+  # Only its processes are ever killed, so etcd has no need to wait for the disk.
   for i in 0 1 2; do
-    start "etcd$i" "$bin/etcd" --name "etcd$i" --data-dir "$dir/etcd$i" --logger zap \
+    start "etcd$i" "$bin/etcd" --name "etcd$i" --data-dir "$dir/etcd$i" --logger zap --unsafe-no-fsync \
       --initial-cluster "$TESTBED_PEERS" --initial-cluster-token "$dir" \
       --listen-client-urls "${clients[i]}" --advertise-client-urls "${clients[i]}" \
       --listen-peer-urls "${peers[i]#*=}" --initial-advertise-peer-urls "${peers[i]#*=}" \

@@ -51,11 +51,10 @@ pub fn kubelets(api: &Api) -> Repeating<Option<Instant>> {
             answer["items"].as_array().cloned().unwrap_or_default()
         };
         for pod in list("/api/v1/pods").iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()) {
-            api.delete(&format!(
-                "/api/v1/namespaces/{}/pods/{}",
-                pod["metadata"]["namespace"].as_str().unwrap(),
-                name_of(pod)
-            ));
+            // By its UID, as a kubelet does: a test may have made another pod of that name by now.
+            let only_it = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
+            let namespace = pod["metadata"]["namespace"].as_str().unwrap();
+            api.send("DELETE", &format!("/api/v1/namespaces/{namespace}/pods/{}", name_of(pod)), &only_it).ok();
         }
         if last_beat.is_none_or(|beat: Instant| beat.elapsed() > Duration::from_secs(10)) {
             *last_beat = Some(Instant::now());
