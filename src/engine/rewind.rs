@@ -57,7 +57,9 @@ impl Run {
 
     fn start_over(&mut self) {
         self.forget(|_| true);
-        self.trouble = self.cancel.as_ref().map(|_| Trouble::Cancelled);
+        if !self.journal_failed {
+            self.trouble = self.cancel.as_ref().map(|_| Trouble::Cancelled);
+        }
         self.undo_failure = None;
         self.undo_plan = None;
         self.rebooted_in_trouble = false;
@@ -69,7 +71,6 @@ impl Run {
         self.journal_failed = true;
         self.ending = None;
         self.paused = None;
-        self.rewind_due = self.rewind_due.map(|_| Rewind::Redo);
         self.fail_run(Fatal { error: error.to_owned(), code: ExitCode::JOURNAL_ERROR });
         if recorded_phase == Phase::Main && self.phase == Phase::Finally && self.undo_plan.is_none() {
             self.lay_out(Phase::Main);

@@ -1,6 +1,7 @@
 //! Generated graphs under random failures, crashes, reboots and cancels, judged from the records alone.
 
 use std::collections::{HashMap, HashSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -15,23 +16,49 @@ fn seeds() -> u64 {
     std::env::var("NODESAGA_TEST_SEEDS").map_or(1500, |count| count.parse().unwrap())
 }
 
+/// Checks each seed, on every core, and names all that fail.
+fn for_seeds<T: Send>(seeds: &[u64], check: impl Fn(&str, &mut Rng) -> T + Sync) -> Vec<T> {
+    let try_seed = |&seed: &u64| {
+        let rng = &mut Rng::with_seed(seed);
+        let text = generate(rng).to_string();
+        catch_unwind(AssertUnwindSafe(|| check(&text, rng))).map_err(|_| format!("seed {seed}: {text}"))
+    };
+    let share = seeds.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from));
+    let results: Vec<_> = std::thread::scope(|scope| {
+        let lanes: Vec<_> =
+            seeds.chunks(share).map(|lane| scope.spawn(|| lane.iter().map(try_seed).collect::<Vec<_>>())).collect();
+        lanes.into_iter().flat_map(|lane| lane.join().unwrap()).collect()
+    });
+    let failures: Vec<&str> = results.iter().filter_map(|result| result.as_ref().err().map(String::as_str)).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    results.into_iter().flatten().collect()
+}
+
 /// Seeds at which a longer campaign has found a fault.
 const FOUND: [u64; 1] = [165_273];
 
 #[test]
 fn every_history_keeps_the_rules() {
-    let mut verdicts = HashSet::new();
-    for seed in FOUND.into_iter().chain(0..seeds()) {
-        let rng = &mut Rng::with_seed(seed);
-        let text = generate(rng).to_string();
-        let judged = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            let (simulation, ending) = drive(&text, rng);
-            Judge::new(&simulation.origin.workflow).judge(&simulation.records, &ending);
-            ending.code.number
-        }));
-        verdicts.insert(judged.unwrap_or_else(|_| panic!("seed {seed}: {text}")));
-    }
-    assert_eq!(verdicts, HashSet::from([0, 1, 243, 245, 246]), "the generator should reach every kind of ending");
+    let verdicts = for_seeds(&FOUND.into_iter().chain(0..seeds()).collect::<Vec<_>>(), |text, rng| {
+        let (simulation, ending) = drive(text, rng, None);
+        Judge::new(&simulation.origin.workflow).judge(&simulation.records, &ending);
+        ending.code.number
+    });
+    let expected = HashSet::from([0, 1, 243, 245, 246]);
+    assert_eq!(HashSet::from_iter(verdicts), expected, "the generator should reach every kind of ending");
+}
+
+#[test]
+fn a_run_whose_journal_fails_never_succeeds_and_loses_no_finally_step() {
+    for_seeds(&(0..seeds() / 3).collect::<Vec<_>>(), |text, rng| {
+        let turn = rng.usize(..25);
+        let (Simulation { run, .. }, ending) = drive(text, rng, Some(turn));
+        assert!(!run.only_unwinds() || ending.state != Verdict::Succeeded);
+        let is_whole = |&unit: &UnitId| run.step(unit).phase == Phase::Finally && !run.label(unit).contains('[');
+        for unit in run.listed_units().into_iter().filter(is_whole) {
+            assert!(matches!(run.unit(unit).state, State::Succeeded | State::Skipped | State::Failed));
+        }
+    });
 }
 
 #[test]
@@ -40,7 +67,7 @@ fn whatever_is_skipped_a_retried_run_ends_with_every_step_done() {
     for seed in 0..seeds() / 3 {
         let rng = &mut Rng::with_seed(seed);
         let text = generate(rng).to_string();
-        let (mut simulation, ending) = drive(&text, rng);
+        let (mut simulation, ending) = drive(&text, rng, None);
         if ending.state == Verdict::Succeeded {
             continue;
         }
@@ -117,7 +144,7 @@ fn generate_step(rng: &mut Rng, starts_over: bool, may_loop: bool) -> Value {
 }
 
 /// Injects faults for a while, then stops and requires the run to end.
-fn drive(text: &str, rng: &mut Rng) -> (Simulation, Ending) {
+fn drive(text: &str, rng: &mut Rng, journal_fails_at: Option<usize>) -> (Simulation, Ending) {
     let mut simulation = Simulation::new(text);
     let (fault_percent, failure_percent) = (rng.u8(..30), rng.u8(..25));
     for turn in 0..2000 {
@@ -125,6 +152,9 @@ fn drive(text: &str, rng: &mut Rng) -> (Simulation, Ending) {
         let running: Vec<UnitId> = simulation.run.in_flight().collect();
         match (idle, rng.choice(running)) {
             (Decision::Ended(ending), _) => return (simulation, ending),
+            _ if journal_fails_at == Some(turn) => {
+                simulation.record(Event::JournalFailed { error: "x".to_owned(), phase: simulation.run.phase() }.into());
+            }
             _ if turn < 60 && rng.u8(..100) < fault_percent => match rng.u8(..20) {
                 0 => simulation.cancel(rng.u8(..4) == 0),
                 1..10 => simulation.crash(),
