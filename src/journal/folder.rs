@@ -189,6 +189,9 @@ impl RunFolder {
     pub fn discard(&self, lock: Option<FileLock>) {
         drop(lock);
         fs::remove_dir_all(&self.0).ok();
+        if os::check_private(&self.refuge()).is_ok() {
+            fs::remove_dir_all(self.refuge()).ok();
+        }
     }
 }
 

@@ -60,12 +60,13 @@ impl RunStatus {
         let was_live = folder.has_live_runner();
         let run = journal.load(row).await?;
         let mut status = Self::of(row, &run, state, now, was_live || folder.has_live_runner());
-        // Only the run at the top of the calls records a pause.
-        if status.state == State::Interrupted
-            && row.parent.is_some()
-            && journal.load(&journal.run(row.start.root).await?).await?.pause().is_some()
-        {
-            status.state = State::Paused;
+        if row.parent.is_some() && run.ending().is_none() {
+            // Only the run at the top of the calls records a pause, and can be resumed.
+            let top = journal.top_of(row).await?;
+            if status.state == State::Interrupted && journal.load(&top).await?.pause().is_some() {
+                status.state = State::Paused;
+            }
+            status.next = next_command(&top.short_id(), &run, &status);
         }
         if status.waiting_on.is_none() && status.state == State::Running {
             for child in journal.children(row).await?.iter().filter(|child| child.ending.is_none()) {
@@ -109,7 +110,7 @@ impl RunStatus {
         let failed = run.listed_units().into_iter().find(has_failed);
         status.last_output =
             failed.map(|unit| logs::last_lines(&folder, run.unit(unit).attempt_seq)).unwrap_or_default();
-        status.next = next_command(row, run, &status);
+        status.next = next_command(&RunRow { id: row.start.root, ..row.clone() }.short_id(), run, &status);
         status.steps = Some(steps);
         status
     }
@@ -143,9 +144,8 @@ fn seen_from_outside(state: State, is_live: bool) -> State {
     if state == State::Running && !is_live { State::Interrupted } else { state }
 }
 
-fn next_command(row: &RunRow, run: &Run, status: &RunStatus) -> Option<String> {
+fn next_command(root: &str, run: &Run, status: &RunStatus) -> Option<String> {
     let id = &status.short_id;
-    let root = RunRow { id: row.start.root, ..row.clone() }.short_id();
     match status.state {
         State::Running => Some(format!("wait {id}")),
         State::Interrupted | State::Paused => Some(format!("resume {root}")),

@@ -10,7 +10,7 @@ use super::start::NewRun;
 use super::{Driven, Resume, RunError, Runner, Site, Stopped, open_journal};
 use crate::engine::Verdict;
 use crate::host::os;
-use crate::journal::{FileLock, Journal, JournalError, RunRow, StateDir};
+use crate::journal::{FileLock, Journal, JournalError, Mark, RunRow, StateDir};
 use crate::limits::{OTHER_RUNNER_WAIT, SERVICE_WAIT};
 use crate::workflow::Span;
 
@@ -104,10 +104,15 @@ impl Runner {
     /// A hold whose run is lost would keep its service down for ever.
     async fn free_unowned_holds(&self) {
         let services = &self.site.host.services;
-        let unfinished = self.unfinished_or_none().await;
+        let unfinished = self.unfinished().await;
         for hold in services.holds().inspect_err(|failure| warn!("{}", failure.message)).unwrap_or_default() {
-            if unfinished.iter().any(|row| row.id == hold.owner) || self.site.state.run(hold.owner).has_live_runner() {
+            let folder = self.site.state.run(hold.owner);
+            if unfinished.iter().flatten().any(|row| row.id == hold.owner) || folder.has_live_runner() {
                 continue;
+            }
+            // Should the journal come back, the run must not go on as if its service were still stopped.
+            if unfinished.is_err() && folder.path().exists() {
+                folder.set_mark(Mark::UnwindOnly).unwrap_or_else(|error| warn!("cannot mark the run: {error}"));
             }
             warn!("starting {}, which was held by run {}; that run cannot go on", hold.service, hold.owner);
             let free = async { services.release(&hold.service).await.and(services.start(&hold.service).await) };
@@ -119,11 +124,11 @@ impl Runner {
         }
     }
 
-    /// Those that this machine can resume; none if the journal cannot be read.
-    async fn unfinished_or_none(&self) -> Vec<RunRow> {
-        let mut rows = async { self.journal()?.unfinished().await }.await.unwrap_or_default();
+    /// Those that this machine can resume.
+    async fn unfinished(&self) -> Result<Vec<RunRow>, JournalError> {
+        let mut rows = self.journal()?.unfinished().await?;
         rows.retain(|row| row.start.machine_id == self.site.host.facts.machine_id);
-        rows
+        Ok(rows)
     }
 
     async fn run_per_boot(self: &Rc<Self>, reference: &str) -> Result<Driven, RunError> {
@@ -131,7 +136,7 @@ impl Runner {
         // A run that has begun keeps its definition, so it goes on even if the file is broken by now.
         let loaded = library.load_per_boot(reference);
         let name = loaded.as_ref().map_or(reference, |bundle| &bundle.workflow.definition.name);
-        let unfinished = self.unfinished_or_none().await.into_iter().rfind(|row| row.workflow == name);
+        let unfinished = self.unfinished().await.into_iter().flatten().rfind(|row| row.workflow == name);
         let mut verdict_lock = None;
         if let Some(row) = unfinished {
             verdict_lock = FileLock::wait_for(&self.site.state.run(row.id).verdict_lock(), Duration::ZERO).await.ok();

@@ -177,6 +177,8 @@ fn a_child_whose_caller_has_ended_without_it_is_cancelled() {
         let world = calling("steps: [{id: x, LOG, undo: {LOG}}, {id: y, HANG}]");
         world.spawn_until_hung("run w.yaml").signal(Signal::KILL);
         world.sql("UPDATE runs SET ended_us = 1 WHERE parent IS NULL");
+        let child = world.status("child");
+        assert_eq!(child["next"], format!("resume {}", child["short_id"].as_str().unwrap()));
         world.run(command);
         assert_eq!(world.effects(), "before x y x.undo", "{command}");
         assert_eq!(world.status("child")["state"], "cancelled");

@@ -126,6 +126,21 @@ fn boot_sets_a_damaged_journal_aside_and_frees_the_kubelet() {
 }
 
 #[test]
+fn a_run_whose_hold_is_lifted_while_the_journal_is_out_of_reach_only_unwinds() {
+    let world = World::sandbox();
+    world.workflow(
+        "w",
+        "steps: [{id: a, action: service.stop, with: {name: kubelet, hold: true}}, {id: b, action: approve}]",
+    );
+    world.run("run w.yaml").exits(241);
+    let (journal, aside) = (world.path("box/state/journal.db"), world.path("aside"));
+    std::fs::rename(&journal, &aside).and_then(|()| std::fs::create_dir(&journal)).unwrap();
+    world.run("boot").says("starting kubelet");
+    std::fs::remove_dir(&journal).and_then(|()| std::fs::rename(&aside, &journal)).unwrap();
+    world.run("approve w").exits(244);
+}
+
+#[test]
 fn boot_finds_a_garbled_request_and_a_garbled_ended_run() {
     let request = "INSERT INTO inbox (run, request) VALUES (1, '{')";
     for (action, damage, command) in [("approve", request, "resume"), ("set", "UPDATE runs SET lock = 'x'", "status")] {
