@@ -27,6 +27,7 @@ jobs:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
       - run: git config --global --add safe.directory "$PWD"
+      - run: rustup target add x86_64-pc-windows-gnu
       - run: .ci/run
       - run: packaging/build.sh
       - uses: actions/upload-artifact@v4

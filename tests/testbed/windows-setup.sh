@@ -28,7 +28,7 @@ if ! command -v x86_64-w64-mingw32-gcc >/dev/null || ! command -v patchelf >/dev
     --no-install-recommends gcc-mingw-w64-x86-64-win32 patchelf
 fi
 
-# std, unless the toolchain has it already: compiled once from the matching rust-src.
+# std, unless the toolchain has it already: compiled once from the matching rust-src. A release's LTO needs its bitcode.
 rustflags=
 if [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
   rustflags="--sysroot $sysroot"
@@ -44,7 +44,7 @@ if [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
       PATH=$(rustc --print sysroot)/bin:$PATH
       cd "$build"
       unset CARGO_ENCODED_RUSTFLAGS
-      export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zforce-unstable-if-unmarked --cap-lints allow" \
+      export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zforce-unstable-if-unmarked --cap-lints allow -Cembed-bitcode=yes" \
         CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=0 \
         CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false CARGO_PROFILE_DEV_OVERFLOW_CHECKS=false
       cargo build -q --locked --target $target --target-dir out \
