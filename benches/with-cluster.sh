@@ -9,11 +9,10 @@ binary=$(realpath "${NODESAGA_BINARY:-${CARGO_TARGET_DIR:-$project/target}/relea
 work=$(mktemp -d)
 trap '"$project/tests/testbed/cluster.sh" down "$work/cluster"; rm -rf "$work"' EXIT
 cd "$work" || exit
-"$project/tests/testbed/cluster.sh" up "$cache" cluster
+# No kubelet sends heartbeats here, so the controller manager would mark the nodes as lost.
+WITHOUT='controller scheduler' "$project/tests/testbed/cluster.sh" up "$cache" cluster
 # shellcheck source=/dev/null
 . cluster/env
-# No kubelet sends heartbeats here, so it would mark the nodes as lost.
-kill "$(<cluster/controller.pid)"
 export PATH=$work/bin:$TESTBED_BIN:$PATH NODESAGA_STATE_DIR=$work/state NODESAGA_CONFIG_DIR=$work/config binary
 
 # Calls these functions at once, and prints the time of each as a ratio to the first.

@@ -5,6 +5,7 @@ mod actions;
 mod cli;
 mod cluster;
 mod engine;
+mod fleet;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;

@@ -43,6 +43,7 @@ params:
   delete_emptydir_data: {type: bool, default: false}
   disable_eviction: {type: bool, default: false, description: "Delete the pods, which overrides their budgets."}
 
+  via: {type: string, default: ssh, description: "How the nodes are reached: ssh, or agent for NodeRuns."}
   by_ip: {type: bool, default: false, description: "Give ssh a node's internal address, and not its name."}
   ssh: {type: list, default: [ssh]}
   node_program: {type: list, default: [nodesaga], description: "Such as [sudo, -n, nodesaga]."}
@@ -134,6 +135,7 @@ steps:
         access: >-
           {{ dict(etcd_endpoints=params.etcd_endpoints, etcd_cacert=params.etcd_cacert, etcd_cert=params.etcd_cert, etcd_key=params.etcd_key) }}
         by_ip: "{{ params.by_ip }}"
+        via: "{{ params.via }}"
         ssh: "{{ params.ssh }}"
         node_program: "{{ params.node_program }}"
 
@@ -143,6 +145,7 @@ steps:
     pace: {parallel: "{{ params.prepare_parallel }}"}
     action: workflow.call
     with:
+      via: "{{ params.via }}"
       ssh: "{{ params.ssh }}"
       program: "{{ params.node_program }}"
       node: &address "{{ '' if params.provider_runs_here or item.is_this_machine else item.addresses[0] if params.by_ip else item.name }}"
@@ -180,6 +183,7 @@ steps:
     pace: {window: &window "{{ steps.pace.output.window }}"}
     action: workflow.call
     with:
+      via: "{{ params.via }}"
       ssh: "{{ params.ssh }}"
       program: "{{ params.node_program }}"
       node: "{{ steps.etcd.output.call.node }}"
@@ -241,6 +245,7 @@ steps:
     when: steps.etcd.output.call and not params.prepare_only
     action: workflow.call
     with:
+      via: "{{ params.via }}"
       ssh: "{{ params.ssh }}"
       program: "{{ params.node_program }}"
       node: "{{ steps.etcd.output.call.node }}"

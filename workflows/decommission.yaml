@@ -36,7 +36,7 @@ params:
   volume_timeout: {type: duration, default: 10m}
 
   node_steps: {type: bool, default: true, description: False leaves the machine alone.}
-  via: {type: string, default: auto, description: "How the machine is reached: auto, local or ssh."}
+  via: {type: string, default: auto, description: "How the machine is reached: auto, local, ssh or agent."}
   address: {type: string, default: "", description: "The machine as ssh names it; empty is the Node's name."}
   ssh: {type: list, default: [ssh]}
   node_program: {type: list, default: [nodesaga], description: "Such as [sudo, -n, nodesaga]."}
@@ -67,8 +67,8 @@ steps:
   - id: parameters
     action: assert
     with:
-      that: params.via in ['auto', 'local', 'ssh'] and params.etcd_removal in ['auto', 'direct', 'rke2', 'k3s']
-      message: "`via` is auto, local or ssh, and `etcd_removal` is auto, direct, rke2 or k3s"
+      that: params.via in ['auto', 'local', 'ssh', 'agent'] and params.etcd_removal in ['auto', 'direct', 'rke2', 'k3s']
+      message: "`via` is auto, local, ssh or agent, and `etcd_removal` is auto, direct, rke2 or k3s"
     exit_code: BAD_PARAMETER
 
   - id: cluster
@@ -119,7 +119,7 @@ steps:
       excludes: "{{ params.always_exclude or steps.control_plane.output | length >= 2 }}"
       logs_in: "{{ params.node_steps and not params.unreachable }}"
       address: >-
-        {{ '' if params.via == 'local' or (params.via == 'auto' and steps.node.output.is_this_machine and not params.address)
+        {{ '' if params.via == 'local' or (params.via in ['auto', 'agent'] and steps.node.output.is_this_machine and not params.address)
            else params.address or params.node }}
 
   - id: quorum
@@ -141,7 +141,11 @@ steps:
     when: &logs_in steps.plan.output.logs_in
     action: workflow.call
     with:
-      <<: &on_the_node {node: "{{ steps.plan.output.address }}", ssh: "{{ params.ssh }}", program: "{{ params.node_program }}"}
+      <<: &on_the_node
+        node: "{{ steps.plan.output.address }}"
+        via: "{{ 'agent' if params.via == 'agent' else 'ssh' }}"
+        ssh: "{{ params.ssh }}"
+        program: "{{ params.node_program }}"
       workflow: node-inspect
       params:
         node: {name: "{{ params.node }}", machine_id: "{{ steps.node.output.machine_id }}", boot_id: "{{ steps.node.output.boot_id }}"}

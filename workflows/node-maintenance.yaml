@@ -6,7 +6,7 @@ description: >-
 
 params:
   node: {type: map, description: As it was when the work was planned.}
-  address: {type: string, description: The machine as ssh names it; empty is this one.}
+  address: {type: string, description: The machine as a call names it; empty is this one.}
   workflow: {type: string, description: It is given stage=apply. Its output `rebooted` says whether a new boot is to come.}
   workflow_params: {type: map}
   kubelet_version: {type: string, default: "", description: What the node has to report afterwards.}
@@ -50,7 +50,10 @@ steps:
     when: steps.work.output.is_due and params.etcd and (params.node.control_plane or params.node.etcd) and not steps.work.output.left_down
     action: workflow.call
     with:
-      <<: &ssh {ssh: "{{ params.options.ssh }}", program: "{{ params.options.node_program }}"}
+      <<: &route
+        via: "{{ params.options.via | default('ssh') }}"
+        ssh: "{{ params.options.ssh }}"
+        program: "{{ params.options.node_program }}"
       node: "{{ params.etcd.node }}"
       workflow: etcd-health
       params: "{{ dict(params.etcd.params, attempts=60) }}"
@@ -61,7 +64,7 @@ steps:
     when: steps.work.output.left_down
     action: workflow.call
     with:
-      <<: &on_the_machine {<<: *ssh, node: "{{ params.address }}", workflow: "{{ params.workflow }}"}
+      <<: &on_the_machine {<<: *route, node: "{{ params.address }}", workflow: "{{ params.workflow }}"}
       params: "{{ dict(params.workflow_params, stage='prepare', node=dict(params.workflow_params.node, boot_id='', left_down=true)) }}"
     timeout: *node_timeout
 

@@ -28,6 +28,7 @@ params:
   delete_emptydir_data: {type: bool, default: false}
   disable_eviction: {type: bool, default: false, description: "Delete the pods, which overrides their budgets."}
 
+  via: {type: string, default: ssh, description: "How the nodes are reached: ssh, or agent for NodeRuns."}
   by_ip: {type: bool, default: false, description: "Give ssh a node's internal address, and not its name."}
   ssh: {type: list, default: [ssh]}
   node_program: {type: list, default: [nodesaga], description: "Such as [sudo, -n, nodesaga]."}
@@ -65,6 +66,7 @@ steps:
     pace: {parallel: "{{ params.prepare_parallel }}"}
     action: workflow.call
     with:
+      via: "{{ params.via }}"
       ssh: "{{ params.ssh }}"
       program: "{{ params.node_program }}"
       node: &address "{{ '' if item.is_this_machine else item.addresses[0] if params.by_ip else item.name }}"
@@ -117,6 +119,7 @@ steps:
         access: >-
           {{ dict(etcd_endpoints=params.etcd_endpoints, etcd_cacert=params.etcd_cacert, etcd_cert=params.etcd_cert, etcd_key=params.etcd_key) }}
         by_ip: "{{ params.by_ip }}"
+        via: "{{ params.via }}"
         ssh: "{{ params.ssh }}"
         node_program: "{{ params.node_program }}"
 

@@ -4,6 +4,7 @@ description: If any of these nodes has an etcd member, find where etcd can be as
 params:
   nodes: {type: list, description: As kubernetes.nodes gives them.}
   access: {type: map, description: The parameters of etcd-health.}
+  via: {type: string, default: ssh}
   by_ip: {type: bool}
   ssh: {type: list}
   node_program: {type: list}
@@ -31,6 +32,7 @@ steps:
     when: *has_etcd
     action: workflow.call
     with:
+      via: "{{ params.via }}"
       ssh: "{{ params.ssh }}"
       program: "{{ params.node_program }}"
       node: "{{ steps.etcd.output.node }}"

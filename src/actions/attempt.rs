@@ -152,7 +152,7 @@ impl Attempt {
     }
 
     /// The cluster that the run is tied to. The first step to ask ties it.
-    pub(super) async fn cluster(&self) -> Result<Cluster<'_>, Failure> {
+    pub async fn cluster(&self) -> Result<Cluster<'_>, Failure> {
         self.cluster_from(Source::default()).await
     }
 

@@ -1,7 +1,7 @@
 //! `sleep`, `approve`, `host.reboot` and `workflow.call`: written like actions, carried by the engine.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::command::{self, Options, Words};
@@ -101,9 +101,12 @@ pub struct CallWith {
     pub workflow: String,
     #[serde(default)]
     pub params: Object,
-    /// The machine to run it on, as ssh names it. Empty is this one.
+    /// The machine to run it on: as ssh names it, or for an agent the Node's name. Empty is this one.
     #[serde(default)]
     pub node: String,
+    /// How the node is reached.
+    #[serde(default)]
+    pub via: Via,
     /// The client, and options of your own for it.
     #[serde(default = "plain_ssh")]
     pub ssh: Vec<String>,
@@ -113,6 +116,14 @@ pub struct CallWith {
     /// How long the node may be out of reach while it has the run, as over a reboot.
     #[serde(default = "long_reboot")]
     pub away_for: Span,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    #[default]
+    Ssh,
+    Agent,
 }
 
 fn plain_ssh() -> Vec<String> {
@@ -129,7 +140,7 @@ fn long_reboot() -> Span {
 
 impl Action for Call {
     const NAME: &'static str = "workflow.call";
-    const ABOUT: &'static str = "Runs a workflow as a child, here or over ssh. Its output is the child's `outputs`.";
+    const ABOUT: &'static str = "Runs a workflow as a child, here or on a node. Its output is the child's `outputs`.";
     const TIMEOUT: Span = WEEK;
     const KIND: ActionKind = ActionKind::Call;
     type With = CallWith;

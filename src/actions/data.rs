@@ -8,6 +8,7 @@ use super::{Action, Attempt};
 use crate::engine::Failure;
 use crate::engine::pace::Pacing;
 use crate::limits::NESTING_MAX;
+use crate::workflow::document;
 use crate::workflow::{Object, Share, Span, Window};
 
 pub struct Set;
@@ -96,12 +97,5 @@ impl Action for ResolvePace {
 
 /// Text as JSON, if it is that and is shallow enough for the journal to read it back.
 pub fn parse_json(text: &str) -> Option<Value> {
-    fn depth(value: &Value) -> usize {
-        match value {
-            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
-    }
-    serde_json::from_str(text).ok().filter(|value| depth(value) <= NESTING_MAX)
+    serde_json::from_str(text).ok().filter(|value| document::depth(value) <= NESTING_MAX)
 }

@@ -28,7 +28,7 @@ use serde::de::DeserializeOwned;
 pub use attempt::{Attempt, Caller, Identity, Progress};
 pub use catalog::{Actions, only_reads, perform};
 pub use command::is_killable;
-pub use control::{CallWith, request_reboot};
+pub use control::{CallWith, Via, request_reboot};
 pub use log::WAITING_PREFIX;
 pub use mask::Mask;
 pub use schema::workflow_schema;

@@ -1,17 +1,39 @@
 //! The flags of the commands that act on a cluster. Each stands for the parameter of its name.
 
+use super::Context;
 use super::run::Options;
+use crate::cluster::{Connection, Source};
+use crate::runner::RunError;
 use crate::workflow::Span;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Cluster options")]
-pub struct ClusterOptions {
+pub struct Kubeconfig {
     /// [default: as for kubectl, or else a control-plane node's own]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<String>,
     /// The kubeconfig's context
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+}
+
+impl Kubeconfig {
+    pub async fn connect(self, cx: &Context) -> Result<Connection, RunError> {
+        if cx.sandbox.is_some() {
+            return Err(RunError::invalid("a sandbox does not reach a cluster"));
+        }
+        let source = Source { files: self.kubeconfig.into_iter().map(Into::into).collect(), context: self.context };
+        Connection::open(source).await.map_err(RunError::Refused)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster options")]
+pub struct ClusterOptions {
+    #[command(flatten)]
+    source: Kubeconfig,
+    /// How the nodes are reached: by ssh, or through NodeRuns [default: ssh]
+    #[arg(long, value_parser = ["ssh", "agent"], value_name = "HOW")]
+    via: Option<String>,
     /// etcd's client URLs [default: found from the cluster]
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
     etcd_endpoints: Option<Vec<String>>,
@@ -41,8 +63,9 @@ pub struct ClusterOptions {
 
 impl ClusterOptions {
     pub fn pass_to(self, options: &mut Options) {
-        options.set("kubeconfig", self.kubeconfig);
-        options.set("context", self.context);
+        options.set("kubeconfig", self.source.kubeconfig);
+        options.set("context", self.source.context);
+        options.set("via", self.via);
         options.set("etcd_endpoints", self.etcd_endpoints);
         options.set("etcd_cacert", self.etcd_cacert);
         options.set("etcd_cert", self.etcd_cert);

@@ -71,6 +71,10 @@ pub fn absolute(path: &Path) -> Result<PathBuf, RunError> {
     Ok(absolute.components().collect())
 }
 
+pub fn own_path() -> Result<PathBuf, RunError> {
+    std::env::current_exe().map_err(|error| RunError::Host(format!("cannot find this program's file: {error}")))
+}
+
 /// A word as a shell needs it.
 pub fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();

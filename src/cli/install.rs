@@ -2,10 +2,11 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::context::absolute;
+use super::context::{absolute, own_path};
 use super::{Context, Exit, Outcome};
+use crate::fleet::agent;
 use crate::host::config::write_file;
-use crate::host::{Autostart, RESUME_TASK, os};
+use crate::host::{AGENT_TASK, Autostart, RESUME_TASK, os};
 use crate::runner::library::{Source, is_path};
 use crate::runner::{RunError, Site};
 use crate::workflow::Object;
@@ -18,6 +19,9 @@ pub struct Args {
     /// Set a parameter of that workflow on this machine
     #[arg(short, long = "param", value_name = "NAME=VALUE", requires = "on_boot")]
     param: Vec<String>,
+    /// Also keep `nodesaga agent` running; it needs agent.yaml in the configuration folder
+    #[arg(long)]
+    agent: bool,
     /// On Windows, the name of the task that runs at boot [default: nodesaga-boot]
     #[arg(long, value_name = "NAME")]
     task_name: Option<String>,
@@ -34,16 +38,20 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let workflow_os =
         args.on_boot.as_ref().map(|reference| Ok::<_, RunError>(cx.library()?.load(reference)?.workflow.definition.os));
     let site = cx.site(workflow_os.transpose()?.flatten())?;
-    if args.task_name.as_ref().is_some_and(|name| site.host.windows.is_none() || name.eq_ignore_ascii_case(RESUME_TASK))
-    {
-        return Err(RunError::invalid(format!("--task-name is for Windows, and cannot be {RESUME_TASK}")));
+    let is_taken = |name: &String| [RESUME_TASK, AGENT_TASK].iter().any(|taken| name.eq_ignore_ascii_case(taken));
+    if args.task_name.as_ref().is_some_and(|name| site.host.windows.is_none() || is_taken(name)) {
+        return Err(RunError::invalid(format!(
+            "--task-name is for Windows, and cannot be {RESUME_TASK} or {AGENT_TASK}"
+        )));
     }
     let config = &site.library.config;
+    if args.agent {
+        agent::Config::read(config)?.check(&site.library)?;
+    }
     let per_boot = args.on_boot.map(|reference| check(&reference, &args.param, &site)).transpose()?;
     let checked = site.host.machine.check_control().await;
     checked.map_err(|failure| RunError::invalid(format!("cannot install: {}", failure.message)))?;
-    let program =
-        std::env::current_exe().map_err(|error| RunError::Host(format!("cannot find this program's file: {error}")))?;
+    let program = own_path()?;
 
     if let Err(error) = os::check_trusted(&program) {
         tracing::warn!("{} is going to run with every privilege, but {error}", program.display());
@@ -66,11 +74,14 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         }
         config.set_on_boot(&name, true)?;
     }
-    let on_boot = config.on_boot()?;
+    if args.agent {
+        site.host.machine.set_agent(Some(&autostart)).await?;
+    }
+    let (on_boot, agent) = (config.on_boot()?, if args.agent { "It keeps the agent running.\n" } else { "" });
     cx.print(&json!({"installed": true, "program": program, "on_boot": on_boot}), || {
         let per_boot: String = on_boot.iter().map(|name| format!("Every boot runs {name}.\n")).collect();
         format!(
-            "The OS now starts {} at boot and every minute, to resume unfinished runs.\n{per_boot}",
+            "The OS now starts {} at boot and every minute, to resume unfinished runs.\n{agent}{per_boot}",
             program.display()
         )
     });

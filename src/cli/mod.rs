@@ -1,11 +1,13 @@
 //! The command line. Each subcommand parses, calls and prints.
 
+mod agent;
 mod approve;
 mod boot;
 mod cancel;
 mod cluster_options;
 mod confirm;
 mod context;
+mod controller;
 mod decommission;
 mod demo;
 mod detach;
@@ -108,6 +110,10 @@ enum Command {
     Uninstall(uninstall::Args),
     /// Run the per-boot workflows, then resume the other runs
     Boot(boot::Args),
+    /// Carry out this node's NodeRuns, as far as agent.yaml allows them
+    Agent(agent::Args),
+    /// Carry out a cluster's NodeRollouts, and if asked the hooks of Cluster API
+    Controller(controller::Args),
     /// Check workflows without running them
     Validate(validate::Args),
     /// Run a workflow on the sandbox under every crash, reboot, failure and cancel, and report what ends wrong
@@ -149,9 +155,10 @@ impl Command {
             Format::Text | Format::Json => return Ok(()),
             Format::Mermaid | Format::Dot => (matches!(self, Self::Graph(_)), "`graph`"),
             Format::Otlp | Format::Html => (matches!(self, Self::Trace(_)), "`trace`"),
-            Format::Prometheus => {
-                (matches!(self, Self::Status(status::Args { run: None, watch: false, .. })), "`status` without a run")
-            }
+            Format::Prometheus => (
+                matches!(self, Self::Status(status::Args { run: None, watch: false, cluster: false, .. })),
+                "`status` without a run",
+            ),
         };
         can.then_some(()).ok_or(which)
     }
@@ -204,6 +211,8 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Install(args) => install::run(args, cx).await,
         Command::Uninstall(args) => uninstall::run(args, cx).await,
         Command::Boot(args) => boot::run(args, cx).await,
+        Command::Agent(args) => agent::run(args, cx).await,
+        Command::Controller(args) => controller::run(args, cx).await,
         Command::Validate(args) => validate::run(&args, cx),
         Command::Rehearse(args) => rehearse::run(&args, cx),
         Command::Graph(args) => graph::run(&args, cx),
@@ -226,4 +235,9 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::ExitCodes(args) => exit_codes::run(&args, cx),
         Command::Sandbox(args) => sandbox::run(&args, cx),
     }
+}
+
+#[test]
+fn the_options_of_every_command_fit_together() {
+    Cli::command().debug_assert();
 }

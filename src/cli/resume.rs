@@ -15,7 +15,7 @@ pub async fn run(Args { run, force }: Args, cx: &Context) -> Outcome {
     let site = cx.site(None)?;
     let Some(reference) = run else {
         // The timer runs this every minute, which should wear no disk.
-        let results = match Journal::is_at_rest(&site.state).await {
+        let results = match !site.state.boot_note().exists() && Journal::is_at_rest(&site.state).await {
             true => Vec::new(),
             false => Runner::with(site.clone(), async |runner| runner.resume_all(force).await).await?,
         };

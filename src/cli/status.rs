@@ -1,5 +1,7 @@
+use super::cluster_options::Kubeconfig;
 use super::context::Format;
 use super::{Context, Exit, Outcome, follow};
+use crate::fleet::overview::Overview;
 use crate::journal::Journal;
 use crate::limits::ENDED_RUNS_KEPT;
 use crate::report::{RunStatus, metrics, run_list, run_page};
@@ -7,6 +9,7 @@ use crate::report::{RunStatus, metrics, run_list, run_page};
 const SCREENFUL: u32 = 20;
 
 #[derive(clap::Args)]
+#[command(mut_arg("kubeconfig", |arg| arg.requires("cluster")), mut_arg("context", |arg| arg.requires("cluster")))]
 pub struct Args {
     pub run: Option<String>,
     /// How many ended runs to list [default: 20, or 1000 as JSON]
@@ -18,9 +21,19 @@ pub struct Args {
     /// Keep showing the run, or else the newest one, until it ends
     #[arg(short, long, conflicts_with = "limit")]
     pub watch: bool,
+    /// Show the cluster's NodeRollouts and NodeRuns instead; RUN is then a rollout's name
+    #[arg(long, conflicts_with_all = ["limit", "key", "watch"])]
+    pub cluster: bool,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
+    if args.cluster {
+        let overview = Overview::read(&args.kubeconfig.connect(cx).await?, args.run.as_deref()).await?;
+        cx.print(&overview, || overview.page());
+        return Ok(Exit::SUCCESS);
+    }
     let state = cx.state()?;
     if let Some(reference) = args.run.or_else(|| args.watch.then(|| "last".to_owned())) {
         let (journal, row) = cx.find_run(&reference).await?;

@@ -10,21 +10,29 @@ pub struct Args {
     /// Only stop running this workflow at every boot
     #[arg(long, value_name = "WORKFLOW")]
     on_boot: Option<String>,
+    /// Only stop keeping the agent running
+    #[arg(long, conflicts_with = "on_boot")]
+    agent: bool,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let site = cx.site(None)?;
     let (machine, config) = (&site.host.machine, &site.library.config);
+    let remove_agent = async {
+        let checked = machine.check_control().await;
+        checked.map_err(|failure| RunError::invalid(format!("cannot uninstall: {}", failure.message)))?;
+        Ok::<_, RunError>(machine.set_agent(None).await?)
+    };
     let done = if let Some(reference) = args.on_boot {
         let name =
             site.library.load(&reference).map_or_else(|_| reference.clone(), |bundle| bundle.workflow.definition.name);
         let was_listed = config.set_on_boot(&reference, false)? | config.set_on_boot(&name, false)?;
         format!("{name} {} at boot.\n", if was_listed { "no longer runs" } else { "was not set to run" })
+    } else if args.agent {
+        remove_agent.await?;
+        "The OS no longer starts the agent.\n".to_owned()
     } else {
-        machine
-            .check_control()
-            .await
-            .map_err(|failure| RunError::invalid(format!("cannot uninstall: {}", failure.message)))?;
+        remove_agent.await?;
         machine.uninstall().await?;
         // A damaged journal is no reason to refuse this.
         if let Ok(Some(journal)) = Journal::read(&site.state).await {

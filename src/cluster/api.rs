@@ -4,10 +4,11 @@ use std::fmt::{self, Debug};
 use std::rc::Rc;
 use std::time::Duration;
 
-use kube::api::ListParams;
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::Status;
-use kube::{Api, Client};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::session::Session;
@@ -23,7 +24,7 @@ const DELAY_MAX: Duration = Duration::from_secs(2);
 const DENIAL_BORNE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
-pub(super) enum Trouble {
+pub enum Trouble {
     Answer(Box<Status>),
     NoAnswer(String),
 }
@@ -106,20 +107,24 @@ impl Patience {
     }
 }
 
-/// The API, for one attempt.
+/// The API, for one attempt or one task.
 pub struct Cluster<'a> {
     pub(super) session: Rc<Session>,
     pub(super) observer: &'a dyn Observer,
 }
 
 impl Cluster<'_> {
+    pub fn observer(&self) -> &dyn Observer {
+        self.observer
+    }
+
     /// One try.
-    pub(super) async fn ask<T>(&self, request: impl AsyncFnOnce(Client) -> kube::Result<T>) -> Result<T, Trouble> {
+    pub async fn ask<T>(&self, request: impl AsyncFnOnce(Client) -> kube::Result<T>) -> Result<T, Trouble> {
         self.session.ask(async |client| Trouble::bound(request(client)).await).await
     }
 
     /// Tries until there is an answer. `None` stands for one with an `expected` status.
-    pub(super) async fn call_or<T>(
+    pub async fn call_or<T>(
         &self,
         expected: &[u16],
         request: impl AsyncFn(Client) -> kube::Result<T>,
@@ -135,7 +140,7 @@ impl Cluster<'_> {
     }
 
     /// Every object that the selectors pick, page by page.
-    pub(super) async fn list<K: Clone + DeserializeOwned + Debug>(
+    pub async fn list<K: Clone + DeserializeOwned + Debug>(
         &self,
         api: impl Fn(Client) -> Api<K>,
         selectors: ListParams,
@@ -153,6 +158,23 @@ impl Cluster<'_> {
                 return Ok(objects);
             }
         }
+    }
+
+    /// Sends a merge patch that applies only to the object as it was read. `None` if it has changed or gone since.
+    pub async fn patch_as_read<K: Resource + Clone + DeserializeOwned + Debug>(
+        &self,
+        api: impl Fn(Client) -> Api<K>,
+        read: &K,
+        mut patch: Value,
+    ) -> Result<Option<K>, Failure> {
+        patch["metadata"]["resourceVersion"] = json!(read.resource_version());
+        let params = PatchParams { field_manager: Some("nodesaga".to_owned()), ..PatchParams::default() };
+        let (name, is_of_status, patch) = (read.name_any(), patch.get("status").is_some(), Patch::Merge(patch));
+        let send = async |client| match is_of_status {
+            true => api(client).patch_status(&name, &params, &patch).await,
+            false => api(client).patch(&name, &params, &patch).await,
+        };
+        self.call_or(&[404, 409], send).await
     }
 
     /// The version of the API server that answers.

@@ -6,7 +6,7 @@
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta, OwnerReference};
-use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
@@ -25,7 +25,7 @@ const HOST: &str = "nodesaga.io/host";
 
 pub struct Holder {
     pub run: String,
-    /// The machine that has the run's journal.
+    /// The machine that has the run's journal, or the NodeRollout.
     pub host: String,
 }
 
@@ -134,11 +134,7 @@ impl Cluster<'_> {
     ) -> Result<(), Failure> {
         for lease in self.leases_of(&node.name).await? {
             if holder_of(&lease) != holder.run && has_ended(holder_of(&lease)).await {
-                let patch = json!({"metadata": {"resourceVersion": lease.resource_version()}, "spec": {"holderIdentity": holder.run}});
-                let send = async |client| {
-                    leases(client).patch(&lease.name_any(), &PatchParams::default(), &Patch::Merge(&patch)).await
-                };
-                self.call_or(&[404, 409], send).await?;
+                self.patch_as_read(leases, &lease, json!({"spec": {"holderIdentity": holder.run}})).await?;
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
@@ -13,16 +14,23 @@ use tokio::time::{Instant, sleep_until};
 use super::Cluster;
 use super::api::{PAGE_OBJECTS, Patience, Trouble};
 use crate::engine::Failure;
+use crate::workflow::ExitCode;
 
 /// A watch is renewed this often, which is how a connection that has died in silence is found out.
-pub(super) const WATCH_SECONDS: u32 = 30;
+const WATCH_SECONDS: u32 = 30;
+/// The same for one that lasts as long as its process, of which a cluster may have thousands.
+pub(super) const STANDING_WATCH_SECONDS: u32 = 120;
+const AFTER_A_REFUSAL: Duration = Duration::from_secs(10);
 
-pub(super) struct Mirror<'a, K> {
+pub struct Mirror<'a, K> {
     cluster: &'a Cluster<'a>,
-    api: fn(Client) -> Api<K>,
+    api: Box<dyn Fn(Client) -> Api<K> + 'a>,
+    /// Drops what is not needed of an object that is kept.
+    trim: fn(&mut K),
     config: watcher::Config,
     /// With the turn of the route that it takes.
     watch: Option<(BoxStream<'static, watcher::Result<Event<K>>>, usize)>,
+    is_listed: bool,
     not_before: Instant,
     patience: Patience,
     /// By UID, so that an object that comes back under its name is another.
@@ -32,19 +40,43 @@ pub(super) struct Mirror<'a, K> {
 }
 
 /// The selectors of a watch.
-pub(super) fn selecting() -> watcher::Config {
+pub fn selecting() -> watcher::Config {
     watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_OBJECTS)
 }
 
-pub(super) fn named(name: &str) -> watcher::Config {
+pub fn standing() -> watcher::Config {
+    selecting().timeout(STANDING_WATCH_SECONDS)
+}
+
+pub fn named(name: &str) -> watcher::Config {
     selecting().fields(&format!("metadata.name={name}"))
 }
 
 impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror<'a, K> {
     /// It is empty until the first [`Self::changed`].
-    pub fn new(cluster: &'a Cluster<'a>, api: fn(Client) -> Api<K>, config: watcher::Config) -> Self {
+    pub fn new(cluster: &'a Cluster<'a>, api: impl Fn(Client) -> Api<K> + 'a, config: watcher::Config) -> Self {
         let (objects, pages, patience) = Default::default();
-        Self { cluster, api, config, watch: None, not_before: Instant::now(), patience, objects, pages }
+        let (api, not_before) = (Box::new(api), Instant::now());
+        Self { cluster, api, trim: |_| {}, config, watch: None, is_listed: false, not_before, patience, objects, pages }
+    }
+
+    pub fn trimmed(self, trim: fn(&mut K)) -> Self {
+        Self { trim, ..self }
+    }
+
+    /// Takes an object that has just been created, unless the watch has been quicker.
+    pub fn expect(&mut self, object: K) {
+        self.objects.entry(object.uid().unwrap_or_default()).or_insert(object);
+    }
+
+    /// Drops an object that has just been deleted, in case the watch is slower.
+    pub fn forget(&mut self, uid: &str) {
+        self.objects.remove(uid);
+    }
+
+    /// False until it has its list, and again from a trouble until the next.
+    pub fn is_live(&self) -> bool {
+        self.is_listed
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &K> {
@@ -67,6 +99,14 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
         }
     }
 
+    /// As [`Self::changed`], for a process that has to outlast a missing right or resource too.
+    pub async fn changed_eventually(&mut self) {
+        while let Err(failure) = self.changed().await {
+            self.cluster.observer.held_up(ExitCode::CLUSTER_UNREACHABLE, failure.message);
+            self.not_before = Instant::now() + AFTER_A_REFUSAL;
+        }
+    }
+
     /// As [`Self::changed`], for objects that the caller can do without.
     pub async fn try_changed(&mut self) -> Result<(), Trouble> {
         if self.watch.is_none() {
@@ -84,7 +124,7 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
                 Some(Err(error)) => {
                     let trouble = trouble_of(error);
                     self.cluster.session.learn_from(&trouble, *turn);
-                    self.watch = None;
+                    (self.watch, self.is_listed) = (None, false);
                     return Err(trouble);
                 }
             }
@@ -95,10 +135,17 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
     fn take(&mut self, event: Event<K>) -> bool {
         let uid = |object: &K| object.uid().unwrap_or_default();
         let is_whole = !matches!(event, Event::Init | Event::InitApply(_));
-        match event {
+        let slim = |object: &mut K| {
+            object.meta_mut().managed_fields = None;
+            (self.trim)(object);
+        };
+        match event.modify(slim) {
             Event::Init => self.pages.clear(),
             Event::InitApply(object) => drop(self.pages.insert(uid(&object), object)),
-            Event::InitDone => self.objects = std::mem::take(&mut self.pages),
+            Event::InitDone => {
+                (self.objects, self.is_listed) = (std::mem::take(&mut self.pages), true);
+                self.cluster.observer.in_touch();
+            }
             Event::Apply(object) => {
                 self.patience = Patience::default();
                 self.objects.insert(uid(&object), object);

@@ -1,13 +1,17 @@
 //! Clients of a real cluster: the Kubernetes API and etcd.
 
 mod api;
+mod connection;
 pub mod drain;
+pub mod election;
 pub mod etcd;
+mod events;
 mod kubeconfig;
 pub mod lease;
-mod mirror;
+pub mod mirror;
 pub mod node;
 mod object;
+pub mod resources;
 mod servers;
 mod session;
 pub mod skew;
@@ -17,6 +21,8 @@ mod volumes;
 use std::error::Error;
 
 pub use api::Cluster;
+pub use connection::Connection;
+pub use events::News;
 pub use kubeconfig::Source;
 pub use object::ObjectRef;
 pub use session::{Sessions, check_context};
@@ -29,6 +35,9 @@ pub trait Observer {
     fn held_up(&self, code: ExitCode, what: String);
 
     fn note(&self, line: &str);
+
+    /// A watch has its list, at first or after a trouble.
+    fn in_touch(&self) {}
 }
 
 /// Only the first line: a parser's error goes on to quote the file, which may hold a key.
@@ -38,7 +47,7 @@ fn root_cause(error: &(dyn Error + 'static)) -> String {
 }
 
 /// The first few of a list that may be long.
-fn some_of(items: impl IntoIterator<Item = String>) -> String {
+pub fn some_of(items: impl IntoIterator<Item = String>) -> String {
     const SHOWN_MAX: usize = 5;
     let items: Vec<String> = items.into_iter().collect();
     let shown = items[..items.len().min(SHOWN_MAX)].join(", ");

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::api::{Patience, REQUEST_MAX, Trouble};
-use super::mirror::WATCH_SECONDS;
+use super::mirror::STANDING_WATCH_SECONDS;
 use super::tie::{Route, Tie, Ties};
 use super::{Cluster, Observer, Source};
 use crate::engine::Failure;
@@ -34,6 +34,8 @@ pub struct Session {
     /// How often the route has been changed; the routes are taken in turn.
     turn: Cell<usize>,
     client: RefCell<Option<Client>>,
+    /// It belongs to no run, and lasts for longer than credentials do.
+    is_standing: bool,
 }
 
 impl Sessions {
@@ -107,7 +109,7 @@ pub(super) async fn build_client(mut config: Config, route: Option<Route>) -> Re
     // The library would retry a blocked eviction out of sight.
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_MAX.0);
-    config.read_timeout = Some(Span::seconds(WATCH_SECONDS.into()).0 + REQUEST_MAX.0);
+    config.read_timeout = Some(Span::seconds(STANDING_WATCH_SECONDS.into()).0 + REQUEST_MAX.0);
     // Off the thread, since this runs the exec plugin and waits for it.
     match timeout(CREDENTIALS_MAX.0, tokio::task::spawn_blocking(|| Client::try_from(config))).await {
         Ok(Ok(built)) => Ok(built?),
@@ -117,7 +119,21 @@ pub(super) async fn build_client(mut config: Config, route: Option<Route>) -> Re
 
 impl Session {
     fn new(config: Config, tie: Tie, folder: Option<PathBuf>) -> Self {
-        Self { config, tie: tie.into(), ties: Ties::new(folder), turn: Cell::new(0), client: RefCell::default() }
+        let (turn, client) = Default::default();
+        Self { config, tie: tie.into(), ties: Ties::new(folder), turn, client, is_standing: false }
+    }
+
+    /// It asks nothing yet, so the API server may be away.
+    pub(super) async fn standing(asked: Source) -> Result<Self, Failure> {
+        let (config, found) = asked.load(&[]).await?;
+        let tie = Tie { asked, found, server: config.cluster_url.to_string(), ..Tie::default() };
+        Ok(Self { is_standing: true, ..Self::new(config, tie, None) })
+    }
+
+    /// One with the same client, which knows no Node yet.
+    pub(super) fn afresh(&self) -> Self {
+        let afresh = Self::new(self.config.clone(), self.tie.borrow().clone(), None);
+        Self { client: self.client.clone(), is_standing: self.is_standing, ..afresh }
     }
 
     /// Nothing has been done yet, so a cluster that does not answer is not waited for.
@@ -191,7 +207,9 @@ impl Session {
         if let Some(client) = self.client.borrow().clone().filter(is_valid) {
             return (Ok(client), turn);
         }
-        let built = build_client(self.config.clone(), self.route()).await;
+        let source = self.tie.borrow().found.clone();
+        let renewed = if self.is_standing { source.load(&[]).await.ok() } else { None };
+        let built = build_client(renewed.map_or_else(|| self.config.clone(), |(config, _)| config), self.route()).await;
         if self.turn.get() == turn {
             self.client.replace(built.as_ref().ok().cloned());
         }
@@ -203,6 +221,10 @@ impl Session {
         let has_others = !self.tie.borrow().other_servers.is_empty();
         if has_others && trouble.code().is_none_or(|code| code >= 500) && self.turn.get() == turn {
             self.turn.set(turn + 1);
+            self.client.take();
+        }
+        // A kubelet replaces its certificate before that expires.
+        if self.is_standing && trouble.code().is_none_or(|code| code == 401) {
             self.client.take();
         }
     }

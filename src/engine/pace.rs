@@ -71,11 +71,19 @@ impl Pacing {
         })
     }
 
+    /// A canary may not fail at all.
+    pub fn has_too_many_failures(&self, tally: Tally) -> bool {
+        tally.failed > if self.is_on_trial(tally) { 0 } else { self.max_failures }
+    }
+
+    fn is_on_trial(&self, tally: Tally) -> bool {
+        self.canary > 0 && !tally.canaries_passed
+    }
+
     /// All but the window.
     pub(super) fn move_at_any_time(&self, tally: Tally, next: Next) -> Move {
-        let is_on_trial = self.canary > 0 && !tally.canaries_passed;
-        let is_stopped = next == Next::Nothing || tally.failed > if is_on_trial { 0 } else { self.max_failures };
-        let has_tried_all_canaries = is_on_trial && tally.succeeded + tally.in_flight >= self.canary;
+        let is_stopped = next == Next::Nothing || self.has_too_many_failures(tally);
+        let has_tried_all_canaries = self.is_on_trial(tally) && tally.succeeded + tally.in_flight >= self.canary;
         let is_full = tally.in_flight >= self.parallel.max(1);
         if tally.in_flight > 0 && (is_stopped || has_tried_all_canaries || is_full || next == Next::OfAnotherGroup) {
             Move::Wait

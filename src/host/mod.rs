@@ -109,6 +109,7 @@ pub struct Autostart<'a> {
 
 const BOOT_TASK: &str = "nodesaga-boot";
 pub const RESUME_TASK: &str = "nodesaga-resume";
+pub const AGENT_TASK: &str = "nodesaga-agent";
 
 impl Autostart<'_> {
     /// The options that make `boot` and `resume` find what `install` found.
@@ -118,19 +119,24 @@ impl Autostart<'_> {
             .chain(self.log_file.map(|path| ("--log-file", path)))
     }
 
+    fn task(&self, state_dir: &Path, name: &str, subcommand: &str, trigger: Trigger) -> Task {
+        let options =
+            self.options(state_dir).flat_map(|(option, path)| [option.to_owned(), path.display().to_string()]);
+        let command = [self.program.display().to_string()].into_iter().chain(options).chain([subcommand.to_owned()]);
+        Task { name: name.to_owned(), command: command.collect(), trigger }
+    }
+
     /// The tasks for `boot` and for `resume`. The first keeps its `present_name` unless given another.
     fn tasks(&self, state_dir: &Path, present_name: Option<&str>) -> [Task; 2] {
-        let task = |name: &str, subcommand: &str, trigger| {
-            let options =
-                self.options(state_dir).flat_map(|(option, path)| [option.to_owned(), path.display().to_string()]);
-            let command =
-                [self.program.display().to_string()].into_iter().chain(options).chain([subcommand.to_owned()]);
-            Task { name: name.to_owned(), command: command.collect(), trigger }
-        };
         [
-            task(self.task_name.or(present_name).unwrap_or(BOOT_TASK), "boot", Trigger::AtBoot),
-            task(RESUME_TASK, "resume", Trigger::EveryMinutes(1)),
+            self.task(state_dir, self.task_name.or(present_name).unwrap_or(BOOT_TASK), "boot", Trigger::AtBoot),
+            self.task(state_dir, RESUME_TASK, "resume", Trigger::EveryMinutes(1)),
         ]
+    }
+
+    /// The scheduler starts no task that is still running, so this one is restarted within a minute of its end.
+    fn agent_task(&self, state_dir: &Path) -> Task {
+        self.task(state_dir, AGENT_TASK, "agent", Trigger::EveryMinutes(1))
     }
 }
 
@@ -159,6 +165,9 @@ pub trait Machine {
     async fn install(&self, autostart: &Autostart<'_>) -> Result<(), Failure>;
 
     async fn uninstall(&self) -> Result<(), Failure>;
+
+    /// Has the OS keep `agent` running, or with `None` no longer. Runs that it has begun go on.
+    async fn set_agent(&self, autostart: Option<&Autostart<'_>>) -> Result<(), Failure>;
 
     /// Whether the OS runs `boot` on this state folder at start-up.
     fn is_installed(&self) -> bool;

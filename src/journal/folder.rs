@@ -13,18 +13,22 @@ use crate::host::{os, sync_folder};
 use crate::limits::JOURNAL_RESERVE_BYTES;
 
 /// All that is opened by a fixed name. The folder may have other things in it.
-const OWN_FILES: [&str; 13] = [
+const OWN_FILES: [&str; 17] = [
     "journal.db",
     "journal.db-wal",
     "journal.db-shm",
     "journal.db-journal",
     "last-commit",
+    "agent.lock",
     "boot.lock",
+    "boot-begun",
     "export.lock",
     "open.lock",
     "writers.lock",
     "runs",
     "holds",
+    "hooks",
+    "noderuns",
     "snapshots",
     "start-types",
 ];
@@ -48,6 +52,20 @@ impl StateDir {
     /// Held for as long as `boot` runs.
     pub fn boot_lock(&self) -> PathBuf {
         self.0.join("boot.lock")
+    }
+
+    /// There from when `boot` begins until it is through with the per-boot workflows.
+    pub fn boot_note(&self) -> PathBuf {
+        self.0.join("boot-begun")
+    }
+
+    pub fn agent_lock(&self) -> PathBuf {
+        self.0.join("agent.lock")
+    }
+
+    /// Has a file for each NodeRun that the agent has taken and not yet reported the end of.
+    pub fn noderuns(&self) -> PathBuf {
+        self.0.join("noderuns")
     }
 
     /// Held by whoever is opening the journal for writing.

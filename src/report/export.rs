@@ -34,6 +34,15 @@ pub async fn send_unsent(host: &Host, state: &StateDir, env: &OtelEnv) {
     }
 }
 
+/// One try.
+pub async fn send_span(host: &Host, env: &OtelEnv, span: otlp::LoneSpan) {
+    let Some(url) = env.url() else { return };
+    let exporter = Exporter { host, env, url, deadline: Instant::now() + BUDGET };
+    if let Err(error) = exporter.post(&TracesData { resource_spans: vec![span.on(&host.facts, env)] }).await {
+        warn!("a span is lost: {error}");
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum ExportError {
     #[error(transparent)]

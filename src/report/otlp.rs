@@ -1,29 +1,64 @@
 //! Spans as OpenTelemetry's messages.
 
-use opentelemetry::TraceId;
+use opentelemetry::{SpanId, TraceId};
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{self as otel, ResourceSpans, ScopeSpans};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::otel_env::OtelEnv;
 use super::spans::{Span, Status};
 use crate::engine::{Event, Record, Timestamp};
+use crate::host::Facts;
 use crate::journal::RunRow;
 use crate::journal::trace::SpanKind;
+use crate::workflow::definition::Os;
 
 pub fn resource_spans(row: &RunRow, spans: &[Span<'_>], env: &OtelEnv) -> ResourceSpans {
+    of_host(&row.start.host_name, row.start.host_os, spans.iter().map(|span| message(row, span)).collect(), env)
+}
+
+/// One that is in no journal.
+pub struct LoneSpan {
+    pub trace: Uuid,
+    pub id: SpanId,
+    pub parent: Option<SpanId>,
+    pub name: String,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub error: Option<String>,
+}
+
+impl LoneSpan {
+    pub fn on(self, host: &Facts, env: &OtelEnv) -> ResourceSpans {
+        let code = if self.error.is_some() { StatusCode::Error } else { StatusCode::Ok };
+        let span = otel::Span {
+            trace_id: self.trace.into_bytes().into(),
+            span_id: self.id.to_bytes().into(),
+            parent_span_id: self.parent.map(|parent| parent.to_bytes().into()).unwrap_or_default(),
+            name: self.name,
+            kind: otel::span::SpanKind::Internal.into(),
+            start_time_unix_nano: nanoseconds(self.start),
+            end_time_unix_nano: nanoseconds(self.end.max(self.start)),
+            status: Some(otel::Status { message: self.error.unwrap_or_default(), code: code.into() }),
+            ..otel::Span::default()
+        };
+        of_host(&host.name, host.os, vec![span], env)
+    }
+}
+
+fn of_host(name: &str, os: Os, spans: Vec<otel::Span>, env: &OtelEnv) -> ResourceSpans {
     let own = json!({
         "service.name": "nodesaga",
         "service.version": env!("CARGO_PKG_VERSION"),
-        "host.name": row.start.host_name,
-        "os.type": row.start.host_os,
+        "host.name": name,
+        "os.type": os,
     });
     let mut resource = own.as_object().cloned().unwrap_or_default();
     resource.extend(env.resource().into_iter().map(|(key, value)| (key, value.into())));
     let scope = InstrumentationScope { name: "nodesaga".to_owned(), ..InstrumentationScope::default() };
-    let spans = spans.iter().map(|span| message(row, span)).collect();
     ResourceSpans {
         resource: Some(Resource { attributes: attributes("", &resource.into()), ..Resource::default() }),
         scope_spans: vec![ScopeSpans { scope: Some(scope), spans, ..ScopeSpans::default() }],

@@ -33,6 +33,7 @@ pub async fn boot(mut site: Site, also: Vec<String>) -> Result<Booted, RunError>
     if matches!(only_boot, Ok(None)) {
         return Err(RunError::Busy("another `nodesaga boot` is still running".to_owned()));
     }
+    site.note_boot_begun(&also);
     let journal = match open_sound(&site).await {
         Err(JournalError::Damaged(cause)) => replace_damaged(&site, &cause).await,
         Err(newer @ JournalError::Newer(_)) => return Err(newer.into()),
@@ -84,21 +85,32 @@ async fn replace_damaged(site: &Site, cause: &str) -> Result<Journal, JournalErr
 }
 
 impl Runner {
-    async fn run_all(self: &Rc<Self>, mut also: Vec<String>) -> Booted {
-        let mut booted = Booted::default();
-        let references = self.site.library.config.on_boot().unwrap_or_else(|invalid| {
-            booted.per_boot.push(Err(invalid.into()));
-            Vec::new()
-        });
-        also.retain(|reference| !references.contains(reference));
-        for reference in also.into_iter().chain(references) {
-            if self.is_going_down(booted.per_boot.push_mut(self.run_per_boot(&reference).await)) {
-                return booted;
-            }
+    async fn run_all(self: &Rc<Self>, also: Vec<String>) -> Booted {
+        let (references, trouble) = self.site.library.per_boot_references(also);
+        let mut booted =
+            Booted { per_boot: trouble.map(|invalid| Err(invalid.into())).into_iter().collect(), resumed: Vec::new() };
+        let goes_on = self.run_each_per_boot(references, &mut booted.per_boot).await;
+        self.site.note_boot_done();
+        if !goes_on {
+            return booted;
         }
         let done = booted.per_boot.iter().flatten().map(|driven| driven.row.id).collect();
-        booted.resumed = self.sweep(false, done).await.unwrap_or_else(|error| vec![Err(error)]);
+        booted.resumed = self.sweep(false, done, Vec::new()).await.unwrap_or_else(|error| vec![Err(error)]);
         booted
+    }
+
+    /// Returns false once it is too late to take up another run.
+    pub(super) async fn run_each_per_boot(
+        self: &Rc<Self>,
+        references: Vec<String>,
+        results: &mut Vec<Result<Driven, RunError>>,
+    ) -> bool {
+        for reference in references {
+            if self.is_going_down(results.push_mut(self.run_per_boot(&reference).await)) {
+                return false;
+            }
+        }
+        true
     }
 
     /// A hold whose run is lost would keep its service down for ever.

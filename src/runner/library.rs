@@ -71,11 +71,20 @@ impl Library {
         self.load_from(reference, Some(&self.config.workflows()))
     }
 
+    /// Those that are `also` per-boot and then the listed ones; and why the list cannot be read.
+    pub fn per_boot_references(&self, mut also: Vec<String>) -> (Vec<String>, Option<Invalid>) {
+        let (listed, trouble) =
+            self.config.on_boot().map_or_else(|invalid| (Vec::new(), Some(invalid)), |listed| (listed, None));
+        also.retain(|reference| !listed.contains(reference));
+        ([also, listed].concat(), trouble)
+    }
+
+    pub fn per_boot_name(&self, reference: String) -> String {
+        self.load_per_boot(&reference).map_or(reference, |bundle| bundle.workflow.definition.name)
+    }
+
     pub fn per_boot_names(&self) -> Vec<String> {
-        let name = |reference: String| {
-            self.load_per_boot(&reference).map_or(reference, |bundle| bundle.workflow.definition.name)
-        };
-        self.config.on_boot().unwrap_or_default().into_iter().map(name).collect()
+        self.config.on_boot().unwrap_or_default().into_iter().map(|reference| self.per_boot_name(reference)).collect()
     }
 
     /// Every workflow that has a name here. An installed one hides a shipped one.

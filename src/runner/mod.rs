@@ -1,6 +1,7 @@
 //! The one loop (decide, commit, act), and the ways into it: start, resume, boot and an operator's moves.
 
 mod boot;
+mod by_agent;
 mod child;
 mod delay;
 mod director;
@@ -8,6 +9,7 @@ mod drive;
 mod error;
 pub mod library;
 mod operator;
+mod owed;
 pub mod plan;
 pub mod progress;
 mod read;
@@ -78,7 +80,10 @@ impl Runner {
         let (sender, signal) = watch::channel(None);
         tokio::task::spawn_local(async move {
             if let Some(mut signals) = signals {
-                sender.send_replace(Some(signals.next().await));
+                tokio::select! {
+                    signal = signals.next() => drop(sender.send_replace(Some(signal))),
+                    () = sender.closed() => {}
+                }
             }
             sender.closed().await;
         });

@@ -18,7 +18,7 @@ use super::child::outcome_of;
 use super::drive::Driver;
 use super::ssh::{Link, Lost, Remote};
 use super::supervise::Halt;
-use crate::actions::{Attempt, CallWith, Caller};
+use crate::actions::{Attempt, CallWith, Caller, Via};
 use crate::cluster::Observer;
 use crate::engine::{Failure, Outcome, UnitId};
 use crate::workflow::{ExitCode, Span};
@@ -30,13 +30,13 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 const FIRST_CONTACT_TRIES: u32 = 3;
 
 pub struct RemoteCaller {
-    with: CallWith,
-    key: String,
-    halt: watch::Receiver<Option<Halt>>,
+    pub(super) with: CallWith,
+    pub(super) key: String,
+    pub(super) halt: watch::Receiver<Option<Halt>>,
     /// An earlier attempt may have started the run.
-    takes_over: bool,
+    pub(super) takes_over: bool,
     /// The caller no longer goes forward: a run that has begun is finished, but none is begun.
-    only_finishes: bool,
+    pub(super) only_finishes: bool,
     /// What the first look found, which a guard and the call both need.
     first_look: RefCell<Option<Result<Option<Remote>, Failure>>>,
 }
@@ -55,7 +55,7 @@ impl RemoteCaller {
     }
 
     /// Nobody knows what state the node is in, so nothing may be undone on the strength of it.
-    fn lost_track(&self, cause: &str) -> Failure {
+    pub(super) fn lost_track(&self, cause: &str) -> Failure {
         let CallWith { workflow, node, .. } = &self.with;
         let message = format!(
             "lost track of {workflow} on {node}: {cause}. It may still be running; see `nodesaga status` there"
@@ -110,7 +110,7 @@ impl RemoteCaller {
     }
 
     /// Why the run is to be cancelled, and whether without undo.
-    fn reason_to_cancel(&self, deadline: Instant, cx: &Attempt) -> Option<(&'static str, bool)> {
+    pub(super) fn reason_to_cancel(&self, deadline: Instant, cx: &Attempt) -> Option<(&'static str, bool)> {
         match *self.halt.borrow() {
             Some(Halt::Cancel { no_undo }) => Some(("its-caller-was-cancelled", no_undo)),
             _ if deadline <= Instant::now() && !cx.timeout.0.is_zero() => Some(("the-call-timed-out", false)),
@@ -171,7 +171,11 @@ impl RemoteCaller {
 impl Caller for RemoteCaller {
     async fn is_settled_on_calling(&self, cx: &Attempt) -> bool {
         // If the node cannot be asked, the call is what says so.
-        self.only_finishes || (self.takes_over && !matches!(self.look_first(cx).await, Ok(None)))
+        let may_have_begun = async || match self.with.via {
+            Via::Ssh => !matches!(self.look_first(cx).await, Ok(None)),
+            Via::Agent => self.may_have_a_node_run(cx).await,
+        };
+        self.only_finishes || (self.takes_over && may_have_begun().await)
     }
 
     async fn call(&self, _: CallWith, cx: &Attempt) -> Result<Outcome, Failure> {
@@ -183,7 +187,8 @@ impl Caller for RemoteCaller {
             }
         };
         tokio::select! {
-            outcome = self.drive(cx) => outcome,
+            outcome = self.drive(cx), if self.with.via == Via::Ssh => outcome,
+            outcome = self.drive_by_agent(cx), if self.with.via == Via::Agent => outcome,
             // The node goes on by itself, and whoever resumes this run finds it by its key.
             signal = signalled => Ok(Outcome::Interrupted(signal.into())),
         }

@@ -28,24 +28,30 @@ impl Runner {
             waited
                 .ok_or_else(|| RunError::Busy("`nodesaga boot` is still running; see `nodesaga status`".to_owned()))?;
         }
-        self.sweep(force, HashSet::new()).await
+        self.sweep(force, HashSet::new(), self.take_owed().await).await
     }
 
-    /// Per-boot runs go first. The others go side by side, or one long sleep would keep a node down.
-    pub(super) async fn sweep(self: &Rc<Self>, force: bool, mut taken: HashSet<Uuid>) -> Result<Vec<Swept>, RunError> {
+    /// Per-boot runs go first, the `owed` ones last among them. The others go side by side, or one long sleep would keep a node down.
+    pub(super) async fn sweep(
+        self: &Rc<Self>,
+        force: bool,
+        mut taken: HashSet<Uuid>,
+        owed: Vec<String>,
+    ) -> Result<Vec<Swept>, RunError> {
         let mut rows = self.untaken(&taken).await?;
         let per_boot = if rows.is_empty() { Vec::new() } else { self.site.library.per_boot_names() };
-        let mut results = Vec::new();
+        let mut first = Vec::new();
         for row in rows.extract_if(.., |row| per_boot.contains(&row.workflow)) {
             taken.insert(row.id);
-            let Some(result) = self.resume_if_due(&row, Resume { force, is_per_boot: true, ..Resume::default() }).await
-            else {
-                continue;
-            };
-            if self.is_going_down(&results.push_mut((0, result)).1) {
-                return Ok(results.into_iter().map(|(_, result)| result).collect());
+            let result = self.resume_if_due(&row, Resume { force, is_per_boot: true, ..Resume::default() }).await;
+            if result.is_some_and(|result| self.is_going_down(first.push_mut(result))) {
+                return Ok(first);
             }
         }
+        if !self.run_each_per_boot(owed, &mut first).await {
+            return Ok(first);
+        }
+        let mut results: Vec<(i64, Swept)> = first.into_iter().map(|result| (0, result)).collect();
 
         // A rehearsal has one run, and would only be slowed down by a look for each simulated minute.
         let look_again_after = if self.site.director.is_some() { DURATION_MAX } else { LOOK_AGAIN_AFTER };

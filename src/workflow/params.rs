@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::document::{self, Kind, Node};
 use super::{Fault, Object, Span};
+use crate::limits::NESTING_MAX;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -107,7 +108,13 @@ impl<'a> Binder<'a> {
     fn take(&mut self, name: &str, read: impl FnOnce(ParamType) -> Result<Value, Fault>) -> Result<(), Fault> {
         let known = || self.declared.keys().map(String::as_str);
         let param = self.declared.get(name).ok_or_else(|| Fault::unknown("parameter", name, known()))?;
-        let value = read(param.kind).map_err(|fault| fault.about(format_args!("parameter `{name}`")))?;
+        // What comes as JSON has not met the limit of a file, and the journal could not read it back.
+        let within_limit = |value| match document::depth(&value) {
+            ..=NESTING_MAX => Ok(value),
+            _ => Err(Fault::new(format!("nested past the limit of {NESTING_MAX} levels"))),
+        };
+        let value =
+            read(param.kind).and_then(within_limit).map_err(|fault| fault.about(format_args!("parameter `{name}`")))?;
         self.given.insert(name.to_owned(), value);
         Ok(())
     }

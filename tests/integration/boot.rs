@@ -23,6 +23,25 @@ fn per_boot_workflows_run_first_whoever_holds_their_lock() {
 }
 
 #[test]
+fn resume_makes_up_once_for_a_boot_that_dies_at_any_boundary() {
+    for boundary in 1.. {
+        let world = with_per_boot("steps: [{id: each, action: set}]");
+        world.workflow("config/workflows/first", "steps: [{id: first, action: set}]");
+        world.edit("config/workflows/first.yaml", "config/workflows/", "");
+        world.run("run each").exits(0);
+        world.reboot();
+        let boot = world.command("boot --with first").env("NODESAGA_CRASH_AT_BOUNDARY", boundary.to_string()).output();
+        (0..2).for_each(|_| drop(world.run("resume").exits(0)));
+        let runs: Vec<_> =
+            world.runs().iter().map(|run| format!("{} {}", run["workflow"], run["state"]).replace('"', "")).collect();
+        assert_eq!(runs, ["each succeeded", "first succeeded", "each succeeded"], "boundary {boundary}");
+        if boot.unwrap().status.success() {
+            return;
+        }
+    }
+}
+
+#[test]
 fn boot_resumes_an_unfinished_per_boot_run_even_a_child() {
     let world = with_per_boot("steps: [{id: x, LOG}, {id: y, HANG}]");
     world.workflow("w", "steps: [{id: call, action: workflow.call, with: {workflow: each}}, {id: after, LOG}]");

@@ -17,6 +17,7 @@ fn shipped() -> Vec<(&'static str, String)> {
             // The `cluster` suite has these.
             "decommission" | "etcd-snapshot" | "etcd-health" | "rollout-preflight" | "rollout-etcd" => return None,
             "cluster-upgrade" | "rolling-reboot" | "node-maintenance" => return None,
+            "machine-pre-drain" | "machine-pre-terminate" => return None,
             // `providers` has these.
             "upgrade-kubeadm" | "upgrade-rke2" | "upgrade-k3s" | "upgrade-windows" | "swap-binary" | "node-reboot" => {
                 return None;

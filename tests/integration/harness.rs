@@ -288,6 +288,12 @@ impl Background {
         Self(Some(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()))
     }
 
+    /// For one that prints more than a pipe holds, or whose children outlive it.
+    pub fn logging_to(file: PathBuf, command: &mut Command) -> Self {
+        let log = fs::File::options().append(true).create(true).open(file).unwrap();
+        Self(Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()))
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_child(self.0.as_ref().unwrap())
     }

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::json;
 
 use crate::harness::{BINARY, Ran, World, step};
@@ -78,6 +80,9 @@ fn bad_input_exits_2_with_its_place_and_cause_and_changes_nothing() {
     world.run("run w.yaml --params p.yaml").exits(2).says("p.yaml:2: parameter `wait`").says("write `30s`");
     world.run("run w.yaml -p verison=1.30").exits(2).says("did you mean `version`?");
     world.run("run w.yaml -p version").exits(2).says("NAME=VALUE");
+    world.workflow("deep", "params: {l: {type: list}}\nsteps: [{id: a, LOG}]");
+    let deep = BASE64_URL_SAFE_NO_PAD.encode(format!(r#"{{"l": {}{}}}"#, "[".repeat(126), "]".repeat(126)));
+    world.run(&format!("run deep.yaml --params-base64 {deep}")).exits(2).says("limit of 64 levels");
     world.run("run missing.yaml").exits(2).says("cannot read missing.yaml");
     world.workflow("w", "os: windows\nsteps: [{id: a, LOG}]");
     world.run("run w.yaml").exits(2).says("is for windows");

@@ -165,6 +165,11 @@ fn a_windows_reset_that_starts_over_finishes_what_its_first_pass_has_left() {
     }
 }
 
+#[test]
+fn a_windows_node_comes_up_although_boot_dies_before_its_reset() {
+    World::new().run("rehearse upgrade-windows --case reboot@100 --case crash@101").exits(0);
+}
+
 /// With `NODESAGA_TEST_FAULTS=2`, this is the long campaign.
 #[test]
 fn every_shipped_workflow_that_stays_on_one_node_passes() {

@@ -2,8 +2,12 @@
 # A real Kubernetes control plane on loopback, with a 3-member etcd. See docs/testing.md.
 #   cluster.sh install CACHE   fetch the programs
 #   cluster.sh up CACHE DIR    start, or restart with the same data and ports; returns when ready
+#   cluster.sh chart CACHE DIR [HELM OPTION...]
+#                              apply deploy/, and write DIR/controller.kubeconfig for its service account
+#   cluster.sh node DIR NAME   write DIR/NAME.kubeconfig with that kubelet's credentials
 #   cluster.sh down DIR        stop; the data stays in DIR
-# K8S picks the Kubernetes version. `up` starts only what is not running.
+# K8S picks the Kubernetes version. `up` starts only what is not running, and none of those that WITHOUT names.
+# STORAGE=application/json makes what is in etcd readable.
 set -euo pipefail
 K8S=${K8S:-1.34.3}
 
@@ -13,7 +17,7 @@ die() { echo "cluster.sh: $*" >&2; exit 1; }
 alive() { [[ -f $dir/$1.pid ]] && grep -qsF "$dir/" "/proc/$(<"$dir/$1.pid")/cmdline"; }
 
 start() { # NAME COMMAND...
-  alive "$1" && return
+  if alive "$1" || [[ ${WITHOUT:-} == *$1* ]]; then return; fi
   setsid "${@:2}" </dev/null >>"$dir/$1.log" 2>&1 &
   echo $! >"$dir/$1.pid"
 }
@@ -85,7 +89,7 @@ up() {
     --etcd-certfile "$pki/admin.crt" --etcd-keyfile "$pki/admin.key" \
     --tls-cert-file "$pki/server.crt" --tls-private-key-file "$pki/server.key" --client-ca-file "$pki/ca.crt" \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction --allow-privileged \
-    --kubelet-preferred-address-types ExternalDNS \
+    --kubelet-preferred-address-types ExternalDNS --storage-media-type "${STORAGE:-application/vnd.kubernetes.protobuf}" \
     --service-account-issuer testbed --service-account-key-file "$pki/sa.crt" \
     --service-account-signing-key-file "$pki/sa.key"
   await apiserver "$bin/kubectl" get --raw /readyz
@@ -94,8 +98,31 @@ up() {
     --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/sa.key" \
     --controllers '*,-pod-garbage-collector-controller'
   start scheduler "$bin/kube-scheduler" --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false
-  await controller "$bin/kubectl" get serviceaccount default
+  [[ ${WITHOUT:-} == *controller* ]] || await controller "$bin/kubectl" get serviceaccount default
   trap - EXIT
+}
+
+# as_user NAME KUBECTL-OPTION...: a kubeconfig like the administrator's, with other credentials
+as_user() {
+  local k=("$TESTBED_BIN/kubectl" --kubeconfig "$dir/$1.kubeconfig" config)
+  cp "$dir/kubeconfig" "$dir/$1.kubeconfig"
+  { "${k[@]}" delete-user admin && "${k[@]}" set-credentials admin "${@:2}"; } >/dev/null
+}
+
+node() { # NAME
+  cert "$1" "/O=system:nodes/CN=system:node:$1" -CA "$dir/pki/ca.crt" -CAkey "$dir/pki/ca.key" -addext basicConstraints=CA:FALSE
+  as_user "$1" --embed-certs --client-certificate "$dir/pki/$1.crt" --client-key "$dir/pki/$1.key"
+}
+
+chart() { # HELM [OPTION...]
+  local kubectl=$TESTBED_BIN/kubectl
+  "$kubectl" create namespace nodesaga
+  "$kubectl" label namespace nodesaga pod-security.kubernetes.io/warn=restricted
+  "$1" template nodesaga "$(dirname "$0")/../../deploy" --namespace nodesaga --include-crds --set image=none,replicas=0 "${@:2}" |
+    "$kubectl" apply --warnings-as-errors -f -
+  "$kubectl" wait --for condition=Established crd --all
+  as_user controller --token "$("$kubectl" -n nodesaga create token nodesaga-controller --duration 24h)"
+  "$kubectl" --kubeconfig "$dir/controller.kubeconfig" config set-context --current --namespace nodesaga
 }
 
 down() {
@@ -110,11 +137,22 @@ down() {
 case ${1:-}:$# in
 install:2)
   [[ -x $2/k8s-$K8S/bin/kubectl ]] || micromamba create -qy -p "$(realpath -m "$2")/k8s-$K8S" -c conda-forge \
-    etcd=3.4.16 "kubernetes-server=$K8S" "kubernetes-node=$K8S" "kubernetes-client=$K8S" ;;
+    etcd=3.4.16 "kubernetes-server=$K8S" "kubernetes-node=$K8S" "kubernetes-client=$K8S"
+  [[ -x $2/helm/bin/helm ]] || micromamba create -qy -p "$(realpath -m "$2")/helm" -c conda-forge kubernetes-helm=4 ;;
 up:3)
   bin=$(realpath -m "$2")/k8s-$K8S/bin dir=$(realpath -m "$3")
   [[ -x $bin/kubectl ]] || die "run 'cluster.sh install $2' first"
   up ;;
+chart:[3-9])
+  dir=$(realpath "$3")
+  # shellcheck source=/dev/null
+  . "$dir/env"
+  chart "$2/helm/bin/helm" "${@:4}" ;;
+node:3)
+  dir=$(realpath "$2")
+  # shellcheck source=/dev/null
+  . "$dir/env"
+  node "$3" ;;
 down:2) dir=$(realpath "$2"); down ;;
-*) die "usage: install CACHE | up CACHE DIR | down DIR" ;;
+*) die "usage: see the top of this script" ;;
 esac

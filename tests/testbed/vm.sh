@@ -146,14 +146,9 @@ join() { # CLUSTERDIR
   # shellcheck source=/dev/null
   . "$1/env"
   grep -qw "$API_PORT" "$dir/ports" || die "start the VM with the API server's port, $API_PORT"
-  local state node=${dir##*/} conf=$dir/kubelet.conf
-  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 -CA "$1/pki/ca.crt" -CAkey "$1/pki/ca.key" \
-    -subj "/O=system:nodes/CN=system:node:$node" -addext basicConstraints=CA:FALSE \
-    -keyout "$dir/node.key" -out "$dir/node.crt" 2>/dev/null
-  cp "$KUBECONFIG" "$conf"
-  "$TESTBED_BIN/kubectl" --kubeconfig "$conf" config set-credentials admin --embed-certs \
-    --client-certificate "$dir/node.crt" --client-key "$dir/node.key" >/dev/null
-  put 600 /etc/kubernetes/kubelet.conf <"$conf"
+  local state node=${dir##*/}
+  "$(dirname "$0")/cluster.sh" node "$1" "$node"
+  put 600 /etc/kubernetes/kubelet.conf <"$1/$node.kubeconfig"
   put 755 /usr/local/bin/kubelet <"$TESTBED_BIN/kubelet"
   guest 'systemctl start containerd && ctr -n k8s.io images import /opt/busybox.tar &&
     systemctl -q enable kubelet && systemctl restart kubelet && sync' >/dev/null

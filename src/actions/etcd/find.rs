@@ -24,6 +24,16 @@ pub struct FindWith {
     /// The name, id or peer URL of that member, where it cannot be told from the node's.
     #[serde(default)]
     member: String,
+    /// In place of `node`, for a machine that has no Node and may have a member all the same.
+    machine: Option<MachineWith>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct MachineWith {
+    name: String,
+    #[serde(default)]
+    addresses: Vec<String>,
 }
 
 /// All of it is empty if there is no etcd to deal with.
@@ -45,7 +55,10 @@ impl Action for Find {
     type With = FindWith;
     type Output = Found;
 
-    async fn run(FindWith { etcd: mut access, node, member }: FindWith, cx: &Attempt) -> Result<Found, Failure> {
+    async fn run(
+        FindWith { etcd: mut access, node, member, machine }: FindWith,
+        cx: &Attempt,
+    ) -> Result<Found, Failure> {
         let cluster = cx.cluster().await?;
         let node = match node {
             Some(name) => Some(Facts::of(&cluster.node(&name).await?, &cx.host.facts)),
@@ -86,6 +99,9 @@ impl Action for Find {
         survey.members.sort_by_key(|member| {
             std::cmp::Reverse(home_of(member).map(|node| (!node.leaving, node.ready, node.created.clone())))
         });
+        let stand_in =
+            |MachineWith { name, addresses }| Facts { name, addresses, control_plane: true, ..Facts::default() };
+        let node = node.or(machine.map(stand_in));
         let own = match &node {
             _ if !member.is_empty() => Some(survey.find(&member)?),
             Some(node) => survey.member_on(node, &nodes)?,

@@ -12,7 +12,7 @@ use crate::host;
 
 const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
-const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const LEAVING_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 
 #[derive(Debug, Clone, Default, Serialize, JsonSchema)]
@@ -51,6 +51,15 @@ pub(super) fn ready_condition(node: &Node) -> Option<&NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
 }
 
+pub fn is_ready(node: &Node) -> bool {
+    ready_condition(node).is_some_and(|ready| ready.status == "True")
+}
+
+/// Or that of etcd, which RKE2 and k3s can put on nodes of its own.
+pub fn has_control_plane_role(node: &Node) -> bool {
+    CONTROL_PLANE_LABELS.iter().chain(&[ETCD_LABEL]).any(|&label| node.labels().contains_key(label))
+}
+
 /// A kubelet that says that it is not Ready is alive.
 pub fn is_silent(node: &Node) -> bool {
     ready_condition(node).is_none_or(|ready| ready.status == "Unknown")
@@ -86,7 +95,7 @@ impl Facts {
             machine_id: info.machine_id,
             addresses: addresses.into_iter().map(|address| address.address).collect(),
             zone: labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
-            ready: ready_condition(node).is_some_and(|ready| ready.status == "True"),
+            ready: is_ready(node),
             cordoned: is_cordoned(node),
             cordoned_by: cordoned_by(node).cloned().unwrap_or_default(),
             control_plane: CONTROL_PLANE_LABELS.iter().any(|&label| labels.contains_key(label)),

@@ -4,13 +4,13 @@ mod facts;
 mod wait;
 
 use k8s_openapi::api::core::v1::{Node, Taint};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, Preconditions};
 use kube::{Api, ResourceExt};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use facts::{Facts, cordoned_by, is_cordoned, is_silent};
+pub use facts::{Facts, ZONE_LABEL, cordoned_by, has_control_plane_role, is_cordoned, is_ready, is_silent};
 pub use wait::{Wanted, is_version};
 
 use super::Cluster;
@@ -20,7 +20,7 @@ use crate::workflow::ExitCode;
 
 const CORDONED_BY: &str = "nodesaga.io/cordoned-by";
 /// Why a run has left a node cordoned. It goes with the cordon.
-const REASON: &str = "nodesaga.io/reason";
+pub const REASON: &str = "nodesaga.io/reason";
 
 /// The name of a Node.
 // It is safe in a URL, a selector and a file's name.
@@ -115,12 +115,8 @@ impl Cluster<'_> {
                 Err(_) if if_present => return Ok(false),
                 found => found.map_err(|absence| Failure { has_not_acted: false, ..absence.failure(name) })?,
             };
-            let Some(mut patch) = plan(&node) else { return Ok(false) };
-            // So it applies only to what was read.
-            patch["metadata"]["resourceVersion"] = json!(node.resource_version());
-            let params = PatchParams { field_manager: Some("nodesaga".to_owned()), ..PatchParams::default() };
-            let send = async |client| Api::<Node>::all(client).patch(&name.0, &params, &Patch::Merge(&patch)).await;
-            if self.call_or(&[404, 409], send).await?.is_some() {
+            let Some(patch) = plan(&node) else { return Ok(false) };
+            if self.patch_as_read(Api::all, &node, patch).await?.is_some() {
                 return Ok(true);
             }
         }
@@ -192,6 +188,6 @@ impl Cluster<'_> {
     }
 }
 
-pub(super) fn only_if_uid(uid: Option<String>) -> DeleteParams {
+pub fn only_if_uid(uid: Option<String>) -> DeleteParams {
     DeleteParams::default().preconditions(Preconditions { uid, resource_version: None })
 }

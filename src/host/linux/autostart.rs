@@ -13,6 +13,8 @@ use crate::host::{Autostart, Machine, write_atomically};
 const BOOT_SERVICE: &str = "nodesaga-boot.service";
 const RESUME_SERVICE: &str = "nodesaga-resume.service";
 const RESUME_TIMER: &str = "nodesaga-resume.timer";
+const AGENT_SERVICE: &str = "nodesaga-agent.service";
+const AT_START_UP: &str = "\n[Install]\nWantedBy=multi-user.target\n";
 
 /// `OnActiveSec` and not `OnBootSec`, which would fire the moment that `install` starts the timer.
 const TIMER_UNIT: &str = "\
@@ -81,6 +83,28 @@ fn is_booted() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
+fn is_there(unit: &str) -> bool {
+    Path::new(UNIT_FOLDER).join(unit).exists()
+}
+
+fn write_unit(name: &str, text: &str) -> Result<(), Failure> {
+    let path = Path::new(UNIT_FOLDER).join(name);
+    write_atomically(&path, text.as_bytes(), Some(0o644)).map_err(|error| cannot_change(&path, &error))
+}
+
+impl Systemd {
+    async fn remove_units(&self, names: &[&str]) -> Result<(), Failure> {
+        for path in names.iter().map(|name| Path::new(UNIT_FOLDER).join(name)) {
+            match fs::remove_file(&path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(cannot_change(&path, &error)),
+                _ => {}
+            }
+        }
+        sync_units().await?;
+        self.systemctl(&["daemon-reload"]).await.map(drop)
+    }
+}
+
 #[async_trait(?Send)]
 impl Machine for Systemd {
     async fn check_control(&self) -> Result<(), Failure> {
@@ -110,17 +134,14 @@ impl Machine for Systemd {
     async fn install(&self, autostart: &Autostart<'_>) -> Result<(), Failure> {
         let boot = service_unit("go on after a boot", "network.target", "boot", &self.state_dir, autostart)?;
         let units = [
-            (BOOT_SERVICE, boot + "\n[Install]\nWantedBy=multi-user.target\n"),
+            (BOOT_SERVICE, boot + AT_START_UP),
             (
                 RESUME_SERVICE,
                 service_unit("resume interrupted runs", BOOT_SERVICE, "resume", &self.state_dir, autostart)?,
             ),
             (RESUME_TIMER, TIMER_UNIT.to_owned()),
         ];
-        for (name, text) in units {
-            let path = Path::new(UNIT_FOLDER).join(name);
-            write_atomically(&path, text.as_bytes(), Some(0o644)).map_err(|error| cannot_change(&path, &error))?;
-        }
+        units.iter().try_for_each(|(name, text)| write_unit(name, text))?;
         self.systemctl(&["enable", BOOT_SERVICE, RESUME_TIMER]).await?;
         sync_units().await?;
         self.systemctl(&["start", RESUME_TIMER]).await.map(drop)
@@ -128,21 +149,28 @@ impl Machine for Systemd {
 
     /// A runner that the units have started is left to finish.
     async fn uninstall(&self) -> Result<(), Failure> {
-        let is_there = |name: &str| Path::new(UNIT_FOLDER).join(name).exists();
         if is_there(RESUME_TIMER) {
             self.systemctl(&["disable", "--now", RESUME_TIMER]).await?;
         }
         if is_there(BOOT_SERVICE) {
             self.systemctl(&["disable", BOOT_SERVICE]).await?;
         }
-        for path in [BOOT_SERVICE, RESUME_SERVICE, RESUME_TIMER].map(|name| Path::new(UNIT_FOLDER).join(name)) {
-            match fs::remove_file(&path) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(cannot_change(&path, &error)),
-                _ => {}
+        self.remove_units(&[BOOT_SERVICE, RESUME_SERVICE, RESUME_TIMER]).await
+    }
+
+    async fn set_agent(&self, autostart: Option<&Autostart<'_>>) -> Result<(), Failure> {
+        let Some(autostart) = autostart else {
+            if is_there(AGENT_SERVICE) {
+                self.systemctl(&["disable", "--now", AGENT_SERVICE]).await?;
+                self.remove_units(&[AGENT_SERVICE]).await?;
             }
-        }
+            return Ok(());
+        };
+        let unit = service_unit("carry out this node's NodeRuns", BOOT_SERVICE, "agent", &self.state_dir, autostart)?;
+        write_unit(AGENT_SERVICE, &format!("{unit}Restart=always\nRestartSec=5\n{AT_START_UP}"))?;
+        self.systemctl(&["enable", AGENT_SERVICE]).await?;
         sync_units().await?;
-        self.systemctl(&["daemon-reload"]).await.map(drop)
+        self.systemctl(&["restart", AGENT_SERVICE]).await.map(drop)
     }
 
     fn is_installed(&self) -> bool {

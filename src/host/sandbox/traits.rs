@@ -9,7 +9,9 @@ use uuid::Uuid;
 use super::scenario::CommandRule;
 use super::{Node, Sandbox, ServiceState};
 use crate::engine::Failure;
-use crate::host::{Autostart, Hold, HttpRequest, Machine, Network, Service, Services, StartType, Task, Trigger};
+use crate::host::{
+    AGENT_TASK, Autostart, Hold, HttpRequest, Machine, Network, Service, Services, StartType, Task, Trigger,
+};
 use crate::workflow::definition::Os;
 
 impl Sandbox {
@@ -50,7 +52,8 @@ impl Sandbox {
     /// On Windows, being installed is having these tasks.
     fn set_installed(&self, autostart: Option<&Autostart<'_>>) -> Result<(), Failure> {
         self.change(|node| {
-            let is_ours = |task: &Task| task.command.iter().any(|word| word == "--state-dir");
+            let is_ours =
+                |task: &Task| task.name != AGENT_TASK && task.command.iter().any(|word| word == "--state-dir");
             let present = node
                 .tasks
                 .values()
@@ -101,6 +104,17 @@ impl Machine for Sandbox {
 
     async fn uninstall(&self) -> Result<(), Failure> {
         self.set_installed(None)
+    }
+
+    async fn set_agent(&self, autostart: Option<&Autostart<'_>>) -> Result<(), Failure> {
+        self.change(|node| {
+            node.tasks.remove(AGENT_TASK);
+            let task = autostart
+                .filter(|_| self.scenario.os == Os::Windows)
+                .map(|autostart| autostart.agent_task(&self.folder.join("state")));
+            node.tasks.extend(task.map(|task| (task.name.clone(), task)));
+            autostart.map_or(Ok(()), |_| self.note("install agent"))
+        })
     }
 
     fn is_installed(&self) -> bool {

@@ -60,7 +60,7 @@ code_table! {
     173 NODE_NOT_FOUND "there is no Node of that name"
     174 NODE_REPLACED "a new Node has taken the name since the run began"
     175 NODE_NOT_READY "the Node did not become what was waited for"
-    176 NODE_UNREACHABLE "ssh does not reach nodesaga on the node"
+    176 NODE_UNREACHABLE "ssh or a NodeRun does not reach nodesaga on the node"
     177 LEASE_BUSY "other runs have as many nodes down as are allowed"
     178 DRAIN_REFUSED "a pod may not be evicted unless that is allowed"
     179 BUDGET_BLOCKED "a disruption budget allowed no eviction in time, or never can"

@@ -103,6 +103,14 @@ impl From<&Value> for Node {
     }
 }
 
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
 /// Reads a computed value by the same rules, and with the same messages, as one in a file.
 pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
     Node::from(value).read()

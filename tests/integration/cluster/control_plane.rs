@@ -48,7 +48,7 @@ impl Cluster {
     }
 
     /// As etcdctl sees them: each name, with `*` on the leader and `!` on one that is not healthy.
-    fn members(&self) -> String {
+    pub fn members(&self) -> String {
         let list = self.shell("etcdctl member list").exits(0).stdout;
         let describe = |line: &str| {
             let fields: Vec<&str> = line.split(", ").collect();
@@ -81,7 +81,7 @@ impl Cluster {
         self.workflow("etcd", &format!("steps:\n{}", steps.replace("ETCD", &access)));
     }
 
-    fn let_lead(&self, name: &str) {
+    pub fn let_lead(&self, name: &str) {
         self.etcd_workflow(&format!(
             "- {{id: now, action: etcd.health, with: {{ETCD, all: true}}, retry: {{attempts: 20}}}}
 - id: lead
@@ -115,7 +115,7 @@ impl Cluster {
     }
 
     /// Writes numbered keys, and keeps the numbers that etcd has acknowledged.
-    fn writer(&self) -> Repeating<(u32, Vec<u32>)> {
+    pub fn writer(&self) -> Repeating<(u32, Vec<u32>)> {
         let env = self.path("cluster/env");
         Repeating::start(&self.api, (0, Vec::new()), move |_, (next, acknowledged)| {
             let put = format!(". {}; $TESTBED_BIN/etcdctl --command-timeout 2s put written/{next} x", env.display());
@@ -125,7 +125,7 @@ impl Cluster {
         })
     }
 
-    fn assert_nothing_lost(&self, writer: Repeating<(u32, Vec<u32>)>) {
+    pub fn assert_nothing_lost(&self, writer: Repeating<(u32, Vec<u32>)>) {
         let (tried, acknowledged) = writer.finish();
         let keys = self.shell("etcdctl get --prefix --keys-only written/").exits(0).stdout;
         assert!(acknowledged.iter().all(|number| keys.lines().any(|key| key == format!("written/{number}"))));

@@ -1,10 +1,14 @@
 //! A real kube-apiserver, controller manager and three-member etcd, on loopback.
 
 mod actions;
+mod agent;
 mod api;
 mod control_plane;
 mod drain;
+mod fleet;
+mod hooks;
 mod kubelet;
+mod rollouts;
 mod upgrade;
 mod worker;
 
@@ -19,6 +23,7 @@ use api::Api;
 pub struct Cluster {
     world: World,
     pub api: Api,
+    settings: &'static [(&'static str, &'static str)],
 }
 
 impl Deref for Cluster {
@@ -41,10 +46,16 @@ fn cache() -> String {
 
 impl Cluster {
     pub fn up() -> Self {
+        Self::up_with(&[])
+    }
+
+    /// `settings` are variables of cluster.sh.
+    pub fn up_with(settings: &'static [(&'static str, &'static str)]) -> Self {
         let world = World::new();
-        Ran::from(script(&world, &["up", &cache(), "cluster"]).output().unwrap()).exits(0);
+        Ran::from(script(&world, &["up", &cache(), "cluster"]).envs(settings.iter().copied()).output().unwrap())
+            .exits(0);
         world.write("kubeconfig", world.read("cluster/kubeconfig"));
-        Self { api: Api::new(&world.path("cluster/kubeconfig")), world }
+        Self { api: Api::new(&world.path("cluster/kubeconfig")), world, settings }
     }
 
     /// With kubectl and etcdctl on the PATH, and the cluster's variables.
@@ -63,7 +74,10 @@ impl Cluster {
     /// Starts those that do not run. An etcd member without data joins the others.
     pub fn revive(&self) {
         let mut up = script(self, &["up", &cache(), "cluster"]);
-        Ran::from(up.env("ETCD_INITIAL_CLUSTER_STATE", "existing").output().unwrap()).exits(0);
+        Ran::from(
+            up.envs(self.settings.iter().copied()).env("ETCD_INITIAL_CLUSTER_STATE", "existing").output().unwrap(),
+        )
+        .exits(0);
     }
 
     /// What a run that has been undone has to leave as it was.
@@ -120,6 +134,9 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.show_logs();
+        }
         script(self, &["down", "cluster"]).output().ok();
     }
 }

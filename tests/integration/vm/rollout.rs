@@ -18,6 +18,7 @@ fn a_real_node_is_upgraded_rebooted_and_retired() {
         ("a power cut during the swap", power_cut),
         ("back to 1.33 with apt", apt),
         ("a rolling reboot", rolling_reboot),
+        ("a NodeRollout over a reboot", agent),
         ("a decommission over dropped connections", decommission),
     ]);
 }
@@ -181,6 +182,29 @@ fn rolling_reboot(node: &Node) {
     let reported = node.in_cluster("kubectl get node n1 -o jsonpath={.status.nodeInfo.bootID}").stdout;
     assert!(reported != before && reported == node.boot_id());
     assert_eq!(node.in_the_api(), json!(["v1.33.4", "True", null, 0]));
+}
+
+fn agent(node: &Node) {
+    node.script("cluster.sh", &["chart", &node.cache, &node.path("cluster")]);
+    node.ssh("nodesaga install --agent").exits(2).says("agent.yaml is missing");
+    node.put("/etc/nodesaga/agent.yaml", "allow: {node-reboot: {stage: [apply], node: any}}");
+    node.ok("nodesaga install --agent && systemd-analyze verify /etc/systemd/system/nodesaga-agent.service");
+    let mut controller = node.world.command("controller --kubeconfig cluster/controller.kubeconfig");
+    let _controller = Background::logging_to(node.world.path("controller.log"), &mut controller);
+    let spec =
+        json!({"workflow": "node-reboot", "params": {"stage": "apply", "node": {"name": "n1"}}, "nodeSelector": {}});
+    let (before, reboots) = (node.boot_id(), node.runs_of("node-reboot").len());
+    let rollout =
+        json!({"apiVersion": "nodesaga.io/v1", "kind": "NodeRollout", "metadata": {"name": "r"}, "spec": spec});
+    node.in_cluster(&format!("kubectl create -f - <<<'{rollout}'")).exits(0);
+    node.in_cluster("kubectl wait noderollout/r --for condition=Finished --timeout 10m").exits(0);
+    let overview = node.world.run("status --cluster r -o json").json();
+    let run = &overview["runs"][0];
+    assert_eq!((&run["stage"], &run["status"]["rebooted"]), (&json!("succeeded"), &json!(true)), "{overview:#}");
+    assert_eq!(node.status("node-reboot")["id"], run["status"]["runId"]);
+    assert!(node.boot_id() != before && node.runs_of("node-reboot").len() == reboots + 1);
+    assert_eq!(node.in_the_api(), json!(["v1.33.4", "True", null, 0]));
+    node.ok("nodesaga uninstall --agent && ! systemctl -q is-active nodesaga-agent && systemctl -q is-enabled nodesaga-boot");
 }
 
 fn decommission(node: &Node) {

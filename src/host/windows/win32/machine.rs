@@ -17,7 +17,7 @@ use super::ffi::{check, check_code, off_thread, wide};
 use super::tasks::Scheduler;
 use super::{acl, identity, os, scm};
 use crate::engine::Failure;
-use crate::host::{Autostart, Machine, RESUME_TASK, Tasks, write_atomically};
+use crate::host::{AGENT_TASK, Autostart, Machine, RESUME_TASK, Tasks, write_atomically};
 
 pub struct WindowsMachine {
     pub tasks: Rc<Scheduler>,
@@ -109,6 +109,15 @@ impl Machine for WindowsMachine {
         }
         fs::remove_file(self.boot_task_file()).ok();
         Ok(())
+    }
+
+    /// An agent that is running is not stopped, since the scheduler would end the runs that it has begun with it.
+    async fn set_agent(&self, autostart: Option<&Autostart<'_>>) -> Result<(), Failure> {
+        match autostart {
+            Some(autostart) => self.tasks.register(&autostart.agent_task(&self.state_dir)).await,
+            None if self.tasks.exists(AGENT_TASK)? => self.tasks.unregister(AGENT_TASK).await,
+            None => Ok(()),
+        }
     }
 
     fn is_installed(&self) -> bool {

@@ -1,0 +1,377 @@
+# Generated from src/cluster/resources.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: noderollouts.nodesaga.io
+spec:
+  group: nodesaga.io
+  names:
+    categories:
+    - nodesaga
+    kind: NodeRollout
+    plural: noderollouts
+    singular: noderollout
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.workflow
+      name: Workflow
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.total
+      name: Nodes
+      type: integer
+    - jsonPath: .status.succeeded
+      name: Done
+      type: integer
+    - jsonPath: .status.inFlight
+      name: In-flight
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.traceId
+      name: Trace
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Runs a workflow on many nodes at a set pace, and drains each first.
+        properties:
+          spec:
+            properties:
+              approved:
+                default: false
+                description: Go on once the canaries have succeeded, without a soak.
+                type: boolean
+              blockers:
+                default: {}
+                properties:
+                  alerts:
+                    description: >-
+                      No node is begun while an alert fires that has all the labels of one of these
+                      maps. `{}` is any alert.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    maxItems: 64
+                    type: array
+                  pods:
+                    description: A node is not begun while one of these pods runs on it.
+                    items:
+                      properties:
+                        namespace:
+                          description: The default is all of them.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9-]+$
+                          type: string
+                        selector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    maxLength: 317
+                                    pattern: ^[A-Za-z0-9._/-]*$
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      maxLength: 317
+                                      pattern: ^[A-Za-z0-9._/-]*$
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 317
+                                pattern: ^[A-Za-z0-9._/-]*$
+                                type: string
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                      required:
+                      - selector
+                      type: object
+                    maxItems: 16
+                    type: array
+                type: object
+              controlPlaneFirst:
+                default: true
+                description: >-
+                  False takes them last. Either way they go one at a time, and a failure of one
+                  stops the rollout.
+                type: boolean
+              drain:
+                default:
+                  skip: false
+                  force: false
+                  deleteEmptyDirData: false
+                properties:
+                  deleteEmptyDirData:
+                    default: false
+                    description: Also evict pods with emptyDir volumes, whose data is lost.
+                    type: boolean
+                  force:
+                    default: false
+                    description: Also evict pods that no controller would start again. Budgets still hold.
+                    type: boolean
+                  skip:
+                    default: false
+                    description: Cordon each node, but leave its pods.
+                    type: boolean
+                type: object
+              nodeSelector:
+                description: "`{}` is every node. One that has joined after the rollout was created is left out."
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          pattern: ^[A-Za-z0-9._/-]*$
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 317
+                            pattern: ^[A-Za-z0-9._/-]*$
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 317
+                      pattern: ^[A-Za-z0-9._/-]*$
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              pace:
+                default: {}
+                properties:
+                  by:
+                    description: >-
+                      A label, or `zone`. The workers with one value of it are finished before the
+                      next are begun.
+                    nullable: true
+                    type: string
+                  canary:
+                    description: So many workers go first. The others wait for the soak, or else for `approved`.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxFailures:
+                    description: "How many workers may fail before no more are begun: N or N%. The default is 0."
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]+%?$
+                    x-kubernetes-int-or-string: true
+                  parallel:
+                    description: "How many nodes may be down at once, for whatever reason: N, or N% of the workers. The default is 1."
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]+%?$
+                    x-kubernetes-int-or-string: true
+                  soak:
+                    description: A duration, such as 15m.
+                    nullable: true
+                    pattern: ^([0-9]+ ?[a-z]+ ?)+$
+                    type: string
+                  window:
+                    description: When a node may be begun, such as `sat,sun 22:00-06:00 Europe/Berlin`.
+                    nullable: true
+                    type: string
+                type: object
+              params:
+                default: {}
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this cannot be changed; create another
+                  rule: self == oldSelf
+              paused:
+                default: false
+                description: No more nodes are begun. Those that are cordoned already are finished.
+                type: boolean
+              timeouts:
+                default:
+                  drain: 10m
+                  agent: 3m
+                  ready: 10m
+                description: >-
+                  A node that takes longer has failed. A run that has begun is waited for,
+                  however long its node is silent.
+                properties:
+                  agent:
+                    default: 3m
+                    description: Until the node's agent has taken the NodeRun.
+                    pattern: ^([0-9]+ ?[a-z]+ ?)+$
+                    type: string
+                  drain:
+                    default: 10m
+                    pattern: ^([0-9]+ ?[a-z]+ ?)+$
+                    type: string
+                  ready:
+                    default: 10m
+                    description: From the end of the run until the node is Ready.
+                    pattern: ^([0-9]+ ?[a-z]+ ?)+$
+                    type: string
+                type: object
+              ttlSecondsAfterFinished:
+                description: >-
+                  The controller deletes the rollout and its NodeRuns this long after it has
+                  succeeded.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              workflow:
+                description: The name of a workflow that the nodes have, and that their agent.yaml allows.
+                maxLength: 100
+                pattern: ^[A-Za-z0-9][A-Za-z0-9._-]*$
+                type: string
+                x-kubernetes-validations:
+                - message: this cannot be changed; create another
+                  rule: self == oldSelf
+            required:
+            - nodeSelector
+            - workflow
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 2000
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      maxLength: 64
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 64
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              ended:
+                format: date-time
+                nullable: true
+                type: string
+              failed:
+                format: int64
+                nullable: true
+                type: integer
+              inFlight:
+                format: int64
+                nullable: true
+                type: integer
+              message:
+                description: What it waits for, or why it has failed.
+                nullable: true
+                type: string
+              nodes:
+                description: Some of those that are in flight or have failed.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    name:
+                      type: string
+                    stage:
+                      type: string
+                  required:
+                  - message
+                  - name
+                  - stage
+                  type: object
+                nullable: true
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              state:
+                description: running, waiting, paused, cancelling, succeeded or failed.
+                nullable: true
+                type: string
+              succeeded:
+                format: int64
+                nullable: true
+                type: integer
+              total:
+                format: int64
+                nullable: true
+                type: integer
+              traceId:
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeRollout
+        type: object
+        x-kubernetes-validations:
+        - message: "the name goes into a label: use at most 63 characters"
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,223 @@
+# Generated from src/cluster/resources.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: noderuns.nodesaga.io
+spec:
+  group: nodesaga.io
+  names:
+    categories:
+    - nodesaga
+    kind: NodeRun
+    plural: noderuns
+    singular: noderun
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      type: string
+    - jsonPath: .spec.workflow
+      name: Workflow
+      type: string
+    - jsonPath: .metadata.labels.nodesaga\.io/stage
+      name: Stage
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.step
+      name: Step
+      type: string
+    - jsonPath: .status.exitName
+      name: Exit
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.traceId
+      name: Trace
+      priority: 1
+      type: string
+    - jsonPath: .status.error
+      name: Error
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Has the agent of one node run a workflow, once.
+        properties:
+          spec:
+            properties:
+              cancel:
+                default: false
+                description: Stops the run and undoes its steps, as deleting the NodeRun does.
+                type: boolean
+                x-kubernetes-validations:
+                - message: a cancel cannot be taken back
+                  rule: self || !oldSelf
+              noUndo:
+                default: false
+                description: A cancel undoes nothing.
+                type: boolean
+              node:
+                description: The Node's name.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: this cannot be changed; create another
+                  rule: self == oldSelf
+              params:
+                default: {}
+                description: Every node can read them. A secret is the path of a file on the node.
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this cannot be changed; create another
+                  rule: self == oldSelf
+              suspend:
+                default: false
+                description: It does not begin until this is false. A run that has begun is not affected.
+                type: boolean
+              traceparent:
+                description: The W3C Trace Context that the run is a part of.
+                maxLength: 512
+                nullable: true
+                type: string
+              ttlSecondsAfterFinished:
+                description: >-
+                  The controller deletes the NodeRun this long after its end. Without it, it is
+                  kept.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              workflow:
+                description: The name of a workflow that the node has, and that its agent.yaml allows.
+                maxLength: 100
+                pattern: ^[A-Za-z0-9][A-Za-z0-9._-]*$
+                type: string
+                x-kubernetes-validations:
+                - message: this cannot be changed; create another
+                  rule: self == oldSelf
+            required:
+            - node
+            - workflow
+            type: object
+          status:
+            description: >-
+              There is none until the agent has taken the NodeRun, and nothing has begun
+              while there is none.
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 2000
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      maxLength: 64
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 64
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              ended:
+                format: date-time
+                nullable: true
+                type: string
+              error:
+                maxLength: 2000
+                nullable: true
+                type: string
+              exitCode:
+                format: int32
+                maximum: 255.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              exitName:
+                maxLength: 2000
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              outputs:
+                description: The workflow's, unless they are over 256 KiB.
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+              rebooted:
+                description: The node has rebooted during the run. It is set at the end.
+                nullable: true
+                type: boolean
+              runId:
+                description: For `nodesaga status` on the node. There is none if nothing has run.
+                maxLength: 36
+                nullable: true
+                type: string
+              started:
+                format: date-time
+                nullable: true
+                type: string
+              state:
+                description: >-
+                  pending, running, interrupted, waiting or paused; in the end succeeded, failed
+                  or cancelled.
+                maxLength: 32
+                nullable: true
+                type: string
+              step:
+                description: The step that is under way, or that has failed.
+                maxLength: 2000
+                nullable: true
+                type: string
+              traceId:
+                maxLength: 32
+                nullable: true
+                type: string
+              waitingOn:
+                maxLength: 2000
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeRun
+        type: object
+    selectableFields:
+    - jsonPath: .spec.node
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,75 @@
+{{- if .Values.image }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodesaga-params
+  namespace: {{ quote .Release.Namespace }}
+data:
+  {{- range $workflow, $params := .Values.params }}
+  {{ $workflow }}.yaml: {{ toJson $params | quote }}
+  {{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: nodesaga-controller
+  namespace: {{ quote .Release.Namespace }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {app.kubernetes.io/name: nodesaga-controller}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: nodesaga-controller}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
+    spec:
+      serviceAccountName: nodesaga-controller
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      # A rollout drains the leader's own node too.
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: nodesaga-controller}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controller
+          image: {{ quote .Values.image }}
+          args:
+            - controller
+            - {{ print "--listen=" .Values.address ":9464" | quote }}
+            - --log-format=json
+            - --state-dir=/dev/shm/state
+            {{- with .Values.prometheus }}
+            - {{ print "--prometheus=" . | quote }}
+            {{- end }}
+            {{- with .Values.clusterApi.namespaces }}
+            - {{ join "," . | print "--cluster-api=" | quote }}
+            {{- end }}
+          {{- with .Values.env }}
+          env:
+            {{- range $name, $value := . }}
+            - {name: {{ quote $name }}, value: {{ quote $value }} }
+            {{- end }}
+          {{- end }}
+          ports:
+            - {name: metrics, containerPort: 9464}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 10
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: params, mountPath: /etc/nodesaga/params, readOnly: true}
+      # No emptyDir, which would make a drain refuse. The hooks' throw-away journals fit into /dev/shm.
+      volumes:
+        - {name: params, configMap: {name: nodesaga-params} }
+{{- end }}

@@ -1,0 +1,26 @@
+# The controller's image, built from the Containerfile. Leave it empty to install only what agents need.
+image: ""
+imagePullSecrets: []
+replicas: 2
+# Where /healthz and /metrics are served. In an IPv6 cluster it is "[::]".
+address: 0.0.0.0
+
+# Where the controller asks for the alerts that block a rollout.
+prometheus: ""
+
+clusterApi:
+  # The namespaces of the Machines whose hooks the controller keeps. It may read every Secret in them.
+  namespaces: []
+
+# Parameters of the hooks' workflows, such as `machine-pre-drain: {load_balancer_pause: 1m}`.
+params: {}
+# Such as OTEL_EXPORTER_OTLP_ENDPOINT.
+env: {}
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 512Mi}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}

@@ -1,0 +1,49 @@
+use super::agent::stop_signal;
+use super::cluster_options::Kubeconfig;
+use super::{Context, Exit, Outcome, agent};
+use crate::fleet::ClusterApi;
+use crate::fleet::controller::Controller;
+use crate::workflow::Span;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also keep the hooks of Cluster API's control planes, in these namespaces or in all
+    #[arg(long, value_name = "NAMESPACE,...", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    cluster_api: Option<Vec<String>>,
+    /// Where to ask for the alerts that block a rollout
+    #[arg(long, value_name = "URL")]
+    prometheus: Option<String>,
+    /// Where the leader's Lease is [default: that of the pod, or of the context]
+    #[arg(long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// How long a leader may be silent before another replica takes over
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = a_second_or_more)]
+    lease_duration: Span,
+    #[command(flatten)]
+    served: agent::Args,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
+}
+
+fn a_second_or_more(text: &str) -> Result<Span, String> {
+    Some(text.parse()?).filter(|&span| span >= Span::seconds(1)).ok_or_else(|| "it is 1s or more".to_owned())
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let connection = args.kubeconfig.connect(cx).await?;
+    let controller = Controller {
+        site: cx.site(None)?,
+        otel: cx.otel_env()?,
+        namespace: args.namespace.unwrap_or_else(|| connection.namespace().to_owned()),
+        connection,
+        lease_duration: args.lease_duration.0,
+        listen: args.served.listen,
+        prometheus: args.prometheus,
+        cluster_api: args.cluster_api.map(|namespaces| ClusterApi {
+            namespaces,
+            pre_drain: "machine-pre-drain",
+            pre_terminate: "machine-pre-terminate",
+        }),
+    };
+    controller.run_until(stop_signal()?).await.map(|()| Exit::SUCCESS)
+}

@@ -1,0 +1,32 @@
+//! A connection that belongs to a process, and not to a run.
+
+use std::rc::Rc;
+
+use super::session::Session;
+use super::{Cluster, Observer, Source};
+use crate::engine::Failure;
+
+#[derive(Clone)]
+pub struct Connection(Rc<Session>);
+
+impl Connection {
+    pub async fn open(source: Source) -> Result<Self, Failure> {
+        Ok(Self(Rc::new(Session::standing(source).await?)))
+    }
+
+    pub fn cluster<'a>(&self, observer: &'a dyn Observer) -> Cluster<'a> {
+        Cluster { session: self.0.clone(), observer }
+    }
+
+    /// For work on one Node, which leaves any other of that name alone.
+    pub fn for_node<'a>(&self, name: &str, uid: &str, observer: &'a dyn Observer) -> Result<Cluster<'a>, Failure> {
+        let session = self.0.afresh();
+        session.ties.node_uid(name, uid)?;
+        Ok(Cluster { session: Rc::new(session), observer })
+    }
+
+    /// That of the kubeconfig's context, or of the pod.
+    pub fn namespace(&self) -> &str {
+        &self.0.config.default_namespace
+    }
+}

@@ -1,0 +1,56 @@
+//! Events, for `kubectl describe`.
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::Api;
+use kube::api::PostParams;
+use uuid::Uuid;
+
+use super::Cluster;
+
+pub struct News {
+    pub reason: String,
+    pub message: String,
+    pub is_warning: bool,
+}
+
+impl News {
+    pub fn normal(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.to_owned(), message: message.into(), is_warning: false }
+    }
+
+    pub fn warning(reason: &str, message: impl Into<String>) -> Self {
+        Self { is_warning: true, ..Self::normal(reason, message) }
+    }
+}
+
+impl Cluster<'_> {
+    /// Logs it, and tries once to record it: nothing may wait for an Event. It is of the core API, which a
+    /// kubelet's credentials may write.
+    pub async fn announce(&self, about: ObjectReference, News { reason, message, is_warning }: News) {
+        let name = about.name.as_deref().unwrap_or_default();
+        let line = format!("{} {name}: {message}", about.kind.as_deref().unwrap_or_default());
+        if is_warning {
+            tracing::warn!("{line}")
+        } else {
+            tracing::info!("{line}")
+        };
+
+        let namespace = about.namespace.clone().unwrap_or_else(|| "default".to_owned());
+        let now = Some(Time(jiff::Timestamp::now()));
+        let event = Event {
+            metadata: ObjectMeta { name: Some(format!("nodesaga.{}", Uuid::now_v7().simple())), ..Default::default() },
+            involved_object: about,
+            reason: Some(reason),
+            message: Some(message),
+            type_: Some(if is_warning { "Warning" } else { "Normal" }.to_owned()),
+            source: Some(EventSource { component: Some("nodesaga".to_owned()), host: None }),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Event::default()
+        };
+        let create = async |client| Api::namespaced(client, &namespace).create(&PostParams::default(), &event).await;
+        self.ask(create).await.inspect_err(|trouble| tracing::debug!("an Event is lost: {trouble}")).ok();
+    }
+}

@@ -1,0 +1,211 @@
+//! A workflow on many nodes, each of them drained first.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::node_run::WORKFLOW_PATTERN;
+use super::{Condition, any_map, unchanging};
+use crate::limits::NAME_BYTES_MAX;
+use crate::workflow::Object;
+
+const DURATION_PATTERN: &str = "^([0-9]+ ?[a-z]+ ?)+$";
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[serde(rename_all = "camelCase")]
+#[kube(group = "nodesaga.io", version = "v1", kind = "NodeRollout", status = "NodeRolloutStatus")]
+#[kube(doc = "Runs a workflow on many nodes at a set pace, and drains each first.", category = "nodesaga")]
+#[kube(validation = Rule::new("self.metadata.name.size() <= 63").message("the name goes into a label: use at most 63 characters"))]
+#[kube(
+    printcolumn(name = "Workflow", type_ = "string", json_path = ".spec.workflow"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.state"),
+    printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.total"),
+    printcolumn(name = "Done", type_ = "integer", json_path = ".status.succeeded"),
+    printcolumn(name = "In-flight", type_ = "integer", json_path = ".status.inFlight"),
+    printcolumn(name = "Failed", type_ = "integer", json_path = ".status.failed"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.message"),
+    printcolumn(name = "Trace", type_ = "string", json_path = ".status.traceId", priority = "1")
+)]
+pub struct NodeRolloutSpec {
+    /// The name of a workflow that the nodes have, and that their agent.yaml allows.
+    #[schemars(length(max = NAME_BYTES_MAX), pattern(WORKFLOW_PATTERN))]
+    #[schemars(extend("x-kubernetes-validations" = unchanging()))]
+    pub workflow: String,
+    #[serde(default, deserialize_with = "any_map::read")]
+    #[schemars(schema_with = "any_map::schema", extend("x-kubernetes-validations" = unchanging()))]
+    pub params: Object,
+    /// `{}` is every node. One that has joined after the rollout was created is left out.
+    #[schemars(schema_with = "label_selector")]
+    pub node_selector: LabelSelector,
+    #[serde(default)]
+    pub pace: RolloutPace,
+    /// False takes them last. Either way they go one at a time, and a failure of one stops the rollout.
+    #[serde(default = "yes")]
+    pub control_plane_first: bool,
+    /// No more nodes are begun. Those that are cordoned already are finished.
+    #[serde(default)]
+    pub paused: bool,
+    /// Go on once the canaries have succeeded, without a soak.
+    #[serde(default)]
+    pub approved: bool,
+    #[serde(default)]
+    pub blockers: Blockers,
+    #[serde(default)]
+    pub drain: RolloutDrain,
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    /// The controller deletes the rollout and its NodeRuns this long after it has succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub ttl_seconds_after_finished: Option<i64>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutPace {
+    /// How many nodes may be down at once, for whatever reason: N, or N% of the workers. The default is 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "share")]
+    pub parallel: Option<Value>,
+    /// How many workers may fail before no more are begun: N or N%. The default is 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "share")]
+    pub max_failures: Option<Value>,
+    /// So many workers go first. The others wait for the soak, or else for `approved`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 1_000_000))]
+    pub canary: Option<i32>,
+    /// A duration, such as 15m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(DURATION_PATTERN))]
+    pub soak: Option<String>,
+    /// A label, or `zone`. The workers with one value of it are finished before the next are begun.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// When a node may be begun, such as `sat,sun 22:00-06:00 Europe/Berlin`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Blockers {
+    /// A node is not begun while one of these pods runs on it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub pods: Vec<PodBlocker>,
+    /// No node is begun while an alert fires that has all the labels of one of these maps. `{}` is any alert.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub alerts: Vec<BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodBlocker {
+    /// The default is all of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern("^[a-z0-9-]+$"))]
+    pub namespace: Option<String>,
+    #[schemars(schema_with = "label_selector")]
+    pub selector: LabelSelector,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RolloutDrain {
+    /// Cordon each node, but leave its pods.
+    pub skip: bool,
+    /// Also evict pods that no controller would start again. Budgets still hold.
+    pub force: bool,
+    /// Also evict pods with emptyDir volumes, whose data is lost.
+    pub delete_empty_dir_data: bool,
+}
+
+/// A node that takes longer has failed. A run that has begun is waited for, however long its node is silent.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Timeouts {
+    #[schemars(pattern(DURATION_PATTERN))]
+    pub drain: String,
+    /// Until the node's agent has taken the NodeRun.
+    #[schemars(pattern(DURATION_PATTERN))]
+    pub agent: String,
+    /// From the end of the run until the node is Ready.
+    #[schemars(pattern(DURATION_PATTERN))]
+    pub ready: String,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { drain: "10m".to_owned(), agent: "3m".to_owned(), ready: "10m".to_owned() }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRolloutStatus {
+    pub observed_generation: Option<i64>,
+    /// running, waiting, paused, cancelling, succeeded or failed.
+    pub state: Option<String>,
+    /// What it waits for, or why it has failed.
+    pub message: Option<String>,
+    pub total: Option<i64>,
+    pub succeeded: Option<i64>,
+    pub in_flight: Option<i64>,
+    pub failed: Option<i64>,
+    /// Some of those that are in flight or have failed.
+    pub nodes: Option<Vec<NodeNote>>,
+    pub trace_id: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
+    pub ended: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeNote {
+    pub name: String,
+    pub stage: String,
+    pub message: String,
+}
+
+impl NodeRollout {
+    /// That is final. One that has failed goes on once fewer of its nodes have failed than it may bear.
+    pub fn has_succeeded(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.state.as_deref() == Some("succeeded"))
+    }
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn share(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^[0-9]+%?$", "minimum": 0})
+}
+
+fn label_selector(_: &mut SchemaGenerator) -> Schema {
+    let text = json_schema!({"type": "string", "maxLength": 317, "pattern": "^[A-Za-z0-9._/-]*$"});
+    let expression = json_schema!({
+        "type": "object",
+        "required": ["key", "operator"],
+        "properties": {
+            "key": text,
+            "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+            "values": {"type": "array", "items": text},
+        },
+    });
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-map-type": "atomic",
+        "properties": {
+            "matchLabels": {"type": "object", "additionalProperties": text},
+            "matchExpressions": {"type": "array", "items": expression},
+        },
+    })
+}

@@ -1,0 +1,173 @@
+//! One run of a workflow on one node.
+
+use kube::api::PostParams;
+use kube::{Api, CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Condition, any_map, unchanging};
+use crate::cluster::Cluster;
+use crate::engine::{Ending, Verdict};
+use crate::limits::{ERROR_CHARS_MAX, NAME_BYTES_MAX};
+use crate::workflow::{ExitCode, Object};
+
+pub(super) const WORKFLOW_PATTERN: &str = "^[A-Za-z0-9][A-Za-z0-9._-]*$";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[serde(rename_all = "camelCase")]
+#[kube(group = "nodesaga.io", version = "v1", kind = "NodeRun", status = "NodeRunStatus", category = "nodesaga")]
+#[kube(doc = "Has the agent of one node run a workflow, once.", selectable = ".spec.node")]
+#[kube(
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.node"),
+    printcolumn(name = "Workflow", type_ = "string", json_path = ".spec.workflow"),
+    printcolumn(name = "Stage", type_ = "string", json_path = r".metadata.labels.nodesaga\.io/stage"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.state"),
+    printcolumn(name = "Step", type_ = "string", json_path = ".status.step"),
+    printcolumn(name = "Exit", type_ = "string", json_path = ".status.exitName"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Trace", type_ = "string", json_path = ".status.traceId", priority = "1"),
+    printcolumn(name = "Error", type_ = "string", json_path = ".status.error", priority = "1")
+)]
+pub struct NodeRunSpec {
+    /// The Node's name.
+    #[schemars(length(min = 1, max = 253), extend("x-kubernetes-validations" = unchanging()))]
+    pub node: String,
+    /// The name of a workflow that the node has, and that its agent.yaml allows.
+    #[schemars(length(max = NAME_BYTES_MAX), pattern(WORKFLOW_PATTERN))]
+    #[schemars(extend("x-kubernetes-validations" = unchanging()))]
+    pub workflow: String,
+    /// Every node can read them. A secret is the path of a file on the node.
+    #[serde(default, deserialize_with = "any_map::read")]
+    #[schemars(schema_with = "any_map::schema", extend("x-kubernetes-validations" = unchanging()))]
+    pub params: Object,
+    /// It does not begin until this is false. A run that has begun is not affected.
+    #[serde(default)]
+    pub suspend: bool,
+    /// Stops the run and undoes its steps, as deleting the NodeRun does.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self || !oldSelf", "message": "a cancel cannot be taken back"}]))]
+    pub cancel: bool,
+    /// A cancel undoes nothing.
+    #[serde(default)]
+    pub no_undo: bool,
+    /// The W3C Trace Context that the run is a part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub traceparent: Option<String>,
+    /// The controller deletes the NodeRun this long after its end. Without it, it is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub ttl_seconds_after_finished: Option<i64>,
+}
+
+/// There is none until the agent has taken the NodeRun, and nothing has begun while there is none.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRunStatus {
+    pub observed_generation: Option<i64>,
+    /// pending, running, interrupted, waiting or paused; in the end succeeded, failed or cancelled.
+    #[schemars(length(max = 32))]
+    pub state: Option<String>,
+    /// The step that is under way, or that has failed.
+    #[schemars(length(max = ERROR_CHARS_MAX))]
+    pub step: Option<String>,
+    #[schemars(length(max = ERROR_CHARS_MAX))]
+    pub waiting_on: Option<String>,
+    #[schemars(range(min = 0, max = 255))]
+    pub exit_code: Option<i32>,
+    #[schemars(length(max = ERROR_CHARS_MAX))]
+    pub exit_name: Option<String>,
+    #[schemars(length(max = ERROR_CHARS_MAX))]
+    pub error: Option<String>,
+    /// For `nodesaga status` on the node. There is none if nothing has run.
+    #[schemars(length(max = 36))]
+    pub run_id: Option<String>,
+    #[schemars(length(max = 32))]
+    pub trace_id: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
+    pub started: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
+    pub ended: Option<String>,
+    /// The node has rebooted during the run. It is set at the end.
+    pub rebooted: Option<bool>,
+    /// The workflow's, unless they are over 256 KiB.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "any_map::read")]
+    #[schemars(schema_with = "any_map::schema")]
+    pub outputs: Option<Object>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl NodeRunStatus {
+    pub fn verdict(&self) -> Option<Verdict> {
+        match self.state.as_deref()? {
+            "succeeded" => Some(Verdict::Succeeded),
+            "failed" => Some(Verdict::Failed),
+            "cancelled" => Some(Verdict::Cancelled),
+            _ => None,
+        }
+    }
+
+    pub fn ending(&self) -> Option<Ending> {
+        let number = self.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(ExitCode::FAILED.number);
+        Some(Ending {
+            state: self.verdict()?,
+            code: ExitCode { number, name: self.exit_name.clone().unwrap_or_default().into() },
+            error: self.error.clone(),
+            outputs: self.outputs.clone().unwrap_or_default(),
+        })
+    }
+
+    pub fn doing(&self) -> String {
+        let step = || Some(format!("step {}", self.step.as_ref()?));
+        self.waiting_on.clone().or_else(step).or_else(|| self.state.clone()).unwrap_or_default()
+    }
+}
+
+impl NodeRun {
+    pub fn is_called_off(&self) -> bool {
+        self.spec.cancel || self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Nothing runs for it, and nothing is going to. An agent takes a NodeRun by writing a status to the very
+    /// version that it has read, so one that is called off while it has none can never begin.
+    pub fn is_over(&self) -> bool {
+        self.status.as_ref().map_or(self.is_called_off(), |status| status.verdict().is_some())
+    }
+
+    /// Of one that is over: the node may have been changed.
+    pub fn may_have_acted(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.run_id.is_some()) || self.needs_a_person()
+    }
+
+    /// Its undo has failed, or nobody knows what it has done.
+    pub fn needs_a_person(&self) -> bool {
+        let code = self.status.as_ref().and_then(|status| status.exit_code);
+        [ExitCode::UNDO_FAILED, ExitCode::JOURNAL_ERROR].iter().any(|grave| code == Some(grave.number.into()))
+    }
+}
+
+impl Cluster<'_> {
+    /// One try, which lands only on the version that was read. It is no patch, or a null in the outputs would be lost.
+    pub async fn try_to_report(&self, run: &NodeRun, status: &NodeRunStatus) -> Option<NodeRun> {
+        let mut whole = json!(run);
+        whole["status"] = json!(status);
+        whole["status"].as_object_mut()?.retain(|_, value| !value.is_null());
+        let (name, params) = (run.name_any(), PostParams::default());
+        let replace =
+            async |client| Api::<NodeRun>::all(client).replace_subresource("status", &name, &params, &whole).await;
+        match self.ask(replace).await {
+            Err(trouble) if matches!(trouble.code(), Some(404 | 409)) => None,
+            Err(trouble) => {
+                self.observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the cluster: {trouble}"));
+                None
+            }
+            Ok(replaced) => {
+                self.observer.in_touch();
+                Some(replaced)
+            }
+        }
+    }
+}

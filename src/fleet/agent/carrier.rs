@@ -1,0 +1,255 @@
+//! Takes one NodeRun to its end, and keeps its status true.
+//!
+//! It runs once because of this order: a file notes that this node is taking it, its status says so, and only
+//! then is a run begun, with its UID as the key. So one that has a status but no file was begun on a disk that is gone.
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use kube::Resource;
+use tokio::process::Child;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+use uuid::Uuid;
+
+use super::{Agent, Config, status};
+use crate::cluster::Cluster;
+use crate::cluster::resources::{NodeRun, NodeRunStatus};
+use crate::engine::{Event, Operator, State};
+use crate::host::config::write_file;
+use crate::host::os;
+use crate::journal::{Journal, JournalError, Request, RunRow};
+use crate::report::RunStatus;
+use crate::runner::{NewRun, RunError, Runner, Site};
+use crate::workflow::ExitCode;
+
+/// Between two looks at a run that is under way. A long journal is read less often.
+const QUICK_LOOK: Duration = Duration::from_millis(200);
+const SLOW_LOOK: Duration = Duration::from_secs(2);
+/// Before a run that has no runner gets one. It leaves `boot` time to come first, and doubles while the run stands still.
+const RESUME_DELAY_MIN: Duration = Duration::from_secs(2);
+const RESUME_DELAY_MAX: Duration = Duration::from_secs(60);
+
+/// What the API says of the NodeRun.
+#[derive(Clone)]
+pub enum Wish {
+    Unknown,
+    Gone,
+    Present(Box<NodeRun>),
+}
+
+impl From<&NodeRun> for Wish {
+    fn from(run: &NodeRun) -> Self {
+        Self::Present(Box::new(run.clone()))
+    }
+}
+
+/// What the journal says of it.
+struct Found {
+    row: RunRow,
+    status: RunStatus,
+    seq: u64,
+    rebooted: Option<bool>,
+}
+
+enum Next {
+    Done,
+    LookIn(Duration),
+}
+
+pub struct Carrier<'a> {
+    agent: &'a Agent<'a>,
+    cluster: &'a Cluster<'a>,
+    uid: Uuid,
+    wishes: watch::Receiver<Wish>,
+    /// The last of those, or what the API server has answered to a report since.
+    wish: Wish,
+    runner: Option<Child>,
+    /// The newest record when a runner was last started, and the delay that followed.
+    last_resume: (u64, Duration),
+    resume_at: Instant,
+    has_asked_to_cancel: bool,
+    trouble: Option<String>,
+}
+
+impl<'a> Carrier<'a> {
+    pub fn new(agent: &'a Agent<'a>, cluster: &'a Cluster<'a>, uid: Uuid, wishes: watch::Receiver<Wish>) -> Self {
+        let (wish, resume_at) = (wishes.borrow().clone(), Instant::now() + RESUME_DELAY_MIN);
+        let (runner, last_resume, has_asked_to_cancel, trouble) = Default::default();
+        Self { agent, cluster, uid, wishes, wish, runner, last_resume, resume_at, has_asked_to_cancel, trouble }
+    }
+
+    /// Returns the UID. It fails only where a newer nodesaga has to take the agent's place.
+    pub async fn carry(mut self) -> Result<Uuid, RunError> {
+        loop {
+            let pause = match self.look().await {
+                Ok(Next::Done) => break,
+                Ok(Next::LookIn(pause)) => pause,
+                Err(newer @ RunError::Journal(JournalError::Newer(_))) => return Err(newer),
+                Err(error) => {
+                    self.tell_trouble(error.to_string()).await;
+                    SLOW_LOOK
+                }
+            };
+            let runner_exits = async {
+                match &mut self.runner {
+                    Some(runner) => runner.wait().await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                Ok(()) = self.wishes.changed() => self.wish = self.wishes.borrow_and_update().clone(),
+                _ = runner_exits => self.runner = None,
+                () = sleep(pause) => {}
+            }
+        }
+        std::fs::remove_file(self.note()).ok();
+        Ok(self.uid)
+    }
+
+    fn note(&self) -> PathBuf {
+        self.agent.state.noderuns().join(self.uid.to_string())
+    }
+
+    async fn look(&mut self) -> Result<Next, RunError> {
+        if matches!(&self.wish, Wish::Present(run) if run.status.is_some() && run.is_over()) {
+            return Ok(Next::Done);
+        }
+        let (site, began) = ((self.agent.site)()?, Instant::now());
+        match (self.find(&site).await?, self.wish.clone()) {
+            (Some(found), _) => self.follow(found, &site, QUICK_LOOK.max(began.elapsed() * 10)).await,
+            (None, Wish::Present(run)) => self.begin(&run, site).await,
+            (None, Wish::Gone) => Ok(Next::Done),
+            (None, Wish::Unknown) => Ok(Next::LookIn(RESUME_DELAY_MAX)),
+        }
+    }
+
+    /// The journal is not kept open, or no newer nodesaga could migrate it.
+    async fn find(&self, site: &Site) -> Result<Option<Found>, JournalError> {
+        let Some(journal) = Journal::read(&site.state).await? else { return Ok(None) };
+        let read = async {
+            let Some(row) = journal.run_with_key(&self.uid.to_string()).await? else { return Ok(None) };
+            let status = RunStatus::read(&journal, &site.state, &row, &site.host.now()).await?;
+            let records = if status.exit_code.is_some() { Some(journal.records(&row).await?) } else { None };
+            let rebooted =
+                records.map(|all| all.iter().any(|record| matches!(record.entry.event, Event::Rebooted { .. })));
+            Ok(Some(Found { seq: journal.last_seq(&row).await?, row, status, rebooted }))
+        };
+        let found = read.await;
+        journal.close().await;
+        found
+    }
+
+    async fn begin(&mut self, run: &NodeRun, site: Site) -> Result<Next, RunError> {
+        let (before, now) = (run.status.as_ref(), site.host.now().time);
+        if before.is_some_and(|before| before.run_id.is_some() || !self.note().exists()) {
+            let error = "the node has taken this NodeRun, but its journal has no run of it; it is not begun again";
+            let run_id = before.and_then(|before| before.run_id.clone());
+            return Ok(self
+                .end(NodeRunStatus { run_id, ..status::without_a_run(ExitCode::UNDO_FAILED, error, now) })
+                .await);
+        }
+        if run.is_called_off() {
+            return Ok(self.end(status::without_a_run(ExitCode::CANCELLED, "cancelled before it began", now)).await);
+        }
+        if before.is_none() && run.spec.suspend {
+            return Ok(Next::Done);
+        }
+        let start = async {
+            let new = Config::read(&site.library.config)?.admit(&run.spec, &site.library)?;
+            if before.is_none() {
+                write_file(&self.note(), b"").map_err(|invalid| RunError::Host(invalid.0))?;
+                if !self.report(status::pending(None)).await {
+                    return Ok(None);
+                }
+            }
+            let new = NewRun { key: Some(self.uid.to_string()), ..new };
+            Runner::with(site, async |runner| runner.enrol(new).await).await.map(Some)
+        };
+        match start.await {
+            Ok(Some(row)) => self.start_runner(Some(row.id)).map(|()| Next::LookIn(QUICK_LOOK)),
+            Ok(None) => Ok(Next::LookIn(SLOW_LOOK)),
+            Err(RunError::Invalid(refusal)) => {
+                Ok(self.end(status::without_a_run(ExitCode::INVALID, &refusal.0, now)).await)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn follow(&mut self, mut found: Found, site: &Site, quick_look: Duration) -> Result<Next, RunError> {
+        if found.status.exit_code.is_some() {
+            return Ok(self.end(status::of_run(&found.status, found.rebooted)).await);
+        }
+        let reason_to_cancel = match &self.wish {
+            Wish::Gone => Some(("its NodeRun was deleted", false)),
+            Wish::Present(run) if run.is_called_off() => Some(("its NodeRun was cancelled", run.spec.no_undo)),
+            _ => None,
+        };
+        if let Some((reason, no_undo)) = reason_to_cancel.filter(|_| !self.has_asked_to_cancel) {
+            let operator = Operator { who: "the agent".to_owned(), reason: Some(reason.to_owned()) };
+            let journal = Journal::open(&site.state).await?;
+            let posted = journal.post(&found.row, &Request::Cancel { operator, no_undo }).await;
+            journal.close().await;
+            (self.has_asked_to_cancel, self.resume_at) = (posted.map(|_| true)?, Instant::now());
+        }
+        let is_live = site.state.run(found.row.id).has_live_runner();
+        let is_held = found.status.state == State::Paused && !self.has_asked_to_cancel;
+        if !is_live && !is_held && self.runner.is_none() && self.resume_at <= Instant::now() {
+            let (seq, delay) = self.last_resume;
+            let delay =
+                if seq == found.seq { delay * 2 } else { Duration::ZERO }.clamp(RESUME_DELAY_MIN, RESUME_DELAY_MAX);
+            (self.last_resume, self.resume_at) = ((found.seq, delay), Instant::now() + delay);
+            self.start_runner(None)?;
+        }
+        if found.status.state == State::Interrupted && found.seq == 1 && self.runner.is_some() {
+            found.status.state = State::Running;
+        }
+        let is_reported = self.report(status::of_run(&found.status, None)).await;
+        Ok(Next::LookIn(if is_reported && (is_live || self.runner.is_some()) { quick_look } else { SLOW_LOOK }))
+    }
+
+    /// Without an id it is the timer's `resume`, which waits for `boot` and lifts no pause.
+    fn start_runner(&mut self, run: Option<Uuid>) -> Result<(), RunError> {
+        let (program, options) = &self.agent.program;
+        let mut command = Command::new(program);
+        os::detached(command.args(options).arg("resume").args(run.map(|id| id.to_string())));
+        let spawned = tokio::process::Command::from(command).stdin(Stdio::null()).stdout(Stdio::null()).spawn();
+        self.runner =
+            Some(spawned.map_err(|error| RunError::Host(format!("cannot start {}: {error}", program.display())))?);
+        Ok(())
+    }
+
+    async fn end(&mut self, status: NodeRunStatus) -> Next {
+        if matches!(self.wish, Wish::Gone) || self.report(status).await { Next::Done } else { Next::LookIn(SLOW_LOOK) }
+    }
+
+    /// Such as another run that holds the lock. A NodeRun that has not been taken stays so, and can still be called off.
+    async fn tell_trouble(&mut self, trouble: String) {
+        if self.trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
+            warn!("NodeRun {}: {trouble}", self.uid);
+        }
+        if let Wish::Present(run) = &self.wish
+            && let Some(before) = run.status.clone()
+        {
+            self.report(NodeRunStatus { waiting_on: status::pending(Some(&trouble)).waiting_on, ..before }).await;
+        }
+    }
+
+    /// One try, so that the run is looked after while the API server is away. Returns whether the status now says this.
+    async fn report(&mut self, status: NodeRunStatus) -> bool {
+        let Wish::Present(run) = &self.wish else { return false };
+        let status = status::complete(status, run, std::time::SystemTime::now().into());
+        if run.status.as_ref() == Some(&status) {
+            return true;
+        }
+        let Some(updated) = self.cluster.try_to_report(run, &status).await else { return false };
+        if let Some(news) = status::news(run.status.as_ref(), &status) {
+            self.cluster.announce(run.object_ref(&()), news).await;
+        }
+        self.wish = Wish::Present(Box::new(updated));
+        true
+    }
+}

@@ -1,0 +1,205 @@
+//! `agent.yaml`: who this node is, and what a NodeRun may ask of it.
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::node::Name;
+use crate::cluster::resources::NodeRunSpec;
+use crate::host::config::{ConfigDir, read_document};
+use crate::journal::Bundle;
+use crate::runner::NewRun;
+use crate::runner::library::{Library, is_path};
+use crate::workflow::params::Param;
+use crate::workflow::{Fault, Invalid, document};
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Config {
+    pub node: Option<Name>,
+    pub kubeconfig: Option<PathBuf>,
+    /// For each workflow, the parameters that a NodeRun may set.
+    allow: IndexMap<String, IndexMap<String, Allowed>>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+enum Allowed {
+    Any,
+    OneOf(Vec<Value>),
+    /// For a map: the keys that it may have.
+    Fields(IndexMap<String, Allowed>),
+}
+
+impl TryFrom<Value> for Allowed {
+    type Error = &'static str;
+
+    fn try_from(written: Value) -> Result<Self, Self::Error> {
+        match written {
+            Value::String(word) if word == "any" => Ok(Self::Any),
+            Value::Array(values) => Ok(Self::OneOf(values)),
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(key, rule)| Ok((key, rule.try_into()?)))
+                .collect::<Result<_, _>>()
+                .map(Self::Fields),
+            _ => Err("write `any`, a list of the values that are allowed, or for a map such a rule for each key"),
+        }
+    }
+}
+
+impl Allowed {
+    fn covers(&self, value: &Value) -> bool {
+        match (self, value) {
+            (Self::Any, _) => true,
+            (Self::OneOf(values), _) if values.contains(value) => true,
+            (Self::Fields(rules), Value::Object(fields)) => {
+                fields.iter().all(|(key, field)| rules.get(key).is_some_and(|rule| rule.covers(field)))
+            }
+            (_, Value::Array(items)) => items.iter().all(|item| self.covers(item)),
+            _ => false,
+        }
+    }
+
+    /// `90s` is the duration `1m30s`.
+    fn covers_param(&self, param: &Param, value: &Value) -> bool {
+        let is_meant = |allowed: &Value| param.kind.read(&allowed.into()).is_ok_and(|allowed| allowed == *value);
+        self.covers(value) || matches!(self, Self::OneOf(values) if values.iter().any(is_meant))
+    }
+}
+
+impl Config {
+    pub fn read(folder: &ConfigDir) -> Result<Self, Invalid> {
+        let path = folder.0.join("agent.yaml");
+        if !path.exists() {
+            let example = "allow: {linux-node-reset: {}}";
+            return Err(Invalid(format!("{} is missing; say there what may run, as in `{example}`", path.display())));
+        }
+        let bytes = read_document(&path)?;
+        let read = || document::parse(&document::decode(&bytes)?)?.read();
+        read().map_err(|fault| fault.in_file(path.display()))
+    }
+
+    /// Finds a misspelt name now, and not when a NodeRun needs it.
+    pub fn check(&self, library: &Library) -> Result<(), Invalid> {
+        for (workflow, params) in &self.allow {
+            let in_entry = |message: String| Invalid(format!("agent.yaml: allow: {workflow}: {message}"));
+            let declared = load(workflow, library).map_err(|invalid| in_entry(invalid.0))?.workflow.definition.params;
+            if let Some(name) = params.keys().find(|&name| !declared.contains_key(name)) {
+                return Err(in_entry(Fault::unknown("parameter", name, declared.keys().map(String::as_str)).message));
+            }
+        }
+        Ok(())
+    }
+
+    /// The run that a NodeRun asks for, unless this node does not allow it.
+    pub fn admit(&self, spec: &NodeRunSpec, library: &Library) -> Result<NewRun, Invalid> {
+        let NodeRunSpec { workflow, node, .. } = spec;
+        let not_allowed =
+            |what: String| Invalid(format!("{node} does not allow {what}; see `allow` in its agent.yaml"));
+        let allowed = self.allow.get(workflow).ok_or_else(|| not_allowed(format!("the workflow `{workflow}`")))?;
+        let bundle = load(workflow, library)?;
+        let declared = &bundle.workflow.definition.params;
+        let mut binder = library.config.binder(&bundle.workflow.definition)?;
+        let of_the_node = binder.given().clone();
+        binder.take_map(&(&Value::Object(spec.params.clone())).into()).map_err(|fault| fault.in_file(workflow))?;
+        for ((name, value), param) in binder.given().iter().filter_map(|given| Some((given, declared.get(given.0)?))) {
+            let default = || param.kind.read(&param.default.as_ref()?.into()).ok();
+            let changes_nothing = of_the_node.get(name).cloned().or_else(default).as_ref() == Some(value);
+            if !changes_nothing && !allowed.get(name).is_some_and(|allowed| allowed.covers_param(param, value)) {
+                return Err(not_allowed(format!("this value of the parameter `{name}` of {workflow}")));
+            }
+        }
+        let params = binder.finish().map_err(|fault| fault.in_file(workflow))?;
+        Ok(NewRun { bundle, params, key: None, traceparent: spec.traceparent.clone() })
+    }
+}
+
+/// Never a file that merely lies around.
+fn load(workflow: &str, library: &Library) -> Result<Bundle, Invalid> {
+    let names = library.names();
+    if is_path(workflow) || !names.iter().any(|name| name == workflow) {
+        return Err(Invalid(Fault::unknown("workflow", workflow, names.iter().map(String::as_str)).message));
+    }
+    library.load(workflow)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const WORKFLOW: &str = "name: w
+params:
+  source: {type: string, default: ours}
+  pinned: {type: string, default: loose}
+  version: {type: version, default: 1.30}
+  wait: {type: duration, default: 1s}
+  units: {type: list, default: [a]}
+  note: {type: string, default: ''}
+  maps: {type: list, default: []}
+steps: [{id: a, action: set}]";
+
+    fn node_with(agent_yaml: &str) -> (tempfile::TempDir, Library) {
+        let folder = tempfile::tempdir().unwrap();
+        let files = [("agent.yaml", agent_yaml), ("workflows/w.yaml", WORKFLOW), ("params/w.yaml", "pinned: tight")];
+        for (name, text) in files {
+            crate::host::config::write_file(&folder.path().join(name), text.as_bytes()).unwrap();
+        }
+        let library = Library { config: ConfigDir(folder.path().to_owned()) };
+        (folder, library)
+    }
+
+    #[test]
+    fn a_node_run_sets_only_what_is_allowed_or_is_so_anyway() {
+        let (_folder, library) = node_with(
+            "allow:\n  w: {version: [1.40], wait: [90s], units: [a, b], note: any, maps: {k: [1]}}\n  node-inspect:\n",
+        );
+        let config = Config::read(&library.config).unwrap();
+        let admit = |workflow: &str, params: Value| {
+            let params = params.as_object().unwrap().clone();
+            let spec = NodeRunSpec { workflow: workflow.to_owned(), params, ..NodeRunSpec::default() };
+            config.admit(&spec, &library).map(|new| new.params).map_err(|invalid| invalid.0)
+        };
+        let allowed = json!({"source": "ours", "pinned": "tight", "version": "1.40", "wait": "1m30s", "units": ["b"], "note": "{{ x }}", "maps": [{"k": 1}]});
+        assert_eq!(admit("w", allowed.clone()).map(Value::Object), Ok(allowed));
+        assert!(admit("node-inspect", json!({})).is_ok());
+        let refused = [
+            ("w", json!({"source": "theirs"}), "parameter `source`"),
+            ("w", json!({"pinned": "loose"}), "parameter `pinned`"),
+            ("w", json!({"version": "1.4"}), "parameter `version`"),
+            ("w", json!({"units": ["a", "c"]}), "parameter `units`"),
+            ("w", json!({"note": ["a"]}), "parameter `note`"),
+            ("w", json!({"maps": [{"k": 1}, {"k": 2}]}), "parameter `maps`"),
+            ("w", json!({"maps": [{"other": 1}]}), "parameter `maps`"),
+            ("w", json!({"nose": ""}), "unknown parameter"),
+            ("node-wipe", json!({}), "does not allow the workflow"),
+            ("workflows/w.yaml", json!({}), "does not allow the workflow"),
+        ];
+        for (workflow, params, cause) in refused {
+            let refusal = admit(workflow, params).unwrap_err();
+            assert!(refusal.contains(cause), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_in_the_file_is_named() {
+        let mistakes = [
+            ("alow: {}", "did you mean `allow`?"),
+            ("allow: {w: {note: all}}", "agent.yaml:1: "),
+            ("allow: {w: {noted: any}}", "did you mean `note`?"),
+            ("allow: {/tmp/w.yaml: {}}", "unknown workflow"),
+            ("node: N_1", "cannot be a Node's name"),
+        ];
+        for (text, cause) in mistakes {
+            let (_folder, library) = node_with(text);
+            let refusal = Config::read(&library.config).and_then(|config| config.check(&library)).unwrap_err();
+            assert!(refusal.0.contains(cause), "{refusal}");
+        }
+        let (_folder, library) = node_with(include_str!("../../../deploy/agent.yaml"));
+        Config::read(&library.config).unwrap().check(&library).unwrap();
+    }
+}

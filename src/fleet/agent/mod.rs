@@ -1,0 +1,134 @@
+//! The agent: carries out this node's NodeRuns.
+//!
+//! Each run has a process of its own, so the agent can be stopped or replaced at any moment.
+
+mod carrier;
+mod config;
+mod status;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use kube::{Api, ResourceExt};
+use tokio::sync::watch;
+use uuid::Uuid;
+
+pub use config::Config;
+
+use super::Contact;
+use super::serve::{gauge, serve};
+use crate::cluster::mirror::{Mirror, standing};
+use crate::cluster::node::Name;
+use crate::cluster::resources::NodeRun;
+use crate::cluster::{Cluster, Connection, Source};
+use crate::journal::{FileLock, StateDir};
+use crate::runner::{RunError, Site};
+use carrier::{Carrier, Wish};
+
+/// Of kubeadm, of most clouds, of RKE2 and k3s, and of the two usual layouts on Windows.
+const KUBELET_KUBECONFIGS: [&str; 6] = [
+    "/etc/kubernetes/kubelet.conf",
+    "/var/lib/kubelet/kubeconfig",
+    "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+    r"C:\k\config",
+    r"C:\etc\kubernetes\kubelet.conf",
+];
+
+pub struct Agent<'a> {
+    pub state: StateDir,
+    /// As a process that starts now would find it: a sandbox can reboot under the agent.
+    pub site: &'a dyn Fn() -> Result<Site, RunError>,
+    /// nodesaga, and the options that have it act where the agent does.
+    pub program: (PathBuf, Vec<PathBuf>),
+    pub listen: Option<SocketAddr>,
+}
+
+type Carried = HashMap<Uuid, watch::Sender<Wish>>;
+
+/// Never an administrator's, which a control-plane node has too.
+fn credentials(config: &Config, site: &Site) -> Result<Source, RunError> {
+    let is_real = site.host.modelled_objects.is_none();
+    let of_the_kubelet =
+        KUBELET_KUBECONFIGS.iter().map(Path::new).find(|file| is_real && file.is_absolute() && file.exists());
+    let file = config.kubeconfig.as_ref().map(|file| site.library.config.0.join(file));
+    let file = file.or(of_the_kubelet.map(Path::to_owned));
+    let file =
+        file.ok_or_else(|| RunError::invalid("cannot find the kubelet's kubeconfig; give `kubeconfig` in agent.yaml"))?;
+    Ok(Source { files: vec![file], context: None })
+}
+
+impl Agent<'_> {
+    pub async fn run(&self) -> Result<Infallible, RunError> {
+        let site = (self.site)()?;
+        let config = Config::read(&site.library.config)?;
+        // One entry that is out of date is no reason to refuse the others.
+        config.check(&site.library).unwrap_or_else(|invalid| tracing::warn!("{invalid}"));
+        let by_host_name = || Name::try_from(site.host.facts.name.to_lowercase());
+        let node = config.node.clone().map_or_else(by_host_name, Ok);
+        let node = node.map_err(|cause| RunError::invalid(format!("{cause}; give `node` in agent.yaml")))?;
+        let connection = Connection::open(credentials(&config, &site)?).await.map_err(RunError::Refused)?;
+        self.state.claim()?;
+        let only_agent = FileLock::wait_for(&self.state.agent_lock(), Duration::ZERO).await?;
+        let _only_agent =
+            only_agent.ok_or_else(|| RunError::Busy("another agent uses this state folder".to_owned()))?;
+        tracing::info!("watching the NodeRuns of {node}");
+
+        let (contact, carried) = (Contact::default(), RefCell::default());
+        let cluster = connection.cluster(&contact);
+        let metrics = || {
+            let count = Carried::len(&carried.borrow()).try_into().unwrap_or(i64::MAX);
+            let help = "NodeRuns that have not ended, or whose end has not been reported.";
+            contact.gauge() + &gauge("agent_noderuns", help, [(String::new(), count)])
+        };
+        tokio::select! {
+            failed = serve(self.listen, metrics) => failed,
+            failed = self.watch(&cluster, &node, &carried) => failed,
+        }
+    }
+
+    async fn watch(
+        &self,
+        cluster: &Cluster<'_>,
+        node: &Name,
+        carried: &RefCell<Carried>,
+    ) -> Result<Infallible, RunError> {
+        let mut runs = Mirror::new(cluster, Api::<NodeRun>::all, standing().fields(&format!("spec.node={node}")));
+        let mut carriers = FuturesUnordered::new();
+        let carry = |uid: Uuid, wish: Wish| {
+            let (sender, wishes) = watch::channel(wish);
+            carried.borrow_mut().insert(uid, sender);
+            Carrier::new(self, cluster, uid, wishes).carry()
+        };
+        // What an earlier agent has taken goes on before the API server has said a word.
+        let taken = self.state.noderuns().read_dir().into_iter().flatten().flatten();
+        carriers.extend(taken.filter_map(|file| Some(carry(file.file_name().to_str()?.parse().ok()?, Wish::Unknown))));
+        loop {
+            tokio::select! {
+                Some(done) = carriers.next() => drop(carried.borrow_mut().remove(&done?)),
+                () = runs.changed_eventually() => {
+                    for (uid, sender) in carried.borrow().iter() {
+                        sender.send_replace(runs.get(&uid.to_string()).map_or(Wish::Gone, Wish::from));
+                    }
+                    let mut due: Vec<&NodeRun> = runs.iter().filter(|run| is_due(run)).collect();
+                    due.sort_by_key(|run| run.creation_timestamp());
+                    for (uid, run) in due.into_iter().filter_map(|run| Some((run.uid()?.parse().ok()?, run))) {
+                        if !carried.borrow().contains_key(&uid) {
+                            carriers.push(carry(uid, run.into()));
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn is_due(run: &NodeRun) -> bool {
+    run.status.as_ref().map_or(!run.spec.suspend || run.is_called_off(), |status| status.verdict().is_none())
+}

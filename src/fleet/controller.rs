@@ -1,0 +1,76 @@
+//! The controller: serves its metrics, and works for as long as it is the leader.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::future::pending;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tracing::{info, warn};
+use uuid::Uuid;
+
+use super::serve::{gauge, serve};
+use super::{ClusterApi, Contact, hooks, rollout};
+use crate::cluster::Connection;
+use crate::cluster::election::Election;
+use crate::report::otel_env::OtelEnv;
+use crate::runner::{RunError, Site};
+
+pub struct Controller {
+    pub connection: Connection,
+    pub site: Site,
+    pub otel: OtelEnv,
+    /// Of the Lease.
+    pub namespace: String,
+    pub lease_duration: Duration,
+    pub listen: Option<SocketAddr>,
+    pub prometheus: Option<String>,
+    pub cluster_api: Option<ClusterApi>,
+}
+
+impl Controller {
+    pub async fn run_until(self, stop: impl Future) -> Result<(), RunError> {
+        let (this, contact) = (Rc::new(self), Contact::default());
+        let cluster = this.connection.cluster(&contact);
+        let identity = format!("{}_{}", this.site.host.facts.name, Uuid::now_v7());
+        let mut election = Election::new(&cluster, this.namespace.clone(), identity, this.lease_duration);
+        let (is_leader, of_rollouts) = (Cell::new(false), RefCell::default());
+        let metrics = || {
+            let leader =
+                gauge("controller_leader", "1 if this replica acts.", [(String::new(), is_leader.get().into())]);
+            contact.gauge() + &leader + &rollout::metrics(Vec::as_slice(&of_rollouts.borrow()))
+        };
+        let lead = async {
+            loop {
+                info!("waiting to be the leader");
+                election.win().await;
+                info!("this replica is the leader");
+                is_leader.set(true);
+                // Dropping the work is safe: all of its state is in the API.
+                tokio::select! {
+                    biased;
+                    () = election.hold() => warn!("the Lease was not renewed, so this replica stands back"),
+                    never = rollout::tend(&this, &of_rollouts) => match never {},
+                    never = this.tend_hooks() => match never {},
+                }
+                is_leader.set(false);
+                of_rollouts.take();
+            }
+        };
+        tokio::select! {
+            Err(error) = serve(this.listen, metrics) => return Err(error),
+            () = lead => {}
+            _ = stop => {}
+        }
+        election.resign().await;
+        Ok(())
+    }
+
+    async fn tend_hooks(self: &Rc<Self>) -> Infallible {
+        match &self.cluster_api {
+            Some(settings) => hooks::tend(self, settings).await,
+            None => pending().await,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The fleet. Kubernetes' API holds what is to be done and how far it has got; each node's journal holds its steps.
+
+pub mod agent;
+pub mod controller;
+mod hooks;
+pub mod overview;
+mod rollout;
+mod serve;
+
+use std::cell::RefCell;
+
+use tracing::{debug, info, warn};
+
+use crate::cluster::Observer;
+use crate::workflow::ExitCode;
+
+pub use hooks::ClusterApi;
+
+/// How a process stands with the API server. It logs a trouble once, and its end.
+#[derive(Default)]
+struct Contact {
+    trouble: RefCell<Option<String>>,
+}
+
+impl Contact {
+    fn gauge(&self) -> String {
+        let help = "1 unless the API server is away, or refuses what is asked of it.";
+        serve::gauge("api_reachable", help, [(String::new(), self.trouble.borrow().is_none().into())])
+    }
+}
+
+impl Observer for Contact {
+    fn held_up(&self, _: ExitCode, what: String) {
+        if self.trouble.replace(Some(what.clone())).as_ref() != Some(&what) {
+            warn!("waiting on {what}");
+        }
+    }
+
+    fn note(&self, line: &str) {
+        debug!("{line}");
+    }
+
+    fn in_touch(&self) {
+        if self.trouble.take().is_some() {
+            info!("the API server answers again");
+        }
+    }
+}

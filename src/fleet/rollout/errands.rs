@@ -1,0 +1,88 @@
+//! Keeps one errand going for each node that has a duty.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use kube::ResourceExt;
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::sleep;
+
+use super::duty::{Errand, Waiting};
+use super::record::{Duty, Record};
+use crate::cluster::resources::NodeRollout;
+use crate::fleet::controller::Controller;
+
+/// A cordon or a Lease that was being asked for when its errand was dropped may still land.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
+
+struct Sent {
+    duty: Duty,
+    /// Of the NodeRun. An errand is not repeated for the same one, since the watch may be behind its patch.
+    version: Option<String>,
+    waiting: Rc<Waiting>,
+    is_done: Rc<Cell<bool>>,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub struct Errands {
+    controller: Rc<Controller>,
+    wake: Rc<Notify>,
+    /// By the UID of the NodeRun.
+    sent: HashMap<String, Sent>,
+    wanted: HashSet<String>,
+}
+
+impl Errands {
+    pub fn new(controller: Rc<Controller>, wake: Rc<Notify>) -> Self {
+        Self { controller, wake, sent: HashMap::new(), wanted: HashSet::new() }
+    }
+
+    pub fn see_to(&mut self, duty: Duty, record: &Record<'_>, rollout: Option<&NodeRollout>) {
+        let (uid, version) = (record.run.uid().unwrap_or_default(), record.run.resource_version());
+        self.wanted.insert(uid.clone());
+        let earlier = self.sent.get(&uid);
+        if earlier.is_some_and(|sent| sent.duty == duty && (!sent.is_done.get() || sent.version == version)) {
+            return;
+        }
+        let cuts_short = matches!(duty, Duty::Return | Duty::Forget)
+            && earlier
+                .is_some_and(|sent| !sent.is_done.get() && matches!(sent.duty, Duty::TakeLeases { .. } | Duty::Drain));
+        let (waiting, is_done) =
+            (Rc::new(Waiting { what: None.into(), wake: self.wake.clone() }), Rc::<Cell<bool>>::default());
+        let errand = Errand {
+            controller: self.controller.clone(),
+            run: record.run.clone(),
+            rollout: rollout.cloned(),
+            waiting: waiting.clone(),
+        };
+        let (wake, done) = (self.wake.clone(), is_done.clone());
+        let task = spawn_local(async move {
+            if cuts_short {
+                sleep(STRAGGLER_WAIT).await;
+            }
+            errand.perform(duty).await;
+            done.set(true);
+            wake.notify_one();
+        });
+        self.sent.insert(uid, Sent { duty, version, waiting, is_done, task });
+    }
+
+    /// Ends those that have not been seen to since the last call.
+    pub fn drop_the_rest(&mut self) {
+        let wanted = std::mem::take(&mut self.wanted);
+        self.sent.retain(|uid, _| wanted.contains(uid));
+    }
+
+    pub fn waiting_on(&self, record: &Record<'_>) -> Option<String> {
+        self.sent.get(record.run.metadata.uid.as_ref()?)?.waiting.what.borrow().clone()
+    }
+}

@@ -1,0 +1,298 @@
+//! Which nodes a rollout begins now, and what holds the others up. Nothing here does I/O.
+
+use std::collections::HashMap;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+use serde_json::Value;
+
+use super::blockers::Blocked;
+use super::record::{Leave, Record, Stage};
+use crate::cluster::node::{ZONE_LABEL, cordoned_by, has_control_plane_role, is_cordoned, is_ready};
+use crate::cluster::resources::{NodeRollout, NodeRolloutSpec};
+use crate::cluster::some_of;
+use crate::engine::Timestamp;
+use crate::engine::pace::{Move, Next, Pacing, Tally};
+use crate::workflow::{Fault, Share, Span, Window, document};
+
+/// What keeps nodes from being begun.
+#[derive(Debug, PartialEq)]
+pub struct Hold {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan<'a> {
+    pub begin: Vec<&'a Node>,
+    pub hold: Option<Hold>,
+    /// Whether it has succeeded; `None` until it has ended.
+    pub verdict: Option<bool>,
+    pub tally: Tally,
+    pub total: usize,
+    /// When a hold ends by itself.
+    pub wake_in_ms: Option<u64>,
+    /// How many nodes may be down, if those that are queued still may go down.
+    slots: Option<u32>,
+}
+
+/// The control plane, or the workers.
+#[derive(Default)]
+struct List<'a> {
+    is_control_plane: bool,
+    tally: Tally,
+    waiting: Vec<&'a Node>,
+    flying: Option<&'a Node>,
+}
+
+pub struct Scene<'a, 'b> {
+    pub rollout: &'b NodeRollout,
+    pub nodes: &'b [&'a Node],
+    pub records: &'b [Record<'a>],
+    pub blocked: &'b Blocked,
+    pub now: Timestamp,
+}
+
+fn count(tally: &mut Tally, stage: Stage) {
+    tally.in_flight += u32::from(stage.is_in_flight());
+    tally.succeeded += u32::from(stage == Stage::Succeeded);
+    tally.failed += u32::from(stage.is_failure());
+}
+
+fn begun(tally: Tally) -> u32 {
+    tally.in_flight + tally.succeeded + tally.failed
+}
+
+fn pacing_of(spec: &NodeRolloutSpec, workers: usize) -> Result<Pacing, Fault> {
+    let share = |name: &str, written: &Option<Value>, default| {
+        written.as_ref().map_or(Ok(Share::Count(default)), document::from_value).map_err(|fault| fault.about(name))
+    };
+    let span = |name: &str, text: &str| text.parse::<Span>().map_err(|cause| Fault::new(cause).about(name));
+    for text in [&spec.timeouts.drain, &spec.timeouts.agent, &spec.timeouts.ready] {
+        span("timeouts", text)?;
+    }
+    let pace = &spec.pace;
+    let window = pace.window.as_deref().unwrap_or_default().parse::<Window>()?;
+    Ok(Pacing {
+        canary: pace.canary.unwrap_or(0).unsigned_abs(),
+        soak: pace.soak.as_ref().map(|text| span("soak", text)).transpose()?,
+        window: window.check().map(|()| window).map_err(|fault| fault.about("window"))?,
+        ..Pacing::new(share("parallel", &pace.parallel, 1)?, share("maxFailures", &pace.max_failures, 0)?, workers)?
+    })
+}
+
+impl Plan<'_> {
+    fn hold(&mut self, reason: &'static str, message: impl Into<String>) {
+        self.hold = Some(Hold { reason, message: message.into() });
+    }
+
+    pub fn leave_for(&self, record: &Record<'_>, scene: &Scene<'_, '_>) -> Leave {
+        let is_clear = |node: &Node| {
+            let risks_quorum = has_control_plane_role(node)
+                && scene.control_plane_down().any(|other| other.metadata.uid != node.metadata.uid);
+            !risks_quorum && !scene.blocked.nodes.contains_key(&record.run.spec.node)
+        };
+        match self.slots {
+            _ if scene.rollout.metadata.deletion_timestamp.is_some() => Leave::Nothing,
+            Some(slots) if record.stage == Stage::Queued && record.node.is_some_and(is_clear) => {
+                Leave::GoDown { slots }
+            }
+            _ => Leave::Finish,
+        }
+    }
+}
+
+impl<'a> Scene<'a, '_> {
+    pub fn plan(&self) -> Plan<'a> {
+        let mut plan = Plan::default();
+        self.records.iter().for_each(|record| count(&mut plan.tally, record.stage));
+        plan.total = begun(plan.tally) as usize;
+        if let Err(fault) = self.fill(&mut plan) {
+            plan.hold("Invalid", fault.message);
+        }
+        if self.rollout.metadata.deletion_timestamp.is_some() {
+            plan.begin.clear();
+            plan.hold("Cancelled", "it has been deleted");
+            plan.verdict = (plan.tally.in_flight == 0).then_some(false);
+        }
+        plan
+    }
+
+    fn fill(&self, plan: &mut Plan<'a>) -> Result<(), Fault> {
+        let spec = &self.rollout.spec;
+        let (mut lists, down) = self.sort_nodes()?;
+        let waiting: usize = lists.iter().map(|list| list.waiting.len()).sum();
+        plan.total += waiting;
+        let [control_plane, workers] = &mut lists;
+        let pacing = pacing_of(spec, workers.waiting.len() + begun(workers.tally) as usize)?;
+        let soak_left_ms = self.judge_canaries(&pacing, &mut workers.tally);
+        let losses = self.losses(&pacing);
+        let is_stopped =
+            losses.is_some() || control_plane.tally.failed > 0 || pacing.has_too_many_failures(workers.tally);
+        let opens_in_ms = pacing.window.opens_in_ms(self.now.0)?;
+
+        if is_stopped || (waiting == 0 && plan.tally.in_flight == 0) {
+            let failure = self.failure(plan).or(losses);
+            plan.verdict = (plan.tally.in_flight == 0).then_some(failure.is_none());
+            plan.hold = failure;
+        } else if spec.paused {
+            plan.hold("Paused", "spec.paused is set");
+        } else if let Some(blocker) = &self.blocked.all {
+            plan.hold("Blocked", blocker);
+        } else if opens_in_ms > 0 {
+            plan.wake_in_ms = Some(opens_in_ms);
+            plan.hold("WindowClosed", format!("the window is {}", pacing.window));
+        } else {
+            if !spec.control_plane_first {
+                lists.reverse();
+            }
+            let room = i64::from(pacing.parallel) - i64::from(plan.tally.in_flight) - down.len() as i64;
+            plan.slots = (room >= 0).then_some(pacing.parallel.min(self.nodes.len().try_into().unwrap_or(u32::MAX)));
+            if let Some(list) = lists.iter().find(|list| !list.waiting.is_empty() || list.tally.in_flight > 0)
+                && list.tally.in_flight == plan.tally.in_flight
+                && self.pick(plan, list, &pacing, room, &down)? == Move::Soak(pacing.soak.unwrap_or_default())
+            {
+                plan.wake_in_ms = soak_left_ms;
+                plan.hold("Soaking", format!("the canaries soak for {}", pacing.soak.unwrap_or_default()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The control plane and the workers; and the nodes that count as down, though they are not in flight.
+    fn sort_nodes(&self) -> Result<([List<'a>; 2], Vec<&'a Node>), Fault> {
+        let selector = Selector::try_from(self.rollout.spec.node_selector.clone());
+        let selector = selector.map_err(|error| Fault::new(format!("nodeSelector: {error}")))?;
+        let mut lists = [List { is_control_plane: true, ..List::default() }, List::default()];
+        let place = |node: Option<&Node>| usize::from(!node.is_some_and(has_control_plane_role));
+        let mut stages = HashMap::with_capacity(self.records.len());
+        for record in self.records {
+            let list = &mut lists[place(record.node)];
+            count(&mut list.tally, record.stage);
+            list.flying = list.flying.or(record.node.filter(|_| record.stage.is_in_flight()));
+            stages.insert(record.node_uid, record.stage);
+        }
+        let mut down = Vec::new();
+        for &node in self.nodes {
+            let stage = stages.get(node.metadata.uid.as_deref().unwrap_or_default());
+            if stage.is_none() && !selector.matches(node.labels()) {
+                continue;
+            }
+            if is_down(node) && !stage.is_some_and(|stage| stage.is_in_flight()) {
+                down.push(node);
+            }
+            let was_there = node.metadata.creation_timestamp <= self.rollout.metadata.creation_timestamp;
+            if stage.is_none() && was_there && node.metadata.deletion_timestamp.is_none() {
+                lists[place(Some(node))].waiting.push(node);
+            }
+        }
+        Ok((lists, down))
+    }
+
+    /// Selected or not.
+    fn control_plane_down(&self) -> impl Iterator<Item = &'a Node> {
+        self.nodes.iter().copied().filter(|node| has_control_plane_role(node) && is_down(node))
+    }
+
+    /// An autoscaler may take a node that has been drained. But a workflow that breaks nodes, which something then
+    /// replaces, must not go through the whole fleet.
+    fn losses(&self, pacing: &Pacing) -> Option<Hold> {
+        let at = |stage| self.records.iter().filter(move |record| record.stage == stage);
+        let last_success = at(Stage::Gone).next().and_then(|_| at(Stage::Succeeded).map(Record::since).max());
+        let lost = at(Stage::Gone).filter(|record| record.run.may_have_acted() && Some(record.since()) > last_success);
+        let names: Vec<String> = lost.map(|record| record.run.spec.node.clone()).collect();
+        (names.len() > pacing.parallel as usize).then(|| Hold {
+            reason: "NodesLost",
+            message: format!("deleted after their runs began, with no success since: {}", some_of(names)),
+        })
+    }
+
+    /// Notes whether they have passed, and returns what is left of their soak.
+    fn judge_canaries(&self, pacing: &Pacing, tally: &mut Tally) -> Option<u64> {
+        tally.canaries_passed = begun(*tally) > pacing.canary;
+        if tally.canaries_passed || tally.succeeded < pacing.canary {
+            return None;
+        }
+        let last = self.records.iter().filter(|record| record.stage == Stage::Succeeded).map(Record::since).max()?;
+        let left_ms = pacing.soak.map(|soak| soak.millis().saturating_sub(self.now.ms_since(last)));
+        tally.canaries_passed = self.rollout.spec.approved || left_ms == Some(0);
+        left_ms
+    }
+
+    fn failure(&self, plan: &Plan<'_>) -> Option<Hold> {
+        let failed = self.records.iter().filter(|record| record.stage.is_failure());
+        match failed.min_by_key(|record| record.since()) {
+            Some(first) => {
+                let (count, node, error) = (plan.tally.failed, &first.run.spec.node, first.error().unwrap_or_default());
+                Some(Hold {
+                    reason: "NodesFailed",
+                    message: format!("{count} of {} failed; {node}: {error}", plan.total),
+                })
+            }
+            None if self.records.is_empty() => {
+                let message = "nodeSelector matches no Node that was there when the rollout was created".to_owned();
+                Some(Hold { reason: "NoNodes", message })
+            }
+            None => None,
+        }
+    }
+
+    /// Begins as many of the list as its pace and the `room` allow. Returns the pace's last word.
+    fn pick(
+        &self,
+        plan: &mut Plan<'a>,
+        list: &List<'a>,
+        pacing: &Pacing,
+        room: i64,
+        down: &[&Node],
+    ) -> Result<Move, Fault> {
+        let one_at_a_time = Pacing::new(Share::Count(1), Share::Count(0), 1)?;
+        let pacing = if list.is_control_plane { &one_at_a_time } else { pacing };
+        let by = self.rollout.spec.pace.by.as_deref().filter(|_| !list.is_control_plane);
+        let group_of = |node: &'a Node| node.labels().get(if by? == "zone" { ZONE_LABEL } else { by? });
+        let Some(group) = list.waiting.iter().map(|node| group_of(node)).min() else { return Ok(Move::Wait) };
+        let is_next_group = list.flying.is_some_and(|node| group_of(node) != group);
+        let (mut tally, next) = (list.tally, if is_next_group { Next::OfAnotherGroup } else { Next::InGroup });
+        let mut word = pacing.next_move(tally, next, self.now)?;
+        if word == Move::AskApproval {
+            plan.hold("AwaitingApproval", "the canaries have succeeded; set spec.approved to go on");
+        }
+        if word != Move::Start {
+            return Ok(word);
+        }
+
+        // One that this rollout has left down is down already, and has its Leases.
+        let is_retried = |node: &Node| cordoned_by(node) == self.rollout.metadata.uid.as_ref();
+        let mut down = down.to_vec();
+        let peers: Vec<&Node> = if list.is_control_plane { self.control_plane_down().collect() } else { Vec::new() };
+        let mut room = if peers.is_empty() { room } else { 0 };
+        down.extend(peers);
+        let mut line: Vec<&Node> = list.waiting.iter().copied().filter(|node| group_of(node) == group).collect();
+        line.sort_by_key(|&node| (!is_retried(node), &node.metadata.name));
+        let blocker_of = |node: &Node| self.blocked.nodes.get(node.metadata.name.as_ref()?);
+        for &node in line.iter().filter(|node| blocker_of(node).is_none() && (is_retried(node) || !is_down(node))) {
+            room -= i64::from(!is_retried(node));
+            if word != Move::Start || (room < 0 && !is_retried(node)) {
+                break;
+            }
+            plan.begin.push(node);
+            tally.in_flight += 1;
+            word = pacing.next_move(tally, next, self.now)?;
+        }
+        if plan.begin.is_empty() && plan.tally.in_flight == 0 {
+            let mut names: Vec<String> = down.iter().map(|node| node.name_any()).collect();
+            names.sort();
+            names.dedup();
+            match line.iter().find_map(|node| Some((node.name_any(), blocker_of(node)?))).filter(|_| room > 0) {
+                Some((node, pod)) => plan.hold("Blocked", format!("the pod {pod} runs on {node}")),
+                None => plan.hold("NodesDown", format!("cordoned or not Ready: {}", some_of(names))),
+            }
+        }
+        Ok(word)
+    }
+}
+
+fn is_down(node: &Node) -> bool {
+    is_cordoned(node) || !is_ready(node)
+}

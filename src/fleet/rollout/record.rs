@@ -1,0 +1,195 @@
+//! A rollout keeps no state of its own. Each node that it has begun has a NodeRun, whose metadata says how far
+//! the node has got. A node's credentials cannot write there.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::cluster::node::is_cordoned;
+use crate::cluster::resources::{FINALIZER, NodeRollout, NodeRun, NodeRunSpec, clip, read_time};
+use crate::engine::{Timestamp, Verdict};
+use crate::journal::trace;
+
+pub const ROLLOUT_LABEL: &str = "nodesaga.io/rollout";
+pub const STAGE_LABEL: &str = "nodesaga.io/stage";
+const ROLLOUT_UID: &str = "nodesaga.io/rollout-uid";
+const NODE_UID: &str = "nodesaga.io/node-uid";
+const SINCE: &str = "nodesaga.io/since";
+pub const ERROR: &str = "nodesaga.io/error";
+/// What the Node reported just before its run was let go.
+pub const BOOT_ID: &str = "nodesaga.io/boot-id";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It waits for its Leases, and has not been touched.
+    Queued,
+    Draining,
+    Running,
+    /// Its run is over or has been called off. It waits to be Ready, and is then put back.
+    Returning,
+    Succeeded,
+    Failed,
+    /// It has failed, and keeps its cordon and its Leases.
+    LeftDown,
+    /// Its Node has been deleted, with no failure known.
+    Gone,
+}
+
+const STAGES: [(Stage, &str); 8] = [
+    (Stage::Queued, "queued"),
+    (Stage::Draining, "draining"),
+    (Stage::Running, "running"),
+    (Stage::Returning, "returning"),
+    (Stage::Succeeded, "succeeded"),
+    (Stage::Failed, "failed"),
+    (Stage::LeftDown, "left-down"),
+    (Stage::Gone, "gone"),
+];
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        STAGES.iter().find(|(stage, _)| *stage == self).map_or("", |(_, name)| name)
+    }
+
+    pub fn is_in_flight(self) -> bool {
+        matches!(self, Self::Queued | Self::Draining | Self::Running | Self::Returning)
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::LeftDown)
+    }
+}
+
+/// What the controller has to do for a node. Each is safe to repeat, and ends by moving the node on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    TakeLeases {
+        slots: u32,
+    },
+    Drain,
+    AwaitAgent,
+    Return,
+    PutBack,
+    /// A person has uncordoned a node that was left down.
+    Release,
+    Forget,
+    /// Its NodeRun has been deleted, and may go.
+    Drop,
+}
+
+/// What a rollout allows the nodes that it has begun.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Leave {
+    GoDown {
+        slots: u32,
+    },
+    /// Only if they are cordoned already.
+    Finish,
+    Nothing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub run: &'a NodeRun,
+    pub stage: Stage,
+    pub rollout_uid: &'a str,
+    pub node_uid: &'a str,
+    /// `None` once it has been deleted.
+    pub node: Option<&'a Node>,
+}
+
+impl<'a> Record<'a> {
+    /// `None` for a NodeRun that belongs to no rollout.
+    pub fn of(run: &'a NodeRun, node_by_uid: impl FnOnce(&str) -> Option<&'a Node>) -> Option<Self> {
+        let (written, annotations) = (run.labels().get(STAGE_LABEL)?, run.annotations());
+        let (stage, _) = *STAGES.iter().find(|(_, name)| name == written)?;
+        let (rollout_uid, node_uid) = (annotations.get(ROLLOUT_UID)?, annotations.get(NODE_UID)?);
+        Some(Self { run, stage, rollout_uid, node_uid, node: node_by_uid(node_uid) })
+    }
+
+    /// When it has reached its stage.
+    pub fn since(&self) -> Timestamp {
+        self.run.annotations().get(SINCE).and_then(|text| read_time(text)).unwrap_or_default()
+    }
+
+    pub fn has_run_well(&self) -> bool {
+        self.run.status.as_ref().is_some_and(|status| status.verdict() == Some(Verdict::Succeeded))
+    }
+
+    /// A run that was called off before it began has not failed.
+    pub fn error(&self) -> Option<&'a str> {
+        let counts =
+            |verdict| verdict == Verdict::Failed || (verdict == Verdict::Cancelled && self.run.may_have_acted());
+        let of_run = self.run.status.as_ref().filter(|status| status.verdict().is_some_and(counts));
+        let of_run = of_run.map(|status| status.error.as_deref().unwrap_or("its run has failed"));
+        self.run.annotations().get(ERROR).map(String::as_str).or(of_run)
+    }
+
+    pub fn duty(&self, leave: Leave) -> Option<Duty> {
+        let is_called_off = leave == Leave::Nothing || self.run.is_called_off();
+        let drop = (self.run.metadata.deletion_timestamp.is_some() && has_finalizer(self.run)).then_some(Duty::Drop);
+        match (self.stage, self.node, leave) {
+            // Without it the node would be done again.
+            (Stage::Succeeded, ..) => drop.filter(|_| leave == Leave::Nothing),
+            (Stage::Failed | Stage::Gone, ..) => drop,
+            (_, None, _) => Some(Duty::Forget),
+            (Stage::LeftDown, Some(node), _) if !is_cordoned(node) => Some(Duty::Release),
+            // Its Leases need a record to be released by, unless the rollout is going to try it again.
+            (Stage::LeftDown, ..) => drop.filter(|_| leave != Leave::Nothing),
+            (Stage::Returning, ..) => self.run.is_over().then_some(Duty::PutBack),
+            _ if is_called_off || self.run.is_over() => Some(Duty::Return),
+            (Stage::Queued, _, Leave::GoDown { slots }) => Some(Duty::TakeLeases { slots }),
+            (Stage::Queued, ..) => Some(Duty::Return),
+            (Stage::Draining, ..) => Some(Duty::Drain),
+            (Stage::Running, ..) => self.run.status.is_none().then_some(Duty::AwaitAgent),
+        }
+    }
+
+    /// The patch that moves it to that stage.
+    pub fn moved_to(&self, stage: Stage, error: Option<&str>, now: Timestamp) -> Value {
+        let mut metadata = json!({"labels": {STAGE_LABEL: stage.name()}, "annotations": {SINCE: now}});
+        if let Some(error) = error {
+            metadata["annotations"][ERROR] = clip(error).into();
+        }
+        json!({"metadata": metadata})
+    }
+}
+
+pub fn has_finalizer(object: &impl Resource) -> bool {
+    object.finalizers().iter().any(|name| name == FINALIZER)
+}
+
+pub fn finalizer_patch(object: &impl Resource, is_wanted: bool) -> Value {
+    let others = object.finalizers().iter().map(String::as_str).filter(|&name| name != FINALIZER);
+    json!({"metadata": {"finalizers": others.chain(is_wanted.then_some(FINALIZER)).collect::<Vec<_>>()}})
+}
+
+/// A rollout's UID is the id of its trace.
+pub fn trace_of(rollout_uid: &str) -> Uuid {
+    rollout_uid.parse().unwrap_or_default()
+}
+
+/// Its name follows from the two UIDs, so the API server lets no node have a second one.
+pub fn new_record(rollout: &NodeRollout, node: &Node, now: Timestamp) -> NodeRun {
+    let (rollout_uid, node_uid) = (rollout.uid().unwrap_or_default(), node.uid().unwrap_or_default());
+    let pair = Uuid::new_v5(&trace_of(&rollout_uid), node_uid.as_bytes());
+    let for_people = format!("{}-{:.150}", rollout.name_any(), node.name_any());
+    let name = format!("{}-{:.8}", for_people.trim_end_matches(['.', '-']), pair.simple().to_string());
+    let spec = NodeRunSpec {
+        node: node.name_any(),
+        workflow: rollout.spec.workflow.clone(),
+        params: rollout.spec.params.clone(),
+        suspend: true,
+        traceparent: Some(trace::traceparent(&trace_of(&rollout_uid).simple().to_string(), Uuid::now_v7(), 0)),
+        ..NodeRunSpec::default()
+    };
+    let mut run = NodeRun::new(&name, spec);
+    let labels = [(ROLLOUT_LABEL, rollout.name_any()), (STAGE_LABEL, Stage::Queued.name().to_owned())];
+    let annotations = [(ROLLOUT_UID, rollout_uid), (NODE_UID, node_uid), (SINCE, now.to_string())];
+    run.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value)));
+    run.annotations_mut().extend(annotations.map(|(key, value)| (key.to_owned(), value)));
+    run.owner_references_mut().extend(rollout.controller_owner_ref(&()));
+    run.finalizers_mut().push(FINALIZER.to_owned());
+    run
+}

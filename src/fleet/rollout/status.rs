@@ -1,0 +1,100 @@
+//! What a rollout says of itself: its status, its Events and its metrics.
+
+use kube::ResourceExt;
+
+use super::plan::{Plan, Scene};
+use super::record::{Record, trace_of};
+use crate::cluster::News;
+use crate::cluster::resources::{NodeNote, NodeRolloutStatus, NodeRunStatus, Standing, clip};
+use crate::fleet::serve::gauge;
+
+const NOTES_MAX: usize = 20;
+const STATES: [&str; 6] = ["running", "waiting", "paused", "cancelling", "succeeded", "failed"];
+
+pub fn status_of(
+    scene: &Scene<'_, '_>,
+    plan: &Plan<'_>,
+    waiting_on: impl Fn(&Record<'_>) -> Option<String>,
+) -> NodeRolloutStatus {
+    let Scene { rollout, records, now, .. } = scene;
+    let is_busy = plan.tally.in_flight > 0 || !plan.begin.is_empty();
+    let state = match plan.verdict {
+        Some(true) => "succeeded",
+        Some(false) => "failed",
+        None if rollout.metadata.deletion_timestamp.is_some() => "cancelling",
+        None if rollout.spec.paused => "paused",
+        None if is_busy => "running",
+        None => "waiting",
+    };
+    let mut shown: Vec<_> =
+        records.iter().filter(|record| record.stage.is_in_flight() || record.stage.is_failure()).collect();
+    shown.sort_by_key(|record| (record.stage.is_failure(), record.since()));
+    let note = |record: &&Record<'_>| {
+        let doing = || record.run.status.as_ref().filter(|_| !record.run.is_over()).map(NodeRunStatus::doing);
+        let message = waiting_on(record).or_else(doing).or_else(|| record.error().map(str::to_owned));
+        let (name, stage) = (record.run.spec.node.clone(), record.stage.name().to_owned());
+        NodeNote { name, stage, message: clip(&message.unwrap_or_default()) }
+    };
+    let nodes: Vec<NodeNote> = shown.iter().take(NOTES_MAX).map(note).collect();
+    let oldest = nodes.first().map(|node| format!("{}: {} {}", node.name, node.stage, node.message).trim().to_owned());
+    let (reason, message) = match &plan.hold {
+        Some(hold) => (hold.reason, Some(clip(&hold.message))),
+        None if plan.verdict.is_some() => ("Succeeded", None),
+        None => ("Running", oldest),
+    };
+    let (before, generation) =
+        (rollout.status.clone().unwrap_or_default(), rollout.metadata.generation.unwrap_or_default());
+    let of_hold = plan.hold.as_ref().map_or("", |hold| &hold.message);
+    NodeRolloutStatus {
+        observed_generation: Some(generation),
+        state: Some(state.to_owned()),
+        message,
+        total: plan.total.try_into().ok(),
+        succeeded: Some(plan.tally.succeeded.into()),
+        in_flight: Some(plan.tally.in_flight.into()),
+        failed: Some(plan.tally.failed.into()),
+        nodes: Some(nodes).filter(|nodes| !nodes.is_empty()),
+        trace_id: Some(trace_of(&rollout.uid().unwrap_or_default()).simple().to_string()),
+        conditions: Standing { verdict: plan.verdict, reason, message: of_hold, generation }
+            .conditions(&before.conditions, *now),
+        ended: plan.verdict.map(|_| before.ended.unwrap_or_else(|| now.to_seconds())),
+    }
+}
+
+/// For a change of state or of its reason. `None` if only the counts have moved.
+pub fn news(before: Option<&NodeRolloutStatus>, after: &NodeRolloutStatus) -> Option<News> {
+    let reason = &after.conditions.first()?.reason;
+    let is_as_before = |before: &NodeRolloutStatus| {
+        before.state == after.state && before.conditions.first().is_some_and(|first| first.reason == *reason)
+    };
+    let progress = format!("{} of {} nodes are done", after.succeeded?, after.total?);
+    let message = after
+        .message
+        .as_ref()
+        .filter(|_| reason != "Running")
+        .map_or(progress.clone(), |why| format!("{progress}; {why}"));
+    let is_warning = ["Invalid", "NodesFailed", "NodesLost", "NoNodes"].contains(&reason.as_str());
+    (!before.is_some_and(is_as_before)).then(|| News { reason: reason.clone(), message, is_warning })
+}
+
+/// Of rollouts, by their names.
+pub fn metrics(rollouts: &[(String, NodeRolloutStatus)]) -> String {
+    let nodes = rollouts.iter().flat_map(|(name, status)| {
+        let [total, succeeded, in_flight, failed] =
+            [status.total, status.succeeded, status.in_flight, status.failed].map(Option::unwrap_or_default);
+        let counts = [
+            ("pending", total - succeeded - in_flight - failed),
+            ("in_flight", in_flight),
+            ("succeeded", succeeded),
+            ("failed", failed),
+        ];
+        counts.map(|(state, count)| (format!(r#"rollout="{name}",state="{state}""#), count))
+    });
+    let states = rollouts.iter().flat_map(|(name, status)| {
+        STATES.map(|state| {
+            (format!(r#"rollout="{name}",state="{state}""#), (status.state.as_deref() == Some(state)).into())
+        })
+    });
+    gauge("rollout_nodes", "A rollout's nodes.", nodes)
+        + &gauge("rollout_state", "1 for the state that a rollout is in.", states)
+}

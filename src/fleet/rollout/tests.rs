@@ -1,0 +1,145 @@
+//! Plans and duties, on clusters that are written as text.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::blockers::Blocked;
+use super::plan::Scene;
+use super::record::{Duty, Leave, Record, STAGE_LABEL, new_record};
+use crate::cluster::resources::{NodeRollout, NodeRun, NodeRunStatus};
+use crate::engine::Timestamp;
+
+const UID: &str = "00000000-0000-4000-8000-000000000001";
+const MINUTE: i64 = 60_000_000;
+
+fn rollout(spec: &Value) -> NodeRollout {
+    let mut whole =
+        json!({"workflow": "w", "nodeSelector": {"matchExpressions": [{"key": "other", "operator": "DoesNotExist"}]}});
+    whole.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
+    let metadata = json!({"name": "r", "uid": UID, "creationTimestamp": "2026-01-01T00:00:00Z"});
+    serde_json::from_value(json!({"metadata": metadata, "spec": whole})).unwrap()
+}
+
+/// A name, then any of `cp`, `down`, `cordoned`, `ours` (cordon), `new`, `other`, `zone=Z`, and a stage as `@STAGE`.
+fn node(text: &str, rollout: &NodeRollout) -> (Node, Option<NodeRun>) {
+    let (name, words) = text.split_once(' ').unwrap_or((text, ""));
+    let mut node = json!({"metadata": {"name": name, "uid": name}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    let mut stage = None;
+    for word in words.split_whitespace() {
+        match word {
+            "cp" => node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = json!(""),
+            "down" => node["status"]["conditions"][0]["status"] = json!("Unknown"),
+            "cordoned" => node["spec"]["unschedulable"] = json!(true),
+            "ours" => node["metadata"]["annotations"]["nodesaga.io/cordoned-by"] = json!(UID),
+            "new" => node["metadata"]["creationTimestamp"] = json!("2026-01-01T00:00:01Z"),
+            "other" => node["metadata"]["labels"]["other"] = json!(""),
+            _ if let Some(zone) = word.strip_prefix("zone=") => {
+                node["metadata"]["labels"]["topology.kubernetes.io/zone"] = json!(zone)
+            }
+            _ => stage = word.strip_prefix('@'),
+        }
+    }
+    let node: Node = serde_json::from_value(node).unwrap();
+    let record = stage.map(|stage| {
+        let mut run = new_record(rollout, &node, Timestamp(0));
+        run.labels_mut().insert(STAGE_LABEL.to_owned(), stage.to_owned());
+        run.status = (stage == "gone").then(|| NodeRunStatus { run_id: Some("r".to_owned()), ..Default::default() });
+        run
+    });
+    (node, record)
+}
+
+/// The nodes that are begun, the reason of a hold or the verdict, and the duty of a node that is queued.
+fn planned(spec: &Value, nodes: &str, blocked: &Blocked) -> String {
+    let rollout = rollout(spec);
+    let cluster: Vec<_> = nodes.split(", ").map(|text| node(text, &rollout)).collect();
+    let nodes: Vec<&Node> = cluster.iter().map(|(node, _)| node).collect();
+    let records: Vec<_> = cluster.iter().filter_map(|(node, run)| Record::of(run.as_ref()?, |_| Some(node))).collect();
+    let scene = Scene { rollout: &rollout, nodes: &nodes, records: &records, blocked, now: Timestamp(10 * MINUTE) };
+    let plan = scene.plan();
+    let mut words: Vec<String> = plan.begin.iter().map(|node| node.name_any()).collect();
+    words.extend(plan.hold.as_ref().map(|hold| hold.reason.to_owned()));
+    words.extend(plan.verdict.map(|verdict| if verdict { "succeeded" } else { "failed" }.to_owned()));
+    let is_turned_back = |record: &&Record<'_>| record.duty(plan.leave_for(record, &scene)) == Some(Duty::Return);
+    words.extend(records.iter().filter(is_turned_back).map(|record| format!("-{}", record.run.spec.node)));
+    words.join(" ")
+}
+
+#[test]
+fn a_plan_keeps_the_pace_and_the_budget() {
+    let (two, canary) =
+        (&json!({"pace": {"parallel": 2}}), |soak: Value| json!({"pace": {"parallel": 3, "canary": 1, "soak": soak}}));
+    let cases = [
+        (two, "c, a, b", "a b"),
+        (&json!({"pace": {"parallel": "50%"}}), "a @succeeded, b @running, c, d, e", "c"),
+        (two, "a @succeeded, b new, c other", "succeeded"),
+        (two, "a other", "NoNodes failed"),
+        (&json!({"pace": {"parallel": "0%"}}), "a", "Invalid"),
+        (&json!({"pace": {"window": "someday"}}), "a, b @queued", "Invalid -b"),
+        // A node that is down for another reason takes a slot, and so does one that is silent.
+        (two, "a down, b, c", "b"),
+        (two, "a cordoned new, b down @succeeded, c", "NodesDown"),
+        (two, "a down other, b, c", "b c"),
+        (two, "a down cordoned @running, b @draining, c", ""),
+        (two, "a down, b down, c @queued", "-c"),
+        (two, "a @succeeded, b down", "NodesDown"),
+        // The control plane.
+        (two, "a, b cp, c cp", "b"),
+        (two, "a, b cp @returning, c cp @succeeded", ""),
+        (two, "a, b cp, c cp down other", "NodesDown"),
+        (&json!({"controlPlaneFirst": false}), "a cp, b", "b"),
+        (&json!({"pace": {"maxFailures": 5}}), "a cp @failed, b", "NodesFailed failed"),
+        (two, "a cp @queued, b cp down other", "-a"),
+        // Failures.
+        (&json!({}), "a @gone, b", "b"),
+        (&json!({}), "a @gone, b @gone, c", "NodesLost failed"),
+        (two, "a @failed, b @running, c @queued, d", "NodesFailed -c"),
+        (&json!({"pace": {"parallel": 2, "maxFailures": 1}}), "a cordoned ours @left-down, b, c", "b"),
+        (&json!({"pace": {"maxFailures": 1}}), "a @failed, b @succeeded", "NodesFailed failed"),
+        (&json!({}), "a, b down cordoned ours", "b"),
+        // Canaries, groups, the window and a pause.
+        (&canary(Value::Null), "a, b, c", "a"),
+        (&canary(Value::Null), "a @succeeded, b, c", "AwaitingApproval"),
+        (&json!({"pace": {"canary": 1}, "approved": true}), "a @succeeded, b", "b"),
+        (&json!({"pace": {"canary": 1, "maxFailures": 3}, "approved": true}), "a @failed, b", "NodesFailed failed"),
+        (&canary(json!("11m")), "a @succeeded, b, c", "Soaking"),
+        (&canary(json!("10m")), "a @succeeded, b, c", "b c"),
+        (&canary(json!("1h")), "a @succeeded, b @running, c", "c"),
+        (&json!({"pace": {"parallel": 3, "by": "zone"}}), "a zone=y, b zone=x, c zone=x", "b c"),
+        (&json!({"pace": {"parallel": 3, "by": "zone"}}), "a zone=y, b zone=x @running", ""),
+        (&json!({"pace": {"window": "22-23"}}), "a, b @queued", "WindowClosed -b"),
+        (&json!({"paused": true}), "a @draining, b @queued, c", "Paused -b"),
+    ];
+    for (spec, nodes, outcome) in cases {
+        assert_eq!(planned(spec, nodes, &Blocked::default()), outcome, "{spec} on {nodes}");
+    }
+}
+
+#[test]
+fn a_pod_blocks_its_node_and_an_alert_all() {
+    let on_a = Blocked { all: None, nodes: [("a".to_owned(), "default/job".to_owned())].into() };
+    assert_eq!(planned(&json!({}), "a, b", &on_a), "b");
+    assert_eq!(planned(&json!({}), "a, b @succeeded", &on_a), "Blocked");
+    assert_eq!(planned(&json!({}), "a @queued", &on_a), "-a");
+    let alert = Blocked { all: Some("firing".to_owned()), ..Blocked::default() };
+    assert_eq!(planned(&json!({}), "a", &alert), "Blocked");
+}
+
+#[test]
+fn a_node_is_put_back_only_once_nothing_can_run_on_it() {
+    let duty = |stage: &str, status: Value, cancel: bool, is_there: bool| {
+        let (node, run) = node(&format!("a cordoned @{stage}"), &rollout(&json!({})));
+        let mut run = NodeRun { status: serde_json::from_value(status).unwrap(), ..run.unwrap() };
+        run.spec.cancel = cancel;
+        Record::of(&run, |_| is_there.then_some(&node)).unwrap().duty(Leave::Finish)
+    };
+    let (running, cancelled) = (|| json!({"state": "running"}), json!({"state": "cancelled"}));
+    assert_eq!(duty("running", Value::Null, false, true), Some(Duty::AwaitAgent));
+    assert_eq!(duty("running", running(), false, true), None);
+    assert_eq!(duty("returning", running(), true, true), None);
+    assert_eq!(duty("returning", cancelled, true, true), Some(Duty::PutBack));
+    assert_eq!(duty("returning", Value::Null, true, true), Some(Duty::PutBack));
+    assert_eq!(duty("returning", running(), true, false), Some(Duty::Forget));
+    assert_eq!(duty("left-down", Value::Null, true, true), None);
+}

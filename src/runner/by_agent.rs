@@ -1,0 +1,156 @@
+//! A call on another machine, through a NodeRun that its agent carries out.
+
+use std::path::PathBuf;
+
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use super::child::outcome_of;
+use super::remote::RemoteCaller;
+use crate::actions::{Attempt, CallWith};
+use crate::cluster::Cluster;
+use crate::cluster::mirror::{Mirror, named};
+use crate::cluster::node::Name;
+use crate::cluster::resources::{NodeRun, NodeRunSpec};
+use crate::engine::{Failure, Outcome, Verdict};
+use crate::host::write_atomically;
+use crate::workflow::{ExitCode, Span};
+
+/// It outlasts a watch whose connection has died in silence.
+const AGENT_WAIT: Span = Span::minutes(3);
+/// The caller has to have heard of the end by then.
+const KEPT_SECONDS: i64 = 30 * 24 * 60 * 60;
+
+impl RemoteCaller {
+    /// The key makes it one that a resumed caller finds again.
+    fn node_run_name(&self) -> String {
+        format!("call-{}", self.key)
+    }
+
+    /// There once the NodeRun has been seen, so that one that is deleted is not created and run again.
+    fn sign_of_node_run(&self, cx: &Attempt) -> PathBuf {
+        cx.state.run(cx.identity.run).path().join(self.node_run_name())
+    }
+
+    pub(super) async fn may_have_a_node_run(&self, cx: &Attempt) -> bool {
+        let name = self.node_run_name();
+        let get = async {
+            cx.cluster().await?.call_or(&[404], async |client| Api::<NodeRun>::all(client).get(&name).await).await
+        };
+        self.sign_of_node_run(cx).exists() || !matches!(timeout(AGENT_WAIT.0, get).await, Ok(Ok(None)))
+    }
+
+    pub(super) async fn drive_by_agent(&self, cx: &Attempt) -> Result<Outcome, Failure> {
+        Name::try_from(self.with.node.clone())
+            .map_err(|cause| Failure::permanent(format!("node: {cause}")).before_acting())?;
+        let deadline = Instant::now() + cx.timeout.0;
+        let follow = async { self.follow(&cx.cluster().await?, deadline, cx).await };
+        let followed = timeout_at(deadline + self.with.away_for.0, follow).await;
+        match followed.unwrap_or_else(|_| Err(self.lost_track(&cx.timed_out(cx.timeout).message))) {
+            Err(failure) if failure.code == Some(ExitCode::UNDO_FAILED) => Err(failure),
+            Err(failure) if self.sign_of_node_run(cx).exists() => Err(self.lost_track(&failure.message)),
+            Err(failure) => Err(Failure { has_not_acted: !self.takes_over, ..failure }),
+            outcome => outcome,
+        }
+    }
+
+    async fn follow(&self, cluster: &Cluster<'_>, deadline: Instant, cx: &Attempt) -> Result<Outcome, Failure> {
+        let (name, sign, mut halt) = (self.node_run_name(), self.sign_of_node_run(cx), self.halt.clone());
+        let mut mirror = Mirror::new(cluster, Api::<NodeRun>::all, named(&name));
+        let lacks_the_kind = |failure: Failure| Failure {
+            message: format!("{}; is the chart in deploy/ installed?", failure.message),
+            ..failure
+        };
+        mirror.changed().await.map_err(lacks_the_kind)?;
+        let agent_deadline = Instant::now() + AGENT_WAIT.0;
+        loop {
+            let cancel = self.reason_to_cancel(deadline, cx);
+            let found = mirror.iter().next();
+            match found {
+                None if sign.exists() => return Err(self.lost_track(&format!("the NodeRun {name} has been deleted"))),
+                None if cancel.is_some() && deadline <= Instant::now() => return Err(cx.timed_out(cx.timeout)),
+                None if self.only_finishes || cancel.is_some() => return Ok(Outcome::Withdrawn),
+                None => {
+                    let run = self.new_node_run(cx);
+                    let create = async |client| Api::all(client).create(&PostParams::default(), &run).await;
+                    if let Some(created) = cluster.call_or(&[409], create).await? {
+                        mirror.expect(created);
+                        continue;
+                    }
+                }
+                Some(run) => {
+                    if !sign.exists() {
+                        write_atomically(&sign, b"", None).ok();
+                    }
+                    if run.is_over() {
+                        return Ok(self.outcome_of_node_run(run, deadline, cx));
+                    }
+                    let is_untaken = run.status.is_none() && agent_deadline <= Instant::now();
+                    if (cancel.is_some() || is_untaken) && !run.spec.cancel {
+                        let spec = json!({"cancel": true, "noUndo": cancel.is_some_and(|(_, no_undo)| no_undo)});
+                        cluster.patch_as_read(Api::all, run, json!({"spec": spec})).await?;
+                    }
+                    let doing =
+                        run.status.as_ref().map_or_else(|| "its agent to take it".to_owned(), |status| status.doing());
+                    cx.waiting_on(format!("NodeRun {name} on {}: {doing}", self.with.node));
+                }
+            }
+            let next = [deadline, agent_deadline].into_iter().filter(|&at| at > Instant::now()).min();
+            tokio::select! {
+                changed = mirror.changed() => changed?,
+                Ok(()) = halt.changed() => {}
+                () = sleep_until(next.unwrap_or(deadline)), if next.is_some() => {}
+            }
+        }
+    }
+
+    fn new_node_run(&self, cx: &Attempt) -> NodeRun {
+        let CallWith { node, workflow, params, .. } = &self.with;
+        let spec = NodeRunSpec {
+            node: node.clone(),
+            workflow: workflow.clone(),
+            params: params.clone(),
+            traceparent: Some(cx.identity.traceparent.clone()),
+            ttl_seconds_after_finished: Some(KEPT_SECONDS),
+            ..NodeRunSpec::default()
+        };
+        let mut run = NodeRun::new(&self.node_run_name(), spec);
+        run.labels_mut().insert("nodesaga.io/caller".to_owned(), cx.identity.root.to_string());
+        run
+    }
+
+    fn outcome_of_node_run(&self, run: &NodeRun, deadline: Instant, cx: &Attempt) -> Outcome {
+        let (node, halt) = (&self.with.node, *self.halt.borrow());
+        let is_withdrawn =
+            self.only_finishes || (self.reason_to_cancel(deadline, cx).is_some() && Instant::now() < deadline);
+        match run.status.as_ref().and_then(|status| status.ending()) {
+            Some(ending)
+                if ending.state == Verdict::Succeeded && run.status.iter().all(|status| status.outputs.is_none()) =>
+            {
+                Outcome::Failed(Failure::permanent(format!(
+                    "the outputs of NodeRun {} are too large for it",
+                    run.name_any()
+                )))
+            }
+            Some(ending) if run.may_have_acted() => outcome_of(
+                &format!("NodeRun {} of {} on {node}", run.name_any(), self.with.workflow),
+                ending,
+                halt,
+                self.only_finishes,
+            ),
+            Some(ending) if ending.state == Verdict::Failed => Outcome::Failed(
+                Failure::permanent(format!("{node} refuses: {}", ending.error.unwrap_or_default())).before_acting(),
+            ),
+            _ if is_withdrawn => Outcome::Withdrawn,
+            _ => {
+                let message = format!(
+                    "the NodeRun {} has not begun; see whether `nodesaga agent` runs on {node}",
+                    run.name_any()
+                );
+                Outcome::Failed(Failure::new(message).named(ExitCode::NODE_UNREACHABLE).before_acting())
+            }
+        }
+    }
+}
