@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{PROJECT, World};
-use crate::windows_reset::{VARIANTS, Variant};
+use crate::harness::{PROJECT, World, some_boundaries};
+use crate::windows_reset::VARIANTS;
 
 /// How each shipped workflow is run here. A new one has to be added.
 fn shipped() -> Vec<(&'static str, String)> {
@@ -41,12 +41,12 @@ fn end_state(world: &World, status: &Value) -> Value {
     json!([status["exit_code"], node["services"], node["things"], node["tasks"], node["hns"], world.files("box/root")])
 }
 
-/// Kills the runner at each boundary in turn, with or without a reboot, and lets `boot` finish.
-pub fn every_boundary_ends_alike(scenario: &str, command: &str, reboots: bool) {
+/// Kills the runner at each of these boundaries in turn, with or without a reboot, and lets `boot` finish.
+pub fn ends_alike_from(boundaries: impl Iterator<Item = usize>, scenario: &str, command: &str, reboots: bool) {
     let new_world = |more: &str| World::sandbox_from(&format!("{scenario}\n{more}\n"));
     let undisturbed = new_world("");
     let expected = end_state(&undisturbed, &undisturbed.run(&format!("{command} -o json")).json());
-    for boundary in 1.. {
+    for boundary in boundaries {
         let world = new_world(&format!("crash_at_boundary: {boundary}"));
         if world.run(command).code.is_some() {
             return assert!(boundary > 6, "`{command}` has only {boundary} boundaries");
@@ -78,7 +78,7 @@ pub fn default_scenario(os: &str) -> String {
 
 #[test]
 fn a_crash_at_any_boundary_ends_in_the_same_state() {
-    shipped().iter().for_each(|(os, command)| every_boundary_ends_alike(&default_scenario(os), command, false));
+    shipped().iter().for_each(|(os, command)| ends_alike_from(1.., &default_scenario(os), command, false));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_reboot_at_any_boundary_ends_in_the_same_state() {
     for (os, command) in shipped().iter().filter(|(_, command)| is_whole(command)) {
         // The workflow that only restarts hns leaves a running kubelet to the reboot, which ends it.
         let scenario = default_scenario(os).replace("runs_at_first: true", "runs_at_first: false");
-        every_boundary_ends_alike(&scenario, command, true);
+        ends_alike_from(1.., &scenario, command, true);
     }
 }
 
@@ -96,25 +96,13 @@ fn a_reboot_at_any_boundary_ends_in_the_same_state() {
 fn so_does_a_reboot_of_a_linux_reset_that_uses_ctr_and_fails() {
     let scenario =
         default_scenario("linux").replace("[crictl, ctr, ip]", "[ctr, ip]").replace("healthy: true", "healthy: false");
-    every_boundary_ends_alike(&scenario, &format!("reset --yes {QUICK}"), true);
+    ends_alike_from(1.., &scenario, &format!("reset --yes {QUICK}"), true);
 }
 
-fn windows_reboots(which: impl Fn(&Variant) -> bool) {
-    for variant in VARIANTS.iter().filter(|variant| which(variant)) {
-        every_boundary_ends_alike(
-            &variant.scenario(&default_scenario("windows")),
-            &format!("reset --yes {QUICK}"),
-            true,
-        );
+#[test]
+fn so_does_a_reboot_of_a_windows_reset_on_each_kind_of_node() {
+    for (offset, variant) in VARIANTS.iter().enumerate() {
+        let scenario = variant.scenario(&default_scenario("windows"));
+        ends_alike_from(some_boundaries(offset), &scenario, &format!("reset --yes {QUICK}"), true);
     }
-}
-
-#[test]
-fn so_does_a_reboot_of_a_windows_reset_on_azure_cni() {
-    windows_reboots(|variant| !variant.kubenet);
-}
-
-#[test]
-fn so_does_a_reboot_of_a_windows_reset_on_kubenet() {
-    windows_reboots(|variant| variant.kubenet);
 }

@@ -275,6 +275,12 @@ pub fn campaign_size(variable: &str, usual: u64) -> u64 {
     std::env::var(variable).map_or(usual, |count| count.parse().unwrap())
 }
 
+/// Every seventh boundary of the journal, from one that `offset` picks. `NODESAGA_TEST_STRIDE=1` gives all.
+pub fn some_boundaries(offset: usize) -> impl Iterator<Item = usize> {
+    let stride = usize::try_from(campaign_size("NODESAGA_TEST_STRIDE", 7)).unwrap();
+    (1 + offset % stride..).step_by(stride)
+}
+
 pub fn is_alive(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{}/stat", pid.trim().parse::<u32>().unwrap()))
         .is_ok_and(|stat| !stat.contains(") Z "))

@@ -132,7 +132,7 @@ impl Tender<'_> {
         for record in runs.iter().filter_map(|run| Record::of(run, |uid| nodes.get(uid))) {
             records.entry(record.rollout_uid).or_default().push(record);
         }
-        let (all_nodes, mut begun): (Vec<&Node>, _) = (nodes.iter().collect(), Vec::new());
+        let (all_nodes, mut begun) = (nodes.iter().collect::<Vec<_>>(), Vec::new());
         let is_at_rest = |rollout: &NodeRollout| rollout.has_succeeded() && !has_finalizer(rollout);
         self.tended.retain(|uid, _| rollouts.get(uid).is_some_and(|rollout| !is_at_rest(rollout)));
         for rollout in rollouts.iter().filter(|rollout| !is_at_rest(rollout)) {

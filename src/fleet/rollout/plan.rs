@@ -269,11 +269,11 @@ impl<'a> Scene<'a, '_> {
         let mut room = if peers.is_empty() { room } else { 0 };
         down.extend(peers);
         let mut line: Vec<&Node> = list.waiting.iter().copied().filter(|node| group_of(node) == group).collect();
-        line.sort_by_key(|&node| (!is_retried(node), &node.metadata.name));
+        line.sort_by_cached_key(|&node| (!is_retried(node), &node.metadata.name));
         let blocker_of = |node: &Node| self.blocked.nodes.get(node.metadata.name.as_ref()?);
         for &node in line.iter().filter(|node| blocker_of(node).is_none() && (is_retried(node) || !is_down(node))) {
             room -= i64::from(!is_retried(node));
-            if word != Move::Start || (room < 0 && !is_retried(node)) {
+            if word != Move::Start || room < 0 {
                 break;
             }
             plan.begin.push(node);

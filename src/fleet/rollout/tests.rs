@@ -98,6 +98,7 @@ fn a_plan_keeps_the_pace_and_the_budget() {
         (&json!({"pace": {"parallel": 2, "maxFailures": 1}}), "a cordoned ours @left-down, b, c", "b"),
         (&json!({"pace": {"maxFailures": 1}}), "a @failed, b @succeeded", "NodesFailed failed"),
         (&json!({}), "a, b down cordoned ours", "b"),
+        (&json!({}), "a down, b down cordoned ours", "NodesDown"),
         // Canaries, groups, the window and a pause.
         (&canary(Value::Null), "a, b, c", "a"),
         (&canary(Value::Null), "a @succeeded, b, c", "AwaitingApproval"),

@@ -155,7 +155,10 @@ impl<'a> Tree<'a> {
                 .extract_if(.., |other| self.groups.contains(&other.group) || living.contains_key(&other.parent))
                 .collect();
         }
-        living.into_values().collect()
+        let mut living: Vec<Process> = living.into_values().collect();
+        // Parents first: a shell whose child dies before it hears of the end would go on with its script.
+        living.sort_by_key(|process| (process.start_tick, process.pid != process.group, process.pid));
+        living
     }
 }
 

@@ -11,7 +11,7 @@ use super::Cluster;
 use super::api::{NODES, merged};
 use super::kubelet::{Repeating, kubelets};
 use super::worker::{QUICK, retired};
-use crate::harness::{Background, Ran, campaign_size, eventually, step};
+use crate::harness::{Background, Ran, eventually, some_boundaries, step};
 
 pub const CERTIFICATES: &str =
     "--etcd-cacert cluster/pki/ca.crt --etcd-cert cluster/pki/admin.crt --etcd-key cluster/pki/admin.key";
@@ -217,8 +217,7 @@ fn three_at_once_go_one_by_one_and_the_last_is_refused() {
 fn killed_at_any_boundary_it_ends_in_the_same_state() {
     let cluster = Cluster::with_control_plane();
     let _kubelets = kubelets(&cluster.api);
-    let stride = usize::try_from(campaign_size("NODESAGA_TEST_STRIDE", 7)).unwrap();
-    for (kills, boundary) in (stride..).step_by(stride).enumerate() {
+    for (kills, boundary) in some_boundaries(5).enumerate() {
         cluster.let_lead("etcd0");
         cluster.api.add_pod("web", "etcd0", json!({}));
         let state = format!("--state-dir state-{boundary} -o json");
