@@ -96,9 +96,9 @@ fn each_node_runs_once_and_the_budget_holds_whatever_is_killed() {
         let listed = cluster.api.send("GET", &format!("{RUNS}?labelSelector={STAGE}=succeeded"), &Value::Null);
         listed.map_or(0, |listed| listed["items"].as_array().unwrap().len() as u64)
     };
-    let mut kills = [0; 3];
+    let (mut kills, interval) = ([0; 3], Duration::from_millis(count / 2));
     for turn in 0..count / 5 {
-        within(Duration::from_secs(120), Duration::from_millis(50), "it has got further", || done() >= turn * 5);
+        within(Duration::from_secs(120), interval, "it has got further", || done() >= turn * 5);
         std::thread::sleep(Duration::from_millis(random.u64(..200)));
         // The agent that is at work, or is going to be.
         let place = usize::try_from(done() * 10 / count).unwrap().min(9);
@@ -118,7 +118,7 @@ fn each_node_runs_once_and_the_budget_holds_whatever_is_killed() {
             kills[1] += 1;
         }
     }
-    within(Duration::from_secs(120), Duration::from_millis(50), "all are done", || done() == count);
+    within(Duration::from_secs(120), interval, "all are done", || done() == count);
     cluster.await_rollout(&path, "waiting", "cordoned or not Ready: down");
     cluster.api.delete(&format!("{NODES}/down"));
     assert_eq!(cluster.await_rollout(&path, "succeeded", "")["succeeded"], count);
