@@ -20,13 +20,15 @@ start() { # NAME COMMAND...
   if alive "$1" || [[ ${WITHOUT:-} == *$1* ]]; then return; fi
   setsid "${@:2}" </dev/null >>"$dir/$1.log" 2>&1 &
   echo $! >"$dir/$1.pid"
+  # Until the program has replaced the shell, it would look dead.
+  for _ in {1..100}; do if alive "$1"; then break; else sleep 0.05; fi; done
 }
 
 await() { # NAME COMMAND...
   local end=$((SECONDS + 120))
   until "${@:2}" >/dev/null 2>&1; do
     sleep 0.2
-    if ((SECONDS > end)) || ! alive "$1"; then die "$1 did not become ready: see $dir/$1.log"; fi
+    if ((SECONDS > end)) || ! alive "$1"; then die "$1 did not become ready: $(tail -n 5 "$dir/$1.log")"; fi
   done
 }
 
@@ -71,7 +73,8 @@ up() {
   . "$dir/env"
   IFS=, read -ra clients <<<"$ETCDCTL_ENDPOINTS"
   IFS=, read -ra peers <<<"$TESTBED_PEERS"
-  trap down EXIT
+  # A cluster that is in use is not taken down because one of its parts does not start.
+  alive etcd1 || alive etcd2 || trap down EXIT
   # Only its processes are ever killed, so etcd has no need to wait for the disk.
   for i in 0 1 2; do
     start "etcd$i" "$bin/etcd" --name "etcd$i" --data-dir "$dir/etcd$i" --logger zap --unsafe-no-fsync \

@@ -68,16 +68,21 @@ impl Cluster {
     pub fn kill(&self, name: &str) {
         let pid = self.read(&format!("cluster/{name}.pid"));
         self.shell(&format!("kill -KILL {pid}"));
-        eventually("it has ended", || !crate::harness::is_alive(&pid));
+        // Its other threads can outlast the first, and keep its port.
+        let threads = || std::fs::read_dir(format!("/proc/{}/task", pid.trim())).map_or(0, Iterator::count);
+        eventually("it has ended", || !crate::harness::is_alive(&pid) && threads() <= 1);
     }
 
     /// Starts those that do not run. An etcd member without data joins the others.
     pub fn revive(&self) {
         let mut up = script(self, &["up", &cache(), "cluster"]);
-        Ran::from(
-            up.envs(self.settings.iter().copied()).env("ETCD_INITIAL_CLUSTER_STATE", "existing").output().unwrap(),
-        )
-        .exits(0);
+        up.envs(self.settings.iter().copied()).env("ETCD_INITIAL_CLUSTER_STATE", "existing");
+        // On a busy machine an API server can give up on its start.
+        let first = up.output().unwrap();
+        if !first.status.success() {
+            eprintln!("{}", Ran::from(first).stderr);
+            Ran::from(up.output().unwrap()).exits(0);
+        }
     }
 
     /// What a run that has been undone has to leave as it was.

@@ -97,8 +97,8 @@ fn each_node_runs_once_and_the_budget_holds_whatever_is_killed() {
         listed.map_or(0, |listed| listed["items"].as_array().unwrap().len() as u64)
     };
     let (mut kills, interval) = ([0; 3], Duration::from_millis(count / 2));
-    for turn in 0..count / 5 {
-        within(Duration::from_secs(120), interval, "it has got further", || done() >= turn * 5);
+    for turn in 0..20 {
+        within(Duration::from_secs(120), interval, "it has got further", || done() >= turn * count / 20);
         std::thread::sleep(Duration::from_millis(random.u64(..200)));
         // The agent that is at work, or is going to be.
         let place = usize::try_from(done() * 10 / count).unwrap().min(9);
