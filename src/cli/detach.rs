@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::context::own_path;
 use super::exit::summary;
 use super::{Context, Exit, Outcome};
 use crate::engine::{Pause, State};
@@ -30,7 +31,7 @@ pub async fn start(site: &Site, new: NewRun, wait: Span, cx: &Context) -> Outcom
         // `resume` with its id would lift a pause that only a person may lift.
         let is_held = matches!(runner.journal()?.load(&row).await?.pause(), Some(Pause::Operator | Pause::Stale));
         if row.ending.is_none() && !is_held && !folder.has_live_runner() {
-            let mut command = Command::new(std::env::current_exe().map_err(|error| failed(error.to_string()))?);
+            let mut command = Command::new(own_path()?);
             command.args(cx.global_arguments()?).args(["resume", &row.id.to_string()]);
             let spawned =
                 os::detached(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null())).spawn();

@@ -4,7 +4,7 @@ use std::fmt::{self, Debug};
 use std::rc::Rc;
 use std::time::Duration;
 
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::core::Status;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -107,6 +107,11 @@ impl Patience {
     }
 }
 
+/// Spares another object that has taken its name.
+pub(super) fn only_as_read(read: &impl Resource) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid: read.uid(), resource_version: None })
+}
+
 /// The API, for one attempt or one task.
 pub struct Cluster<'a> {
     pub(super) session: Rc<Session>,
@@ -175,6 +180,15 @@ impl Cluster<'_> {
             false => api(client).patch(&name, &params, &patch).await,
         };
         self.call_or(&[404, 409], send).await
+    }
+
+    pub async fn delete_as_read<K: Resource + Clone + DeserializeOwned + Debug>(
+        &self,
+        api: impl Fn(Client) -> Api<K>,
+        read: &K,
+    ) -> Result<(), Failure> {
+        let params = only_as_read(read);
+        self.call_or(&[404, 409], async |client| api(client).delete(&read.name_any(), &params).await).await.map(drop)
     }
 
     /// The version of the API server that answers.

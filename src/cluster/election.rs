@@ -11,6 +11,7 @@ use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Cluster;
+use super::lease::holder_of;
 use crate::workflow::ExitCode;
 
 const NAME: &str = "nodesaga-controller";
@@ -24,10 +25,6 @@ pub struct Election<'a> {
     seen: Option<(Option<String>, Instant)>,
     /// When the last renewal that is known to have landed was sent.
     renewed: Instant,
-}
-
-fn holder_of(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
 impl<'a> Election<'a> {

@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::mirror::{Mirror, selecting};
-use super::node::{Facts, Name, cordoned_by, only_if_uid};
+use super::node::{Facts, Name, cordoned_by};
 use super::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -33,7 +33,7 @@ fn leases(client: Client) -> Api<Lease> {
     Api::namespaced(client, NAMESPACE)
 }
 
-fn holder_of(lease: &Lease) -> &str {
+pub(super) fn holder_of(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
@@ -149,8 +149,7 @@ impl Cluster<'_> {
         let mut held = self.leases_of(&node.to_string()).await?;
         held.retain(|lease| run.is_none_or(|run| holder_of(lease) == run));
         for lease in &held {
-            let (name, params) = (lease.name_any(), only_if_uid(lease.uid()));
-            self.call_or(&[404, 409], async |client| leases(client).delete(&name, &params).await).await?;
+            self.delete_as_read(leases, lease).await?;
         }
         Ok(held.iter().map(ResourceExt::name_any).collect())
     }

@@ -1,6 +1,6 @@
 //! A copy of some objects that a watch keeps up to date.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -37,6 +37,8 @@ pub struct Mirror<'a, K> {
     objects: BTreeMap<String, K>,
     /// A list that has not come in whole.
     pages: BTreeMap<String, K>,
+    /// `None` until someone asks for them.
+    touched: Option<BTreeSet<String>>,
 }
 
 /// The selectors of a watch.
@@ -55,9 +57,21 @@ pub fn named(name: &str) -> watcher::Config {
 impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror<'a, K> {
     /// It is empty until the first [`Self::changed`].
     pub fn new(cluster: &'a Cluster<'a>, api: impl Fn(Client) -> Api<K> + 'a, config: watcher::Config) -> Self {
-        let (objects, pages, patience) = Default::default();
+        let (objects, pages, touched, patience) = Default::default();
         let (api, not_before) = (Box::new(api), Instant::now());
-        Self { cluster, api, trim: |_| {}, config, watch: None, is_listed: false, not_before, patience, objects, pages }
+        Self {
+            cluster,
+            api,
+            trim: |_| {},
+            config,
+            watch: None,
+            is_listed: false,
+            not_before,
+            patience,
+            objects,
+            pages,
+            touched,
+        }
     }
 
     pub fn trimmed(self, trim: fn(&mut K)) -> Self {
@@ -66,12 +80,28 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
 
     /// Takes an object that has just been created, unless the watch has been quicker.
     pub fn expect(&mut self, object: K) {
-        self.objects.entry(object.uid().unwrap_or_default()).or_insert(object);
+        let uid = self.touch(&object);
+        self.objects.entry(uid).or_insert(object);
     }
 
     /// Drops an object that has just been deleted, in case the watch is slower.
     pub fn forget(&mut self, uid: &str) {
-        self.objects.remove(uid);
+        self.objects.remove(uid).map(|object| self.touch(&object));
+    }
+
+    /// The UIDs of what has come, changed or gone since the last call.
+    pub fn take_touched(&mut self) -> BTreeSet<String> {
+        self.touched.replace(BTreeSet::new()).unwrap_or_else(|| self.objects.keys().cloned().collect())
+    }
+
+    fn touch(&mut self, object: &K) -> String {
+        let uid = object.uid().unwrap_or_default();
+        self.touched.iter_mut().for_each(|touched| _ = touched.insert(uid.clone()));
+        uid
+    }
+
+    pub fn len(&self) -> usize {
+        self.objects.len()
     }
 
     /// False until it has its list, and again from a trouble until the next.
@@ -133,7 +163,6 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
     }
 
     fn take(&mut self, event: Event<K>) -> bool {
-        let uid = |object: &K| object.uid().unwrap_or_default();
         let is_whole = !matches!(event, Event::Init | Event::InitApply(_));
         let slim = |object: &mut K| {
             object.meta_mut().managed_fields = None;
@@ -141,16 +170,20 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
         };
         match event.modify(slim) {
             Event::Init => self.pages.clear(),
-            Event::InitApply(object) => drop(self.pages.insert(uid(&object), object)),
+            Event::InitApply(object) => drop(self.pages.insert(object.uid().unwrap_or_default(), object)),
             Event::InitDone => {
+                if let Some(touched) = &mut self.touched {
+                    touched.extend(self.objects.keys().chain(self.pages.keys()).cloned());
+                }
                 (self.objects, self.is_listed) = (std::mem::take(&mut self.pages), true);
                 self.cluster.observer.in_touch();
             }
             Event::Apply(object) => {
                 self.patience = Patience::default();
-                self.objects.insert(uid(&object), object);
+                let uid = self.touch(&object);
+                self.objects.insert(uid, object);
             }
-            Event::Delete(object) => drop(self.objects.remove(&uid(&object))),
+            Event::Delete(object) => self.forget(&object.uid().unwrap_or_default()),
         }
         is_whole
     }

@@ -125,9 +125,13 @@ impl Session {
 
     /// It asks nothing yet, so the API server may be away.
     pub(super) async fn standing(asked: Source) -> Result<Self, Failure> {
+        Ok(Self { is_standing: true, ..Self::untied(asked, None).await? })
+    }
+
+    async fn untied(asked: Source, folder: Option<PathBuf>) -> Result<Self, Failure> {
         let (config, found) = asked.load(&[]).await?;
         let tie = Tie { asked, found, server: config.cluster_url.to_string(), ..Tie::default() };
-        Ok(Self { is_standing: true, ..Self::new(config, tie, None) })
+        Ok(Self::new(config, tie, folder))
     }
 
     /// One with the same client, which knows no Node yet.
@@ -138,9 +142,7 @@ impl Session {
 
     /// Nothing has been done yet, so a cluster that does not answer is not waited for.
     async fn begin(asked: Source, folder: Option<PathBuf>) -> Result<Self, Failure> {
-        let (config, found) = asked.load(&[]).await.map_err(Failure::before_acting)?;
-        let tie = Tie { asked, found, server: config.cluster_url.to_string(), ..Tie::default() };
-        let session = Self::new(config, tie, folder);
+        let session = Self::untied(asked, folder).await.map_err(Failure::before_acting)?;
         let uid = match session.ask(cluster_uid).await {
             Err(trouble) if trouble.code() == Some(403) => None,
             uid => Some(uid.map_err(|trouble| {

@@ -25,9 +25,6 @@ const REBOOT_REQUEST_MAX: Span = Span::minutes(2);
 /// How long an attempt whose processes are gone gets to hand over their last output.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(50);
 
-/// What a resumed attempt gets, to see how things stand, if its deadline has passed meanwhile.
-const LAST_LOOK: Duration = Duration::from_secs(15);
-
 /// What an attempt in flight is told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Halt {
@@ -54,7 +51,7 @@ pub fn attempt(
 ) -> impl Future<Output = Outcome> + use<> {
     let (cx, inputs) = prepare(driver, unit, timeout, &halt);
     let spent = Duration::from_millis(driver.recorder.run.timeout_spent_ms(unit));
-    let time_left = timeout.0.saturating_sub(spent).max(LAST_LOOK.min(timeout.0));
+    let time_left = timeout.left_after(spent);
     let step = driver.recorder.run.step(unit);
     let (action, is_call) = (step.spec.action.clone(), step.kind == ActionKind::Call);
     let runner = driver.recorder.runner.clone();

@@ -15,6 +15,12 @@ use crate::limits::DURATION_MAX;
 pub struct Span(pub Duration);
 
 impl Span {
+    /// Of a timeout. Whoever takes the work over after its end still gets a last look at how things stand.
+    pub fn left_after(self, spent: Duration) -> Duration {
+        const LAST_LOOK: Duration = Duration::from_secs(15);
+        self.0.saturating_sub(spent).max(LAST_LOOK.min(self.0))
+    }
+
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }

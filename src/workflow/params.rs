@@ -111,7 +111,7 @@ impl<'a> Binder<'a> {
         // What comes as JSON has not met the limit of a file, and the journal could not read it back.
         let within_limit = |value| match document::depth(&value) {
             ..=NESTING_MAX => Ok(value),
-            _ => Err(Fault::new(format!("nested past the limit of {NESTING_MAX} levels"))),
+            _ => Err(document::too_deep()),
         };
         let value =
             read(param.kind).and_then(within_limit).map_err(|fault| fault.about(format_args!("parameter `{name}`")))?;

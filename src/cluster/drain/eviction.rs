@@ -9,7 +9,7 @@ use super::Options;
 use super::filter::title;
 use crate::cluster::Cluster;
 use crate::cluster::api::Trouble;
-use crate::cluster::node::only_if_uid;
+use crate::cluster::api::only_as_read;
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
@@ -24,7 +24,7 @@ pub enum Answer {
 
 /// Names the pod's UID, so that one that has come back under its name is not taken for it.
 pub async fn evict(cluster: &Cluster<'_>, pod: &Pod, options: &Options) -> Result<Answer, Failure> {
-    let mut delete = only_if_uid(pod.uid());
+    let mut delete = only_as_read(pod);
     delete.grace_period_seconds =
         options.unless_dead(options.grace_period).map(|grace| grace.0.as_secs().try_into().unwrap_or(u32::MAX));
     let request = async |client| {

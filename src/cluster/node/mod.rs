@@ -4,7 +4,7 @@ mod facts;
 mod wait;
 
 use k8s_openapi::api::core::v1::{Node, Taint};
-use kube::api::{DeleteParams, ListParams, Preconditions};
+use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -171,8 +171,7 @@ impl Cluster<'_> {
     /// Returns once its finalizers have let it go. Returns whether it was there.
     pub async fn delete_node(&self, name: &Name) -> Result<bool, Failure> {
         let Some(node) = self.node_unless_gone(name).await? else { return Ok(false) };
-        let params = only_if_uid(node.uid());
-        self.call_or(&[404, 409], async |client| Api::<Node>::all(client).delete(&name.0, &params).await).await?;
+        self.delete_as_read(Api::all, &node).await?;
         let mut mirror = self.watch_node(name);
         loop {
             mirror.changed().await?;
@@ -186,8 +185,4 @@ impl Cluster<'_> {
             }
         }
     }
-}
-
-pub fn only_if_uid(uid: Option<String>) -> DeleteParams {
-    DeleteParams::default().preconditions(Preconditions { uid, resource_version: None })
 }

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::record::{BOOT_ID, Duty, ROLLOUT_LABEL, Record, Stage, finalizer_patch, trace_of};
 use super::spans::send_node_span;
 use crate::cluster::lease::Holder;
-use crate::cluster::node::{Facts, Name, REASON, Wanted, cordoned_by, is_cordoned, only_if_uid};
+use crate::cluster::node::{Facts, Name, REASON, Wanted, cordoned_by, is_cordoned};
 use crate::cluster::resources::{NodeRollout, NodeRun, Timeouts};
 use crate::cluster::{Cluster, News, Observer, drain};
 use crate::engine::{Failure, Timestamp};
@@ -22,8 +22,6 @@ use crate::fleet::controller::Controller;
 use crate::workflow::{ExitCode, Span, document};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
-/// What a new leader gets, to see how things stand, if a deadline has passed meanwhile.
-const LAST_LOOK: Duration = Duration::from_secs(15);
 
 /// What a duty waits on, for the rollout's status.
 pub struct Waiting {
@@ -126,7 +124,7 @@ impl Work<'_> {
         let written = self.errand.rollout.as_ref().and_then(|rollout| which(&rollout.spec.timeouts).parse().ok());
         let limit: Span = written.or_else(|| which(&Timeouts::default()).parse().ok()).unwrap_or_default();
         let spent = Duration::from_millis(self.now().ms_since(self.record.since()));
-        (limit, limit.0.saturating_sub(spent).max(LAST_LOOK.min(limit.0)))
+        (limit, limit.left_after(spent))
     }
 
     /// Gives the reason if the work fails or takes too long.
@@ -258,12 +256,10 @@ impl Work<'_> {
 
     /// Nothing has come of it, so the node waits for its turn again.
     async fn withdraw(&self) -> Result<(), Failure> {
-        let (run, name) = (self.record.run, self.record.run.name_any());
+        let run = self.record.run;
         if run.metadata.deletion_timestamp.is_some() {
             return self.patch(finalizer_patch(run, false)).await.map(drop);
         }
-        let params = only_if_uid(run.uid());
-        let delete = async |client| Api::<NodeRun>::all(client).delete(&name, &params).await;
-        self.cluster.call_or(&[404, 409], delete).await.map(drop)
+        self.cluster.delete_as_read(Api::all, run).await
     }
 }

@@ -1,6 +1,5 @@
 //! Keeps one errand going for each node that has a duty.
 
-use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -23,7 +22,6 @@ struct Sent {
     /// Of the NodeRun. An errand is not repeated for the same one, since the watch may be behind its patch.
     version: Option<String>,
     waiting: Rc<Waiting>,
-    is_done: Rc<Cell<bool>>,
     task: JoinHandle<()>,
 }
 
@@ -50,30 +48,29 @@ impl Errands {
         let (uid, version) = (record.run.uid().unwrap_or_default(), record.run.resource_version());
         self.wanted.insert(uid.clone());
         let earlier = self.sent.get(&uid);
-        if earlier.is_some_and(|sent| sent.duty == duty && (!sent.is_done.get() || sent.version == version)) {
+        if earlier.is_some_and(|sent| sent.duty == duty && (!sent.task.is_finished() || sent.version == version)) {
             return;
         }
         let cuts_short = matches!(duty, Duty::Return | Duty::Forget)
-            && earlier
-                .is_some_and(|sent| !sent.is_done.get() && matches!(sent.duty, Duty::TakeLeases { .. } | Duty::Drain));
-        let (waiting, is_done) =
-            (Rc::new(Waiting { what: None.into(), wake: self.wake.clone() }), Rc::<Cell<bool>>::default());
+            && earlier.is_some_and(|sent| {
+                !sent.task.is_finished() && matches!(sent.duty, Duty::TakeLeases { .. } | Duty::Drain)
+            });
+        let waiting = Rc::new(Waiting { what: None.into(), wake: self.wake.clone() });
         let errand = Errand {
             controller: self.controller.clone(),
             run: record.run.clone(),
             rollout: rollout.cloned(),
             waiting: waiting.clone(),
         };
-        let (wake, done) = (self.wake.clone(), is_done.clone());
+        let wake = self.wake.clone();
         let task = spawn_local(async move {
             if cuts_short {
                 sleep(STRAGGLER_WAIT).await;
             }
             errand.perform(duty).await;
-            done.set(true);
             wake.notify_one();
         });
-        self.sent.insert(uid, Sent { duty, version, waiting, is_done, task });
+        self.sent.insert(uid, Sent { duty, version, waiting, task });
     }
 
     /// Ends those that have not been seen to since the last call.

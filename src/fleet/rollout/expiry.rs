@@ -8,9 +8,8 @@ use serde::de::DeserializeOwned;
 use super::record::STAGE_LABEL;
 use crate::cluster::Cluster;
 use crate::cluster::mirror::Mirror;
-use crate::cluster::node::only_if_uid;
 use crate::cluster::resources::{NodeRollout, NodeRun, read_time};
-use crate::engine::Timestamp;
+use crate::engine::{Failure, Timestamp};
 use crate::workflow::ExitCode;
 
 /// So that a heap of them does not hold a rollout up.
@@ -52,15 +51,12 @@ where
         Some(ended.plus_ms(ttl.unsigned_abs().saturating_mul(1000)).ms_since(now))
     };
     let expired = objects.iter().filter(|object| left_ms(object) == Some(0)).take(DELETED_AT_ONCE_MAX);
-    for (name, uid) in expired.map(|object| (object.name_any(), object.uid())).collect::<Vec<_>>() {
-        let params = only_if_uid(uid.clone());
-        match cluster.call_or(&[404, 409], async |client| Api::<K>::all(client).delete(&name, &params).await).await {
-            Ok(_) => objects.forget(&uid.unwrap_or_default()),
-            Err(failure) => {
-                cluster.observer().held_up(ExitCode::FAILED, format!("the deletion of {name}: {}", failure.message));
-                return None;
-            }
+    for object in expired.cloned().collect::<Vec<_>>() {
+        if let Err(Failure { message, .. }) = cluster.delete_as_read(Api::all, &object).await {
+            cluster.observer().held_up(ExitCode::FAILED, format!("the deletion of {}: {message}", object.name_any()));
+            return None;
         }
+        objects.forget(&object.uid().unwrap_or_default());
     }
     objects.iter().filter_map(left_ms).min()
 }

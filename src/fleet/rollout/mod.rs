@@ -6,13 +6,14 @@ mod errands;
 mod expiry;
 mod plan;
 pub mod record;
+mod roster;
 mod spans;
 mod status;
 #[cfg(test)]
 mod tests;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
@@ -40,11 +41,14 @@ use blockers::Lookout;
 use errands::Errands;
 use plan::{Plan, Scene};
 use record::{Leave, Record, finalizer_patch, has_finalizer, new_record};
+use roster::Roster;
 
 /// Counts are written at most this often. A new state is written at once.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 /// A pass asks nothing of the API by itself. This bounds how late it sees a window close, or a clock change.
 const PASS_INTERVAL_MAX: Duration = Duration::from_secs(10);
+/// The look for what has expired goes through every NodeRun.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const BEGUN_AT_ONCE_MAX: usize = 32;
 
 /// What is remembered of a rollout, none of which a new leader needs.
@@ -63,7 +67,11 @@ struct Tender<'a> {
     wake: Rc<Notify>,
     wake_at: Instant,
     errands: Errands,
+    /// These two by the UID of the rollout.
     tended: HashMap<String, Tended>,
+    rosters: HashMap<String, Roster>,
+    /// The UIDs of the NodeRuns of any rollout that are not settled.
+    unsettled: BTreeSet<String>,
 }
 
 fn slim_node(node: &mut Node) {
@@ -87,8 +95,10 @@ pub async fn tend(controller: &Rc<Controller>, statuses: &RefCell<Vec<(String, N
     let mut rollouts = Mirror::new(&cluster, Api::<NodeRollout>::all, standing());
     let wake = Rc::new(Notify::new());
     let errands = Errands::new(controller.clone(), wake.clone());
-    let (tended, wake_at) = (HashMap::new(), Instant::now());
-    let mut tender = Tender { controller, cluster: &cluster, wake: wake.clone(), wake_at, errands, tended };
+    let (tended, rosters, unsettled) = Default::default();
+    let (wake_at, mut sweep_due) = (Instant::now(), Instant::now());
+    let mut tender =
+        Tender { controller, cluster: &cluster, wake: wake.clone(), wake_at, errands, tended, rosters, unsettled };
     loop {
         tokio::select! {
             () = nodes.changed_eventually() => {}
@@ -103,15 +113,22 @@ pub async fn tend(controller: &Rc<Controller>, statuses: &RefCell<Vec<(String, N
         rollouts.changed_eventually().now_or_never();
         tender.wake_at = Instant::now() + PASS_INTERVAL_MAX;
         if nodes.is_live() && runs.is_live() && rollouts.is_live() {
+            tender.catch_up(&mut nodes, &mut runs);
             for begun in tender.pass(&nodes, &runs, &rollouts).await {
                 runs.expect(begun);
                 wake.notify_one();
             }
             let named = rollouts.iter().filter_map(|rollout| Some((rollout.name_any(), rollout.status.clone()?)));
             statuses.replace(named.collect());
-            let next_expiry =
-                expiry::delete_expired(&cluster, &mut runs, &mut rollouts, controller.site.host.now().time);
-            next_expiry.await.into_iter().for_each(|ms| tender.wake_in(ms));
+            if Instant::now() < sweep_due {
+                tender.wake_at = tender.wake_at.min(sweep_due);
+                continue;
+            }
+            let now = controller.site.host.now().time;
+            let next_expiry_ms = expiry::delete_expired(&cluster, &mut runs, &mut rollouts, now).await;
+            sweep_due =
+                Instant::now() + next_expiry_ms.map_or(SWEEP_INTERVAL, Duration::from_millis).min(SWEEP_INTERVAL);
+            next_expiry_ms.into_iter().for_each(|ms| tender.wake_in(ms));
         }
     }
 }
@@ -119,6 +136,20 @@ pub async fn tend(controller: &Rc<Controller>, statuses: &RefCell<Vec<(String, N
 impl Tender<'_> {
     fn wake_in(&mut self, ms: u64) {
         self.wake_at = self.wake_at.min(Instant::now() + Duration::from_millis(ms).min(PASS_INTERVAL_MAX));
+    }
+
+    fn catch_up(&mut self, nodes: &mut Mirror<'_, Node>, runs: &mut Mirror<'_, NodeRun>) {
+        for uid in nodes.take_touched() {
+            self.rosters.values_mut().for_each(|roster| roster.note_node(&uid, nodes.get(&uid)));
+        }
+        for uid in runs.take_touched() {
+            let record = runs.get(&uid).and_then(|run| Record::of(run, |uid| nodes.get(uid)));
+            self.rosters.values_mut().for_each(|roster| roster.note_run(&uid, record, |uid| nodes.get(uid)));
+            match record.is_some_and(|record| !record.is_settled()) {
+                true => self.unsettled.insert(uid),
+                false => self.unsettled.remove(&uid),
+            };
+        }
     }
 
     /// Returns the NodeRuns that it has created.
@@ -129,16 +160,21 @@ impl Tender<'_> {
         rollouts: &Mirror<'_, NodeRollout>,
     ) -> Vec<NodeRun> {
         let mut records: HashMap<&str, Vec<Record<'_>>> = HashMap::new();
-        for record in runs.iter().filter_map(|run| Record::of(run, |uid| nodes.get(uid))) {
+        let record_of = |run| Record::of(run, |uid| nodes.get(uid));
+        for record in self.unsettled.iter().filter_map(|uid| record_of(runs.get(uid)?)) {
             records.entry(record.rollout_uid).or_default().push(record);
         }
-        let (all_nodes, mut begun) = (nodes.iter().collect::<Vec<_>>(), Vec::new());
-        let is_at_rest = |rollout: &NodeRollout| rollout.has_succeeded() && !has_finalizer(rollout);
-        self.tended.retain(|uid, _| rollouts.get(uid).is_some_and(|rollout| !is_at_rest(rollout)));
-        for rollout in rollouts.iter().filter(|rollout| !is_at_rest(rollout)) {
-            let records = records.remove(rollout.metadata.uid.as_deref().unwrap_or_default()).unwrap_or_default();
-            begun.extend(self.tend_one(rollout, &all_nodes, &records).await);
+        let (mut rosters, mut begun) = (std::mem::take(&mut self.rosters), Vec::new());
+        for rollout in rollouts.iter().filter(|rollout| !rollout.has_succeeded() || has_finalizer(*rollout)) {
+            let uid = rollout.uid().unwrap_or_default();
+            let roster = rosters.remove(&uid).filter(|roster| roster.is_for(rollout));
+            let roster =
+                roster.unwrap_or_else(|| Roster::new(rollout, nodes.iter(), runs.iter().filter_map(record_of)));
+            let records = records.remove(uid.as_str()).unwrap_or_default();
+            begun.extend(self.tend_one(rollout, &roster, &records, nodes.len()).await);
+            self.rosters.insert(uid, roster);
         }
+        self.tended.retain(|uid, _| self.rosters.contains_key(uid));
         for record in records.values().flatten() {
             record.duty(Leave::Nothing).into_iter().for_each(|duty| self.errands.see_to(duty, record, None));
         }
@@ -146,15 +182,27 @@ impl Tender<'_> {
         begun
     }
 
-    async fn tend_one(&mut self, rollout: &NodeRollout, nodes: &[&Node], records: &[Record<'_>]) -> Vec<NodeRun> {
+    async fn tend_one(
+        &mut self,
+        rollout: &NodeRollout,
+        roster: &Roster,
+        records: &[Record<'_>],
+        node_count: usize,
+    ) -> Vec<NodeRun> {
         let (uid, now) = (rollout.uid().unwrap_or_default(), Instant::now());
         let new = || Tended { lookout: None, patched: None, status_due: now, not_before: now };
         let mut tended = self.tended.remove(&uid).unwrap_or_else(new);
         tended.lookout.take_if(|lookout| lookout.blockers != rollout.spec.blockers);
         let lookout =
             tended.lookout.get_or_insert_with(|| Lookout::post(&rollout.spec.blockers, self.controller, &self.wake));
-        let scene =
-            Scene { rollout, nodes, records, blocked: &lookout.blocked(), now: self.controller.site.host.now().time };
+        let scene = Scene {
+            rollout,
+            roster,
+            records,
+            node_count,
+            blocked: &lookout.blocked(),
+            now: self.controller.site.host.now().time,
+        };
         let plan = scene.plan();
         plan.wake_in_ms.into_iter().for_each(|ms| self.wake_in(ms));
         tended.lookout.take_if(|_| plan.verdict.is_some());
@@ -176,12 +224,7 @@ impl Tender<'_> {
     }
 
     /// The finalizer is there from before the first node is begun until the rollout's status says that it has ended.
-    async fn act(
-        &mut self,
-        scene: &Scene<'_, '_>,
-        plan: &Plan<'_>,
-        tended: &mut Tended,
-    ) -> Result<Vec<NodeRun>, Failure> {
+    async fn act(&mut self, scene: &Scene<'_>, plan: &Plan<'_>, tended: &mut Tended) -> Result<Vec<NodeRun>, Failure> {
         let (rollout, cluster) = (scene.rollout, self.cluster);
         let has_finalizer = has_finalizer(rollout);
         let to_begin = plan.begin.iter().filter(|_| has_finalizer).take(BEGUN_AT_ONCE_MAX);

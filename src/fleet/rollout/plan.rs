@@ -1,15 +1,14 @@
 //! Which nodes a rollout begins now, and what holds the others up. Nothing here does I/O.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
-use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
 use super::blockers::Blocked;
 use super::record::{Leave, Record, Stage};
-use crate::cluster::node::{ZONE_LABEL, cordoned_by, has_control_plane_role, is_cordoned, is_ready};
+use super::roster::{Member, Roster, Turn, list_of};
+use crate::cluster::node::has_control_plane_role;
 use crate::cluster::resources::{NodeRollout, NodeRolloutSpec};
 use crate::cluster::some_of;
 use crate::engine::Timestamp;
@@ -25,7 +24,7 @@ pub struct Hold {
 
 #[derive(Debug, Default)]
 pub struct Plan<'a> {
-    pub begin: Vec<&'a Node>,
+    pub begin: Vec<&'a Member>,
     pub hold: Option<Hold>,
     /// Whether it has succeeded; `None` until it has ended.
     pub verdict: Option<bool>,
@@ -38,19 +37,21 @@ pub struct Plan<'a> {
 }
 
 /// The control plane, or the workers.
-#[derive(Default)]
 struct List<'a> {
     is_control_plane: bool,
     tally: Tally,
-    waiting: Vec<&'a Node>,
+    waiting: &'a BTreeSet<Turn>,
     flying: Option<&'a Node>,
 }
 
-pub struct Scene<'a, 'b> {
-    pub rollout: &'b NodeRollout,
-    pub nodes: &'b [&'a Node],
-    pub records: &'b [Record<'a>],
-    pub blocked: &'b Blocked,
+pub struct Scene<'a> {
+    pub rollout: &'a NodeRollout,
+    pub roster: &'a Roster,
+    /// Those that are not settled.
+    pub records: &'a [Record<'a>],
+    /// Of the whole cluster.
+    pub node_count: usize,
+    pub blocked: &'a Blocked,
     pub now: Timestamp,
 }
 
@@ -87,10 +88,10 @@ impl Plan<'_> {
         self.hold = Some(Hold { reason, message: message.into() });
     }
 
-    pub fn leave_for(&self, record: &Record<'_>, scene: &Scene<'_, '_>) -> Leave {
+    pub fn leave_for(&self, record: &Record<'_>, scene: &Scene<'_>) -> Leave {
         let is_clear = |node: &Node| {
-            let risks_quorum = has_control_plane_role(node)
-                && scene.control_plane_down().any(|other| other.metadata.uid != node.metadata.uid);
+            let mut peers_down = scene.roster.sets.control_plane_down.iter();
+            let risks_quorum = has_control_plane_role(node) && peers_down.any(|other| other.uid != record.node_uid);
             !risks_quorum && !scene.blocked.nodes.contains_key(&record.run.spec.node)
         };
         match self.slots {
@@ -103,10 +104,11 @@ impl Plan<'_> {
     }
 }
 
-impl<'a> Scene<'a, '_> {
+impl<'a> Scene<'a> {
     pub fn plan(&self) -> Plan<'a> {
         let mut plan = Plan::default();
         self.records.iter().for_each(|record| count(&mut plan.tally, record.stage));
+        plan.tally.succeeded += self.roster.sets.lists.iter().map(|list| list.settled.len() as u32).sum::<u32>();
         plan.total = begun(plan.tally) as usize;
         if let Err(fault) = self.fill(&mut plan) {
             plan.hold("Invalid", fault.message);
@@ -121,7 +123,8 @@ impl<'a> Scene<'a, '_> {
 
     fn fill(&self, plan: &mut Plan<'a>) -> Result<(), Fault> {
         let spec = &self.rollout.spec;
-        let (mut lists, down) = self.sort_nodes()?;
+        self.roster.selector.as_ref().map_err(|error| Fault::new(format!("nodeSelector: {error}")))?;
+        let (mut lists, down) = (self.lists(), &self.roster.sets.down);
         let waiting: usize = lists.iter().map(|list| list.waiting.len()).sum();
         plan.total += waiting;
         let [control_plane, workers] = &mut lists;
@@ -148,10 +151,10 @@ impl<'a> Scene<'a, '_> {
                 lists.reverse();
             }
             let room = i64::from(pacing.parallel) - i64::from(plan.tally.in_flight) - down.len() as i64;
-            plan.slots = (room >= 0).then_some(pacing.parallel.min(self.nodes.len().try_into().unwrap_or(u32::MAX)));
+            plan.slots = (room >= 0).then_some(pacing.parallel.min(self.node_count.try_into().unwrap_or(u32::MAX)));
             if let Some(list) = lists.iter().find(|list| !list.waiting.is_empty() || list.tally.in_flight > 0)
                 && list.tally.in_flight == plan.tally.in_flight
-                && self.pick(plan, list, &pacing, room, &down)? == Move::Soak(pacing.soak.unwrap_or_default())
+                && self.pick(plan, list, &pacing, room)? == Move::Soak(pacing.soak.unwrap_or_default())
             {
                 plan.wake_in_ms = soak_left_ms;
                 plan.hold("Soaking", format!("the canaries soak for {}", pacing.soak.unwrap_or_default()));
@@ -160,47 +163,32 @@ impl<'a> Scene<'a, '_> {
         Ok(())
     }
 
-    /// The control plane and the workers; and the nodes that count as down, though they are not in flight.
-    fn sort_nodes(&self) -> Result<([List<'a>; 2], Vec<&'a Node>), Fault> {
-        let selector = Selector::try_from(self.rollout.spec.node_selector.clone());
-        let selector = selector.map_err(|error| Fault::new(format!("nodeSelector: {error}")))?;
-        let mut lists = [List { is_control_plane: true, ..List::default() }, List::default()];
-        let place = |node: Option<&Node>| usize::from(!node.is_some_and(has_control_plane_role));
-        let mut stages = HashMap::with_capacity(self.records.len());
+    /// The control plane and the workers.
+    fn lists(&self) -> [List<'a>; 2] {
+        let mut lists = [0, 1].map(|place| {
+            let list = &self.roster.sets.lists[place];
+            let tally = Tally { succeeded: list.settled.len() as u32, ..Tally::default() };
+            List { is_control_plane: place == 0, tally, waiting: &list.waiting, flying: None }
+        });
         for record in self.records {
-            let list = &mut lists[place(record.node)];
+            let list = &mut lists[list_of(record.node)];
             count(&mut list.tally, record.stage);
             list.flying = list.flying.or(record.node.filter(|_| record.stage.is_in_flight()));
-            stages.insert(record.node_uid, record.stage);
         }
-        let mut down = Vec::new();
-        for &node in self.nodes {
-            let stage = stages.get(node.metadata.uid.as_deref().unwrap_or_default());
-            if stage.is_none() && !selector.matches(node.labels()) {
-                continue;
-            }
-            if is_down(node) && !stage.is_some_and(|stage| stage.is_in_flight()) {
-                down.push(node);
-            }
-            let was_there = node.metadata.creation_timestamp <= self.rollout.metadata.creation_timestamp;
-            if stage.is_none() && was_there && node.metadata.deletion_timestamp.is_none() {
-                lists[place(Some(node))].waiting.push(node);
-            }
-        }
-        Ok((lists, down))
+        lists
     }
 
-    /// Selected or not.
-    fn control_plane_down(&self) -> impl Iterator<Item = &'a Node> {
-        self.nodes.iter().copied().filter(|node| has_control_plane_role(node) && is_down(node))
+    fn last_success(&self) -> Option<Timestamp> {
+        let settled = self.roster.sets.lists.iter().filter_map(|list| Some(list.settled.last()?.0));
+        self.records.iter().filter(|record| record.stage == Stage::Succeeded).map(Record::since).chain(settled).max()
     }
 
     /// An autoscaler may take a node that has been drained. But a workflow that breaks nodes, which something then
     /// replaces, must not go through the whole fleet.
     fn losses(&self, pacing: &Pacing) -> Option<Hold> {
-        let at = |stage| self.records.iter().filter(move |record| record.stage == stage);
-        let last_success = at(Stage::Gone).next().and_then(|_| at(Stage::Succeeded).map(Record::since).max());
-        let lost = at(Stage::Gone).filter(|record| record.run.may_have_acted() && Some(record.since()) > last_success);
+        let (gone, last_success) =
+            (self.records.iter().filter(|record| record.stage == Stage::Gone), self.last_success());
+        let lost = gone.filter(|record| record.run.may_have_acted() && Some(record.since()) > last_success);
         let names: Vec<String> = lost.map(|record| record.run.spec.node.clone()).collect();
         (names.len() > pacing.parallel as usize).then(|| Hold {
             reason: "NodesLost",
@@ -214,7 +202,7 @@ impl<'a> Scene<'a, '_> {
         if tally.canaries_passed || tally.succeeded < pacing.canary {
             return None;
         }
-        let last = self.records.iter().filter(|record| record.stage == Stage::Succeeded).map(Record::since).max()?;
+        let last = self.last_success()?;
         let left_ms = pacing.soak.map(|soak| soak.millis().saturating_sub(self.now.ms_since(last)));
         tally.canaries_passed = self.rollout.spec.approved || left_ms == Some(0);
         left_ms
@@ -230,7 +218,7 @@ impl<'a> Scene<'a, '_> {
                     message: format!("{count} of {} failed; {node}: {error}", plan.total),
                 })
             }
-            None if self.records.is_empty() => {
+            None if self.records.is_empty() && plan.tally.succeeded == 0 => {
                 let message = "nodeSelector matches no Node that was there when the rollout was created".to_owned();
                 Some(Hold { reason: "NoNodes", message })
             }
@@ -239,20 +227,11 @@ impl<'a> Scene<'a, '_> {
     }
 
     /// Begins as many of the list as its pace and the `room` allow. Returns the pace's last word.
-    fn pick(
-        &self,
-        plan: &mut Plan<'a>,
-        list: &List<'a>,
-        pacing: &Pacing,
-        room: i64,
-        down: &[&Node],
-    ) -> Result<Move, Fault> {
+    fn pick(&self, plan: &mut Plan<'a>, list: &List<'a>, pacing: &Pacing, room: i64) -> Result<Move, Fault> {
         let one_at_a_time = Pacing::new(Share::Count(1), Share::Count(0), 1)?;
         let pacing = if list.is_control_plane { &one_at_a_time } else { pacing };
-        let by = self.rollout.spec.pace.by.as_deref().filter(|_| !list.is_control_plane);
-        let group_of = |node: &'a Node| node.labels().get(if by? == "zone" { ZONE_LABEL } else { by? });
-        let Some(group) = list.waiting.iter().map(|node| group_of(node)).min() else { return Ok(Move::Wait) };
-        let is_next_group = list.flying.is_some_and(|node| group_of(node) != group);
+        let Some(Turn { group, .. }) = list.waiting.first() else { return Ok(Move::Wait) };
+        let is_next_group = list.flying.is_some_and(|node| self.roster.group_of(node) != *group);
         let (mut tally, next) = (list.tally, if is_next_group { Next::OfAnotherGroup } else { Next::InGroup });
         let mut word = pacing.next_move(tally, next, self.now)?;
         if word == Move::AskApproval {
@@ -262,37 +241,27 @@ impl<'a> Scene<'a, '_> {
             return Ok(word);
         }
 
-        // One that this rollout has left down is down already, and has its Leases.
-        let is_retried = |node: &Node| cordoned_by(node) == self.rollout.metadata.uid.as_ref();
-        let mut down = down.to_vec();
-        let peers: Vec<&Node> = if list.is_control_plane { self.control_plane_down().collect() } else { Vec::new() };
-        let mut room = if peers.is_empty() { room } else { 0 };
-        down.extend(peers);
-        let mut line: Vec<&Node> = list.waiting.iter().copied().filter(|node| group_of(node) == group).collect();
-        line.sort_by_cached_key(|&node| (!is_retried(node), &node.metadata.name));
-        let blocker_of = |node: &Node| self.blocked.nodes.get(node.metadata.name.as_ref()?);
-        for &node in line.iter().filter(|node| blocker_of(node).is_none() && (is_retried(node) || !is_down(node))) {
-            room -= i64::from(!is_retried(node));
+        let peers_down = self.roster.sets.control_plane_down.iter().filter(|_| list.is_control_plane);
+        let mut room = if peers_down.clone().next().is_none() { room } else { 0 };
+        let mut line = list.waiting.iter().take_while(|turn| turn.group == *group);
+        let blocker_of = |turn: &Turn| self.blocked.nodes.get(&turn.node.name);
+        for turn in line.clone().filter(|turn| blocker_of(turn).is_none() && !(turn.is_first_try && turn.is_down)) {
+            room -= i64::from(turn.is_first_try);
             if word != Move::Start || room < 0 {
                 break;
             }
-            plan.begin.push(node);
+            plan.begin.push(&turn.node);
             tally.in_flight += 1;
             word = pacing.next_move(tally, next, self.now)?;
         }
         if plan.begin.is_empty() && plan.tally.in_flight == 0 {
-            let mut names: Vec<String> = down.iter().map(|node| node.name_any()).collect();
-            names.sort();
-            names.dedup();
-            match line.iter().find_map(|node| Some((node.name_any(), blocker_of(node)?))).filter(|_| room > 0) {
+            let down: BTreeSet<String> =
+                peers_down.chain(&self.roster.sets.down).map(|node| node.name.clone()).collect();
+            match line.find_map(|turn| Some((&turn.node.name, blocker_of(turn)?))).filter(|_| room > 0) {
                 Some((node, pod)) => plan.hold("Blocked", format!("the pod {pod} runs on {node}")),
-                None => plan.hold("NodesDown", format!("cordoned or not Ready: {}", some_of(names))),
+                None => plan.hold("NodesDown", format!("cordoned or not Ready: {}", some_of(down))),
             }
         }
         Ok(word)
     }
-}
-
-fn is_down(node: &Node) -> bool {
-    is_cordoned(node) || !is_ready(node)
 }

@@ -6,6 +6,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::roster::Member;
 use crate::cluster::node::is_cordoned;
 use crate::cluster::resources::{FINALIZER, NodeRollout, NodeRun, NodeRunSpec, clip, read_time};
 use crate::engine::{Timestamp, Verdict};
@@ -113,6 +114,11 @@ impl<'a> Record<'a> {
         self.run.annotations().get(SINCE).and_then(|text| read_time(text)).unwrap_or_default()
     }
 
+    /// Nothing is left to do for it, or to say of it.
+    pub fn is_settled(&self) -> bool {
+        self.stage == Stage::Succeeded && self.run.metadata.deletion_timestamp.is_none()
+    }
+
     pub fn has_run_well(&self) -> bool {
         self.run.status.as_ref().is_some_and(|status| status.verdict() == Some(Verdict::Succeeded))
     }
@@ -171,13 +177,13 @@ pub fn trace_of(rollout_uid: &str) -> Uuid {
 }
 
 /// Its name follows from the two UIDs, so the API server lets no node have a second one.
-pub fn new_record(rollout: &NodeRollout, node: &Node, now: Timestamp) -> NodeRun {
-    let (rollout_uid, node_uid) = (rollout.uid().unwrap_or_default(), node.uid().unwrap_or_default());
+pub fn new_record(rollout: &NodeRollout, node: &Member, now: Timestamp) -> NodeRun {
+    let (rollout_uid, node_uid) = (rollout.uid().unwrap_or_default(), node.uid.clone());
     let pair = Uuid::new_v5(&trace_of(&rollout_uid), node_uid.as_bytes());
-    let for_people = format!("{}-{:.150}", rollout.name_any(), node.name_any());
+    let for_people = format!("{}-{:.150}", rollout.name_any(), node.name);
     let name = format!("{}-{:.8}", for_people.trim_end_matches(['.', '-']), pair.simple().to_string());
     let spec = NodeRunSpec {
-        node: node.name_any(),
+        node: node.name.clone(),
         workflow: rollout.spec.workflow.clone(),
         params: rollout.spec.params.clone(),
         suspend: true,

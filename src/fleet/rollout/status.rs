@@ -12,7 +12,7 @@ const NOTES_MAX: usize = 20;
 const STATES: [&str; 6] = ["running", "waiting", "paused", "cancelling", "succeeded", "failed"];
 
 pub fn status_of(
-    scene: &Scene<'_, '_>,
+    scene: &Scene<'_>,
     plan: &Plan<'_>,
     waiting_on: impl Fn(&Record<'_>) -> Option<String>,
 ) -> NodeRolloutStatus {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::blockers::Blocked;
 use super::plan::Scene;
 use super::record::{Duty, Leave, Record, STAGE_LABEL, new_record};
+use super::roster::{Member, Roster};
 use crate::cluster::resources::{NodeRollout, NodeRun, NodeRunStatus};
 use crate::engine::Timestamp;
 
@@ -42,7 +43,8 @@ fn node(text: &str, rollout: &NodeRollout) -> (Node, Option<NodeRun>) {
     }
     let node: Node = serde_json::from_value(node).unwrap();
     let record = stage.map(|stage| {
-        let mut run = new_record(rollout, &node, Timestamp(0));
+        let mut run = new_record(rollout, &Member { name: name.to_owned(), uid: name.to_owned() }, Timestamp(0));
+        run.metadata.uid = Some(format!("run-{name}"));
         run.labels_mut().insert(STAGE_LABEL.to_owned(), stage.to_owned());
         run.status = (stage == "gone").then(|| NodeRunStatus { run_id: Some("r".to_owned()), ..Default::default() });
         run
@@ -50,15 +52,30 @@ fn node(text: &str, rollout: &NodeRollout) -> (Node, Option<NodeRun>) {
     (node, record)
 }
 
+fn record_of((node, run): &(Node, Option<NodeRun>)) -> Option<Record<'_>> {
+    Record::of(run.as_ref()?, |_| Some(node))
+}
+
+fn roster_of(rollout: &NodeRollout, cluster: &[(Node, Option<NodeRun>)]) -> Roster {
+    Roster::new(rollout, cluster.iter().map(|(node, _)| node), cluster.iter().filter_map(record_of))
+}
+
 /// The nodes that are begun, the reason of a hold or the verdict, and the duty of a node that is queued.
 fn planned(spec: &Value, nodes: &str, blocked: &Blocked) -> String {
     let rollout = rollout(spec);
     let cluster: Vec<_> = nodes.split(", ").map(|text| node(text, &rollout)).collect();
-    let nodes: Vec<&Node> = cluster.iter().map(|(node, _)| node).collect();
-    let records: Vec<_> = cluster.iter().filter_map(|(node, run)| Record::of(run.as_ref()?, |_| Some(node))).collect();
-    let scene = Scene { rollout: &rollout, nodes: &nodes, records: &records, blocked, now: Timestamp(10 * MINUTE) };
+    let (roster, node_count) = (roster_of(&rollout, &cluster), cluster.len());
+    let records: Vec<_> = cluster.iter().filter_map(record_of).filter(|record| !record.is_settled()).collect();
+    let scene = Scene {
+        rollout: &rollout,
+        roster: &roster,
+        records: &records,
+        node_count,
+        blocked,
+        now: Timestamp(10 * MINUTE),
+    };
     let plan = scene.plan();
-    let mut words: Vec<String> = plan.begin.iter().map(|node| node.name_any()).collect();
+    let mut words: Vec<String> = plan.begin.iter().map(|node| node.name.clone()).collect();
     words.extend(plan.hold.as_ref().map(|hold| hold.reason.to_owned()));
     words.extend(plan.verdict.map(|verdict| if verdict { "succeeded" } else { "failed" }.to_owned()));
     let is_turned_back = |record: &&Record<'_>| record.duty(plan.leave_for(record, &scene)) == Some(Duty::Return);
@@ -114,6 +131,30 @@ fn a_plan_keeps_the_pace_and_the_budget() {
     ];
     for (spec, nodes, outcome) in cases {
         assert_eq!(planned(spec, nodes, &Blocked::default()), outcome, "{spec} on {nodes}");
+    }
+}
+
+#[test]
+fn a_roster_that_is_kept_up_equals_a_new_one() {
+    let (rollout, mut random) = (rollout(&json!({"pace": {"by": "zone"}})), fastrand::Rng::with_seed(9));
+    let words = ["cp", "down", "cordoned", "ours", "new", "other", "zone=x", "@running", "@succeeded", "@failed"];
+    let mut cluster: Vec<(Option<Node>, Option<NodeRun>)> = vec![(None, None); 4];
+    let mut kept = Roster::new(&rollout, [], []);
+    for _ in 0..2000 {
+        let place = random.usize(..cluster.len());
+        let text: Vec<&str> = words.into_iter().filter(|_| random.u8(..4) == 0).collect();
+        let ((new_node, new_run), (node, run)) =
+            (node(&format!("{place} {}", text.join(" ")), &rollout), &mut cluster[place]);
+        if random.bool() {
+            *node = Some(new_node).filter(|_| random.u8(..4) > 0);
+            kept.note_node(&place.to_string(), node.as_ref());
+        } else {
+            *run = new_run;
+            let record = run.as_ref().and_then(|run| Record::of(run, |_| node.as_ref()));
+            kept.note_run(&format!("run-{place}"), record, |_| node.as_ref());
+        }
+        let records = cluster.iter().filter_map(|(node, run)| Record::of(run.as_ref()?, |_| node.as_ref()));
+        assert_eq!(kept.sets, Roster::new(&rollout, cluster.iter().flat_map(|(node, _)| node), records).sets);
     }
 }
 

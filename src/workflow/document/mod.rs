@@ -7,7 +7,7 @@ mod text;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use parse::parse;
+pub use parse::{parse, too_deep};
 pub use text::decode;
 
 use super::Fault;

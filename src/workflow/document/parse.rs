@@ -113,7 +113,7 @@ impl Builder {
     }
 }
 
-fn too_deep() -> Fault {
+pub fn too_deep() -> Fault {
     Fault::new(format!("nested past the limit of {NESTING_MAX} levels"))
 }
 
