@@ -7,8 +7,8 @@ const MIB: usize = 1024 * KIB;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub const DOCUMENT_BYTES_MAX: usize = 4 * MIB;
-/// Keys, scalars, lists and maps in one file. Each takes far more memory than it takes bytes.
-pub const VALUES_MAX: usize = 800_000;
+/// Keys, scalars, lists and maps in one file. Each takes far more memory than it takes bytes, and 1 µs.
+pub const VALUES_MAX: usize = 500_000;
 pub const NESTING_MAX: usize = 64;
 /// What YAML aliases may copy in all, so that a small file cannot expand to a huge one.
 pub const ALIASED_BYTES_MAX: usize = 32 * MIB;

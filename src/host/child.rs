@@ -15,6 +15,8 @@ use crate::engine::Failure;
 use crate::limits::ERROR_CHARS_MAX;
 
 pub const ATTEMPT_VARIABLE: &str = "NODESAGA_ATTEMPT_ID";
+/// Most commands print little, and a large allocation makes the allocator tidy its whole heap.
+const FIRST_CHUNK_BYTES: usize = 512;
 const CHUNK_BYTES: usize = 32 * 1024;
 /// After its tree has ended, only a process outside it can still hold a command's pipes open.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
@@ -57,12 +59,14 @@ pub struct Pipe<R> {
 
 impl<R: AsyncRead + Unpin> Pipe<R> {
     fn new(reader: Option<R>) -> Self {
-        Self { reader, chunk: Vec::with_capacity(CHUNK_BYTES) }
+        Self { reader, chunk: Vec::with_capacity(FIRST_CHUNK_BYTES) }
     }
 
     /// `None` once the pipe has ended.
     async fn next(&mut self) -> Option<&[u8]> {
+        let has_printed = !self.chunk.is_empty();
         self.chunk.clear();
+        self.chunk.reserve(if has_printed { CHUNK_BYTES } else { 0 });
         if !matches!(self.reader.as_mut()?.read_buf(&mut self.chunk).await, Ok(1..)) {
             self.reader = None;
         }

@@ -24,11 +24,21 @@ pub(super) async fn insert(connection: &mut SqliteConnection, run: i64, records:
         let sum = checksum_of(*seq, at, entry.step.as_deref(), &event);
         Ok((seq, at.time.0, at.uptime_ms, &at.boot, &entry.step, event, sum))
     });
-    let statement = "INSERT INTO events
-                     SELECT ?, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6
-                     FROM json_each(?)";
-    let rows = serde_json::to_string(&rows.collect::<Result<Vec<_>>>()?)?;
-    sqlx::query(statement).bind(run).bind(rows).execute(connection).await?;
+    let rows = rows.collect::<Result<Vec<_>>>()?;
+    // An outcome and the next intent, which most commits are, go faster without the JSON.
+    let query = if let [_, _] = rows[..] {
+        let pair = sqlx::query("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?, ?)");
+        rows.into_iter().fold(pair, |query, (seq, time, uptime, boot, step, event, sum)| {
+            let numbers = query.bind(run).bind(seq.cast_signed()).bind(time).bind(uptime.cast_signed());
+            numbers.bind(&**boot).bind(step).bind(event).bind(sum)
+        })
+    } else {
+        let statement = "INSERT INTO events
+                         SELECT ?, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6
+                         FROM json_each(?)";
+        sqlx::query(statement).bind(run).bind(serde_json::to_string(&rows)?)
+    };
+    query.execute(connection).await?;
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
+use std::sync::Once;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -54,7 +55,8 @@ impl Spawner {
 
     fn spawn(&self, command: &mut tokio::process::Command) -> io::Result<Tracked<'_>> {
         // Adopt daemons, so that they cannot slip away by outliving their parent.
-        set_child_subreaper(Some(getpid())).ok();
+        static ADOPTS: Once = Once::new();
+        ADOPTS.call_once(|| _ = set_child_subreaper(Some(getpid())));
         let child = command.process_group(0).spawn()?;
         let pid = child.id().and_then(|pid| i32::try_from(pid).ok()).ok_or(io::ErrorKind::NotFound)?;
         self.children.borrow_mut().insert(pid);

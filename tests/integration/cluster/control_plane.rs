@@ -11,7 +11,7 @@ use super::Cluster;
 use super::api::{NODES, merged};
 use super::kubelet::{Repeating, kubelets};
 use super::worker::{QUICK, retired};
-use crate::harness::{Background, Ran, eventually, some_boundaries, step};
+use crate::harness::{Background, Ran, eventually, step};
 
 pub const CERTIFICATES: &str =
     "--etcd-cacert cluster/pki/ca.crt --etcd-cert cluster/pki/admin.crt --etcd-key cluster/pki/admin.key";
@@ -217,7 +217,7 @@ fn three_at_once_go_one_by_one_and_the_last_is_refused() {
 fn killed_at_any_boundary_it_ends_in_the_same_state() {
     let cluster = Cluster::with_control_plane();
     let _kubelets = kubelets(&cluster.api);
-    for (kills, boundary) in some_boundaries(5).enumerate() {
+    for boundary in 1.. {
         cluster.let_lead("etcd0");
         cluster.api.add_pod("web", "etcd0", json!({}));
         let state = format!("--state-dir state-{boundary} -o json");
@@ -236,7 +236,7 @@ fn killed_at_any_boundary_it_ends_in_the_same_state() {
         let snapshots = cluster.files(&format!("state-{boundary}/snapshots")).len();
         assert_eq!((cluster.machine("etcd0"), counts, snapshots), (retired(), (1, 3), 1), "boundary {boundary}");
         if first.status.success() {
-            return eprintln!("killed at {kills} boundaries");
+            return eprintln!("killed at {} boundaries", boundary - 1);
         }
         cluster.rejoin(json!({}));
     }

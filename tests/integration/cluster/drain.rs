@@ -88,9 +88,8 @@ fn the_same_pods_go_and_the_same_are_refused_as_with_kubectl() {
     ];
     for (case, (flags, options, plain_pods, refusals)) in cases.into_iter().enumerate() {
         let (theirs, ours) = (format!("kubectl{case}"), format!("ours{case}"));
-        // They fill more than one page of a list, and would take kubectl minutes.
         populate(&cluster, &ours, plain_pods);
-        populate(&cluster, &theirs, 0);
+        populate(&cluster, &theirs, plain_pods);
         let kubectl = cluster.shell(&format!("kubectl drain {theirs} {flags} --skip-wait-for-delete-timeout 1"));
         write_workflow(&cluster, &ours, &format!("{options}, skip_wait_for_delete_timeout: 1s"));
         let status = cluster.run("run w.yaml -o json").exits(if refusals > 0 { 178 } else { 0 }).json();
