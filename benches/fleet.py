@@ -61,6 +61,7 @@ def watch(path: str, hear: Callable[[str, Object], None]) -> None:
 
 def requests_of(flow: str) -> int:
     """As the API server has counted them. Its own and the administrator's are in other flows."""
+    connections.own = connect()  # The server has closed one that was idle for long.
     counter = rf'^apiserver_flowcontrol_dispatched_requests_total{{flow_schema="{flow}".* (\S+)$'
     return sum(int(float(count)) for count in re.findall(counter, send("GET", "/metrics"), re.MULTILINE))
 

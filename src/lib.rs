@@ -12,6 +12,7 @@ pub mod fuzzing;
 mod host;
 mod journal;
 mod limits;
+mod reconcile;
 mod rehearse;
 mod report;
 mod runner;

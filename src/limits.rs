@@ -26,6 +26,10 @@ pub const TEMPLATE_FUEL_MAX: u64 = 2_000_000;
 pub const OPERATORS_MAX: usize = 500;
 pub const RENDERED_BYTES_MAX: usize = 8 * MIB;
 
+/// In a cluster file.
+pub const NODES_MAX: usize = 20_000;
+pub const OBSERVATION_BYTES_MAX: usize = 256 * MIB;
+
 /// In one run.
 pub const ATTEMPTS_IN_FLIGHT_MAX: usize = 128;
 pub const LOG_HEAD_BYTES: usize = 512 * KIB;

@@ -162,6 +162,7 @@ pub async fn run(words: Vec<String>, options: Options, cx: &Attempt) -> Result<O
         words,
         env: options.env.into_iter().chain(cx.identity.environment()).collect(),
         cwd: options.cwd.map_or_else(|| cx.cwd.clone(), |cwd| cx.cwd.join(cwd)),
+        input: Vec::new(),
         attempt_id: cx.identity.attempt_id(),
         outlives_runner: !options.killable,
         may_leave_daemons: false,

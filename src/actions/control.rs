@@ -126,11 +126,11 @@ pub enum Via {
     Agent,
 }
 
-fn plain_ssh() -> Vec<String> {
+pub fn plain_ssh() -> Vec<String> {
     vec!["ssh".to_owned()]
 }
 
-fn plain_program() -> Vec<String> {
+pub fn plain_program() -> Vec<String> {
     vec!["nodesaga".to_owned()]
 }
 

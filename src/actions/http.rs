@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use serde_json::Value;
 
 use super::data::parse_json;
+use super::file::read_whole;
 use super::{Action, Attempt};
 use crate::engine::Failure;
 use crate::host::HttpRequest;
@@ -32,6 +33,13 @@ pub struct WaitWith {
     /// How long it has to keep answering, since a process in a crash loop may answer between crashes.
     #[serde(default)]
     stable_for: Span,
+    /// A file with the certificate authority to trust, instead of the machine's.
+    #[serde(default)]
+    cacert: String,
+}
+
+pub async fn read_authority(file: &str, cx: &Attempt) -> Result<Option<Vec<u8>>, Failure> {
+    if file.is_empty() { Ok(None) } else { read_whole(&cx.locate(file)?).await.map(Some) }
 }
 
 fn default_interval() -> Span {
@@ -55,10 +63,10 @@ impl Action for Wait {
     type Output = Answer;
 
     async fn run(with: WaitWith, cx: &Attempt) -> Result<Answer, Failure> {
-        let mut healthy_since = None;
+        let (authority, mut healthy_since) = (read_authority(&with.cacert, cx).await?, None);
         cx.waiting_on(format!("{}: no answer yet", with.url));
         loop {
-            let probed = cx.host.network.probe(&with.url, with.request_timeout.0).await;
+            let probed = cx.host.network.probe(&with.url, with.request_timeout.0, authority.as_deref()).await;
             if !matches!(probed, Ok(200..300)) {
                 healthy_since = None;
             }

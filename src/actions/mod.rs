@@ -10,6 +10,7 @@ mod fetch;
 mod file;
 mod hns;
 mod http;
+pub mod inspect;
 pub mod kubeclusterconfig;
 mod kubernetes;
 mod log;
@@ -18,6 +19,7 @@ mod mask;
 #[cfg(test)]
 mod reference;
 mod schema;
+mod send;
 mod service;
 mod windows;
 
@@ -56,6 +58,7 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<file::Write>(),
     Listing::of::<file::Copy>(),
     Listing::of::<fetch::Fetch>(),
+    Listing::of::<send::Send>(),
     Listing::of::<file::Remove>(),
     Listing::of::<service::Start>(),
     Listing::of::<service::Stop>(),
@@ -65,10 +68,14 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<service::Wait>(),
     Listing::of::<service::Find>(),
     Listing::of::<machine::HostFacts>(),
+    Listing::of::<inspect::Inspect>(),
     Listing::of::<machine::AddOnBoot>(),
     Listing::of::<machine::RemoveOnBoot>(),
     Listing::of::<kubernetes::read::Connect>(),
     Listing::of::<kubernetes::read::Get>(),
+    Listing::of::<kubernetes::objects::Apply>(),
+    Listing::of::<kubernetes::objects::Delete>(),
+    Listing::of::<kubernetes::objects::WaitForApi>(),
     Listing::of::<kubernetes::read::OneNode>(),
     Listing::of::<kubernetes::read::Nodes>(),
     Listing::of::<kubernetes::node::Cordon>(),

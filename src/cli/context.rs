@@ -134,7 +134,7 @@ impl Context {
         }
     }
 
-    /// What makes another nodesaga process act where this one does.
+    /// What makes another nodesaga process act where this one does, and log as it does.
     pub fn global_arguments(&self) -> Result<Vec<PathBuf>, RunError> {
         let given = [
             ("--state-dir", &self.state_dir),
@@ -145,7 +145,9 @@ impl Context {
         let pairs = given
             .into_iter()
             .filter_map(|(option, path)| Some(absolute(path.as_ref()?).map(|path| [option.into(), path])));
-        Ok(pairs.collect::<Result<Vec<_>, _>>()?.concat())
+        let format = self.log_format.to_possible_value().map(|format| format!("--log-format={}", format.get_name()));
+        let logging = format.into_iter().chain(self.quiet.then(|| "--quiet".to_owned())).map(PathBuf::from);
+        Ok(pairs.collect::<Result<Vec<_>, _>>()?.concat().into_iter().chain(logging).collect())
     }
 
     /// The run that `reference` means, and the journal, opened for reading.

@@ -25,7 +25,7 @@ pub struct Args {
     kubeconfig: Kubeconfig,
 }
 
-fn a_second_or_more(text: &str) -> Result<Span, String> {
+pub fn a_second_or_more(text: &str) -> Result<Span, String> {
     Some(text.parse()?).filter(|&span| span >= Span::seconds(1)).ok_or_else(|| "it is 1s or more".to_owned())
 }
 

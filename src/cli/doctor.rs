@@ -161,7 +161,7 @@ impl Doctor<'_> {
     async fn healthz(&mut self, url: &str) {
         let network = &self.site.host.network;
         let probe = async {
-            match network.probe(url, CHECK_MAX / 4).await {
+            match network.probe(url, CHECK_MAX / 4, None).await {
                 Ok(200..300) => Ok(url.to_owned()),
                 Ok(status) => Err(Failure::new(format!("{url}: status {status}"))),
                 Err(failure) => Err(Failure::new(format!("{url}: {}", failure.message))),

@@ -16,6 +16,7 @@ mod dry_run;
 mod exit;
 mod exit_codes;
 mod follow;
+mod for_a_peer;
 mod graph;
 mod install;
 mod list;
@@ -25,6 +26,7 @@ mod logs;
 mod moves;
 mod pause;
 mod prune;
+mod reconcile;
 mod rehearse;
 mod reset;
 mod resume;
@@ -80,6 +82,8 @@ enum Command {
     Upgrade(Box<upgrade::Args>),
     /// Take a node out of its cluster for good, without breaking a disruption budget or etcd's quorum
     Decommission(Box<decommission::Args>),
+    /// Work out what a cluster needs to match its description, and do it
+    Reconcile(reconcile::Args),
     /// Check each thing that a reset of this node relies on, and change nothing
     Doctor(run::Params),
     /// Run a workflow, or go on with an unfinished run of it
@@ -129,6 +133,12 @@ enum Command {
     /// Write the man pages into a folder
     #[command(hide = true)]
     Man { folder: std::path::PathBuf },
+    /// Run an action that only reads, with the `with` on stdin
+    #[command(hide = true)]
+    Read { action: String },
+    /// Take the files of a `file.send`
+    #[command(hide = true)]
+    Receive,
     /// List the installed and the shipped workflows
     List,
     /// List the exit codes and their names
@@ -143,6 +153,7 @@ impl Command {
             Self::Run(run::Args { options, .. }) | Self::Reset(reset::Args { options, .. }) => !options.dry_run,
             Self::Upgrade(args) => !args.options.dry_run,
             Self::Decommission(args) => !args.options.dry_run,
+            Self::Reconcile(args) => args.operates(),
             Self::Resume(_) | Self::Boot(_) | Self::Cancel(_) | Self::Retry(_) | Self::Skip(_) | Self::Approve(_) => {
                 true
             }
@@ -197,6 +208,9 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Reset(args) => reset::run(args, cx).await,
         Command::Upgrade(args) => upgrade::run(*args, cx).await,
         Command::Decommission(args) => decommission::run(*args, cx).await,
+        Command::Reconcile(args) => reconcile::run(args, cx).await,
+        Command::Read { action } => for_a_peer::read(&action, cx).await,
+        Command::Receive => for_a_peer::receive(cx),
         Command::Run(args) => run::run(args, cx).await,
         Command::Resume(args) => resume::run(args, cx).await,
         Command::Status(args) => status::run(args, cx).await,

@@ -80,7 +80,7 @@ struct PaceOptions {
     window: Option<Window>,
 }
 
-fn at_least_one(text: &str) -> Result<String, String> {
+pub fn at_least_one(text: &str) -> Result<String, String> {
     if text.parse::<Share>()?.is_zero() { Err("it is 1 or more".to_owned()) } else { Ok(text.to_owned()) }
 }
 

@@ -17,6 +17,7 @@ use crate::engine::Failure;
 use crate::workflow::{ExitCode, Span};
 
 pub(super) const REQUEST_MAX: Span = Span::seconds(15);
+pub(super) const FIELD_MANAGER: &str = "nodesaga";
 pub(super) const PAGE_OBJECTS: u32 = 500;
 const DELAY_MIN: Duration = Duration::from_millis(100);
 const DELAY_MAX: Duration = Duration::from_secs(2);
@@ -173,7 +174,7 @@ impl Cluster<'_> {
         mut patch: Value,
     ) -> Result<Option<K>, Failure> {
         patch["metadata"]["resourceVersion"] = json!(read.resource_version());
-        let params = PatchParams { field_manager: Some("nodesaga".to_owned()), ..PatchParams::default() };
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
         let (name, is_of_status, patch) = (read.name_any(), patch.get("status").is_some(), Patch::Merge(patch));
         let send = async |client| match is_of_status {
             true => api(client).patch_status(&name, &params, &patch).await,

@@ -11,6 +11,7 @@ pub mod lease;
 pub mod mirror;
 pub mod node;
 mod object;
+mod readiness;
 pub mod resources;
 mod servers;
 mod session;
@@ -24,7 +25,7 @@ pub use api::Cluster;
 pub use connection::Connection;
 pub use events::News;
 pub use kubeconfig::Source;
-pub use object::ObjectRef;
+pub use object::{Manifest, ObjectRef, Takeover};
 pub use session::{Sessions, check_context};
 
 use crate::workflow::ExitCode;
@@ -58,11 +59,11 @@ pub fn some_of(items: impl IntoIterator<Item = String>) -> String {
 }
 
 /// The host of a URL, without the brackets of an IPv6 address.
-fn host_of(url: &str) -> Option<String> {
+pub fn host_of(url: &str) -> Option<String> {
     Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned())
 }
 
-fn https_url(host: &str, port: impl std::fmt::Display) -> String {
+pub fn https_url(host: &str, port: impl std::fmt::Display) -> String {
     if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") }
 }
 

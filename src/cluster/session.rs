@@ -39,6 +39,11 @@ pub struct Session {
 }
 
 impl Sessions {
+    /// For a process that goes on to other runs.
+    pub async fn close_all(&self) {
+        self.0.lock().await.clear();
+    }
+
     pub async fn open<'a>(
         &self,
         root: Uuid,

@@ -1,7 +1,8 @@
 //! What running a command has in common on every OS.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -27,6 +28,14 @@ pub fn prepare(command: &Command) -> io::Result<tokio::process::Command> {
     prepared.args(arguments).envs(&command.env).env(ATTEMPT_VARIABLE, &command.attempt_id).current_dir(&command.cwd);
     prepared.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(!command.outlives_runner);
     Ok(prepared)
+}
+
+/// Puts the command's input into a file that has no name, for it to read.
+pub fn input_in(mut file: File, command: &Command) -> io::Result<Stdio> {
+    if !command.input.is_empty() {
+        file.write_all(&command.input).and_then(|()| file.rewind())?;
+    }
+    Ok(file.into())
 }
 
 pub fn cannot_start(command: &Command, error: &io::Error) -> Failure {
@@ -133,6 +142,7 @@ pub async fn ask(processes: &dyn Processes, program: &str, arguments: &[&str], c
         words: [program].iter().chain(arguments).map(|&word| word.to_owned()).collect(),
         env: BTreeMap::new(),
         cwd: cwd.to_owned(),
+        input: Vec::new(),
         attempt_id: Uuid::now_v7().to_string(),
         outlives_runner: false,
         may_leave_daemons: false,

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
+
 use super::os;
 use crate::workflow::definition::Os;
 
@@ -44,6 +46,12 @@ pub fn read_bounded(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// In hexadecimal.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    let digit = |half: u8| char::from_digit(half.into(), 16);
+    Sha256::digest(bytes).iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).flatten().collect()
 }
 
 pub fn sync_folder(folder: &Path) -> io::Result<()> {

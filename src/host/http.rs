@@ -4,11 +4,13 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::error::Error;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::redirect::Policy;
-use reqwest::{Client, Method, RequestBuilder, Url};
+use reqwest::{Certificate, Client, Method, RequestBuilder, Url};
+use rustls::crypto::CryptoProvider;
 
 use super::{HttpRequest, Network};
 use crate::engine::Failure;
@@ -16,11 +18,12 @@ use crate::engine::Failure;
 /// How long a download may stall. The step's timeout bounds the whole of it.
 const STALL_MAX: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Route {
     loopback: bool,
     tls: bool,
     follows_redirects: bool,
+    authority: Option<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -29,29 +32,40 @@ pub struct Http {
 }
 
 impl Http {
-    fn request(&self, method: Method, text: &str, follows_redirects: bool) -> Result<RequestBuilder, Failure> {
+    fn request(
+        &self,
+        method: Method,
+        text: &str,
+        follows_redirects: bool,
+        authority: Option<&[u8]>,
+    ) -> Result<RequestBuilder, Failure> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Failure::permanent(format!("`{text}` is not an http:// or https:// address")))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let loopback =
             host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified());
-        let route = Route { loopback, tls: url.scheme() == "https", follows_redirects };
+        let route =
+            Route { loopback, tls: url.scheme() == "https", follows_redirects, authority: authority.map(Vec::from) };
         if let Some(client) = self.clients.borrow().get(&route) {
             return Ok(client.request(method, url));
         }
-        let client = build_client(route).map_err(describe)?;
+        let client = build_client(&route).map_err(describe)?;
         Ok(self.clients.borrow_mut().entry(route).or_insert(client).request(method, url))
     }
 }
 
-/// Has to come before any client is built.
-pub fn install_tls_provider() {
+pub fn tls_provider() -> Arc<CryptoProvider> {
     // Deprecated for its lack of post-quantum key exchange; the alternative needs CMake to build.
     #[allow(deprecated)]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    rustls::crypto::ring::default_provider().into()
 }
 
-fn build_client(route: Route) -> reqwest::Result<Client> {
+/// Has to come before any client is built.
+pub fn install_tls_provider() {
+    Arc::unwrap_or_clone(tls_provider()).install_default().ok();
+}
+
+fn build_client(route: &Route) -> reqwest::Result<Client> {
     install_tls_provider();
     // No idle connections: a probe has to reach the process that listens now.
     let mut builder = Client::builder().pool_max_idle_per_host(0).connect_timeout(STALL_MAX).read_timeout(STALL_MAX);
@@ -61,7 +75,9 @@ fn build_client(route: Route) -> reqwest::Result<Client> {
     if route.loopback {
         builder = builder.no_proxy();
     }
-    if route.loopback && !route.tls {
+    if let Some(authority) = &route.authority {
+        builder = builder.tls_certs_only(Certificate::from_pem_bundle(authority)?);
+    } else if route.loopback && !route.tls {
         // A health check must work on a node that has no root certificates.
         builder = builder.tls_certs_only([]);
     }
@@ -83,8 +99,9 @@ fn describe(error: reqwest::Error) -> Failure {
 
 #[async_trait(?Send)]
 impl Network for Http {
-    async fn probe(&self, url: &str, timeout: Duration) -> Result<u16, Failure> {
-        Ok(self.request(Method::GET, url, true)?.timeout(timeout).send().await.map_err(describe)?.status().as_u16())
+    async fn probe(&self, url: &str, timeout: Duration, authority: Option<&[u8]>) -> Result<u16, Failure> {
+        let request = self.request(Method::GET, url, true, authority)?;
+        Ok(request.timeout(timeout).send().await.map_err(describe)?.status().as_u16())
     }
 
     /// Following a redirect would hand the headers, and so a token, to whatever host it names.
@@ -99,7 +116,7 @@ impl Network for Http {
             .map_err(|_| Failure::permanent(format!("`{method}` is not an HTTP method")))?;
         let request = headers
             .into_iter()
-            .fold(self.request(method, &url, false)?, |request, (name, value)| request.header(name, value));
+            .fold(self.request(method, &url, false, None)?, |request, (name, value)| request.header(name, value));
         let mut response = body.into_iter().fold(request, RequestBuilder::body).send().await.map_err(describe)?;
         let mut answer = Vec::new();
         while answer.len() <= limit
@@ -115,7 +132,7 @@ impl Network for Http {
         url: &str,
         sink: &mut dyn for<'a> FnMut(&'a [u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let mut response = self.request(Method::GET, url, true)?.send().await.map_err(describe)?;
+        let mut response = self.request(Method::GET, url, true, None)?.send().await.map_err(describe)?;
         if !response.status().is_success() {
             return Err(Failure::new(format!("the server answered {}", response.status())));
         }

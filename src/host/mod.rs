@@ -6,8 +6,10 @@ mod files;
 mod http;
 #[cfg(target_os = "linux")]
 mod linux;
+mod parcel;
 pub mod sandbox;
 pub mod simulation;
+pub mod ssh;
 #[cfg(any(windows, test))]
 #[cfg_attr(not(windows), allow(dead_code))]
 mod windows;
@@ -25,14 +27,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub use files::{Files, Replacement, read_bounded, sync_folder, write_atomically};
-pub use http::install_tls_provider;
+pub use files::{Files, Replacement, read_bounded, sha256, sync_folder, write_atomically};
+pub use http::{install_tls_provider, tls_provider};
 #[cfg(target_os = "linux")]
 use linux as native;
 /// What this process needs from its OS even when the node is a sandbox.
 pub use native::os;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
 pub use native::static_glibc;
+pub use parcel::Parcel;
 #[cfg(windows)]
 use windows as native;
 pub use windows_api::*;
@@ -198,6 +201,15 @@ pub struct Service {
     pub start_type: StartType,
 }
 
+/// The main process of a service, as the kernel has it.
+pub struct Running {
+    pub words: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    /// No longer a file's path, once that file has been replaced.
+    pub executable: PathBuf,
+    pub age: Duration,
+}
+
 /// A service that is kept from starting, and the run that keeps it so.
 pub struct Hold {
     pub service: String,
@@ -209,6 +221,10 @@ pub struct Hold {
 pub trait Services {
     /// `None` if there is no such service.
     async fn look(&self, name: &str) -> Result<Option<Service>, Failure>;
+
+    async fn process_of(&self, _name: &str) -> Result<Option<Running>, Failure> {
+        Err(Failure::unavailable("only a real Linux host shows the process of a service"))
+    }
 
     async fn start(&self, name: &str) -> Result<(), Failure>;
 
@@ -235,6 +251,8 @@ pub struct Command {
     pub words: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
+    /// All of its stdin.
+    pub input: Vec<u8>,
     /// Marks the command and all that it starts, so that another process can find them.
     pub attempt_id: String,
     /// The command has to be able to finish even if this process dies.
@@ -286,8 +304,8 @@ pub struct HttpRequest {
 
 #[async_trait(?Send)]
 pub trait Network {
-    /// The status of a GET.
-    async fn probe(&self, url: &str, timeout: Duration) -> Result<u16, Failure>;
+    /// The status of a GET. An `authority`, in PEM, is trusted instead of the machine's.
+    async fn probe(&self, url: &str, timeout: Duration, authority: Option<&[u8]>) -> Result<u16, Failure>;
 
     /// The answer's status, and at most one byte more of its body than `limit`. A redirect is an answer too.
     async fn send(&self, request: HttpRequest, limit: usize) -> Result<(u16, Vec<u8>), Failure>;

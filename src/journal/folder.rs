@@ -13,7 +13,7 @@ use crate::host::{os, sync_folder};
 use crate::limits::JOURNAL_RESERVE_BYTES;
 
 /// All that is opened by a fixed name. The folder may have other things in it.
-const OWN_FILES: [&str; 17] = [
+const OWN_FILES: [&str; 18] = [
     "journal.db",
     "journal.db-wal",
     "journal.db-shm",
@@ -26,6 +26,7 @@ const OWN_FILES: [&str; 17] = [
     "open.lock",
     "writers.lock",
     "runs",
+    "clusters",
     "holds",
     "hooks",
     "noderuns",
@@ -66,6 +67,11 @@ impl StateDir {
     /// Has a file for each NodeRun that the agent has taken and not yet reported the end of.
     pub fn noderuns(&self) -> PathBuf {
         self.0.join("noderuns")
+    }
+
+    /// Has the authorities and the credentials of a cluster that is reconciled from here.
+    pub fn cluster(&self, name: &str) -> PathBuf {
+        self.0.join("clusters").join(name)
     }
 
     /// Held by whoever is opening the journal for writing.

@@ -105,7 +105,7 @@ impl Runner {
     }
 
     /// Does work that is safe to drop, unless a signal comes first.
-    async fn unless_signalled<T>(&self, work: impl Future<Output = T>) -> Result<T, RunError> {
+    pub async fn unless_signalled<T>(&self, work: impl Future<Output = T>) -> Result<T, RunError> {
         let mut signal = self.signal.clone();
         tokio::select! {
             biased;

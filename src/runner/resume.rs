@@ -36,7 +36,7 @@ impl Resume {
     }
 
     /// The same `run` command has been given again, perhaps by a script.
-    pub(super) fn by_run() -> Self {
+    pub fn by_run() -> Self {
         Self { is_wanted: true, ..Self::default() }
     }
 

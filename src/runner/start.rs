@@ -4,9 +4,11 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use serde_json::Value;
 use uuid::Uuid;
 
 use super::drive::Driver;
+use super::library::Library;
 use super::progress::announce;
 use super::recorder::{Fallback, Recorder};
 use super::supervise::read_secret;
@@ -24,6 +26,16 @@ pub struct NewRun {
     pub key: Option<String>,
     /// The span that the run is a child of.
     pub traceparent: Option<String>,
+}
+
+impl NewRun {
+    /// With these parameters over this machine's own.
+    pub fn of(library: &Library, workflow: &str, params: &Value) -> Result<Self, Invalid> {
+        let bundle = library.load(workflow)?;
+        let mut binder = library.config.binder(&bundle.workflow.definition)?;
+        let params = binder.take_map(&params.into()).and_then(|()| binder.finish());
+        Ok(Self { params: params.map_err(|fault| fault.in_file(workflow))?, bundle, key: None, traceparent: None })
+    }
 }
 
 impl Site {

@@ -18,6 +18,8 @@ fn shipped() -> Vec<(&'static str, String)> {
             "decommission" | "etcd-snapshot" | "etcd-health" | "rollout-preflight" | "rollout-etcd" => return None,
             "cluster-upgrade" | "rolling-reboot" | "node-maintenance" => return None,
             "machine-pre-drain" | "machine-pre-terminate" => return None,
+            // The `reconcile` suite has these.
+            _ if name.starts_with("reconcile-") || name.starts_with("node-component") => return None,
             // `providers` has these.
             "upgrade-kubeadm" | "upgrade-rke2" | "upgrade-k3s" | "upgrade-windows" | "swap-binary" | "node-reboot" => {
                 return None;

@@ -23,7 +23,7 @@ steps:
           $V $W
 ";
 
-fn saved_as(text: &str) -> [Vec<u8>; 4] {
+pub fn saved_as(text: &str) -> [Vec<u8>; 4] {
     let windows = text.replace('\n', "\r\n");
     let utf16 = format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     [text.into(), format!("\u{feff}{text}").into(), windows.into(), utf16]

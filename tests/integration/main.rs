@@ -22,6 +22,7 @@ mod moves;
 mod operators;
 mod pace;
 mod providers;
+mod reconcile;
 mod rehearsal;
 mod remote;
 mod reports;

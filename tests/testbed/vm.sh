@@ -41,7 +41,7 @@ build() {
 
   mmdebstrap --quiet --variant=essential --dpkgopt=force-unsafe-io \
     --include=systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,tiny-initramfs,e2fsprogs,openssh-server \
-    --include=apt,iproute2,iptables,procps,curl,busybox-static,containerd,runc,containernetworking-plugins \
+    --include=apt,iproute2,iptables,procps,curl,busybox-static,containerd,runc,containernetworking-plugins,haproxy \
     bookworm "$root"
   cp "$root"/boot/vmlinuz-* "$vm/vmlinuz"
   ssh-keygen -q -t ed25519 -N '' -C testbed -f "$vm/key"
@@ -57,7 +57,7 @@ configure() ( # ROOT
   cd "$1"
   units=etc/systemd/system
   rm -f etc/{hostname,resolv.conf,apt/sources.list} var/lib/dbus/machine-id $units/timers.target.wants/* \
-    $units/multi-user.target.wants/{containerd,e2scrub_reap}.service
+    $units/multi-user.target.wants/{containerd,e2scrub_reap,haproxy}.service
   : >etc/machine-id
   : >etc/resolv.conf
   echo '127.0.0.1 localhost' >etc/hosts

@@ -78,6 +78,8 @@ pub struct AddLearnerWith {
 #[derive(Serialize, JsonSchema)]
 pub struct Added {
     id: Id,
+    /// False if a voter had those URLs already.
+    learner: bool,
     /// For the new member's `--initial-cluster`.
     initial_cluster: String,
 }
@@ -101,7 +103,7 @@ impl Action for AddLearner {
             let name = if member.id == added.id { &name } else { &member.name };
             member.peer_urls.iter().map(move |url| format!("{name}={url}"))
         });
-        Ok(Added { id: added.id, initial_cluster: peers.collect::<Vec<_>>().join(",") })
+        Ok(Added { id: added.id, learner: added.learner, initial_cluster: peers.collect::<Vec<_>>().join(",") })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `kubernetes.*` actions. All of a run's go to the one cluster that it is tied to.
 
 pub mod node;
+pub mod objects;
 pub mod pods;
 pub mod read;
 pub mod upgrade;

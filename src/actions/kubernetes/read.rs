@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, ObjectRef, Source};
 use crate::engine::Failure;
 use crate::workflow::Span;
 
-fn source(kubeconfig: &str, context: String, cx: &Attempt) -> Result<Source, Failure> {
+pub fn source(kubeconfig: &str, context: String, cx: &Attempt) -> Result<Source, Failure> {
     let file = (!kubeconfig.is_empty()).then(|| cx.locate(kubeconfig)).transpose()?;
     Ok(Source { files: file.into_iter().collect(), context: Some(context).filter(|context| !context.is_empty()) })
 }
@@ -87,14 +87,7 @@ impl Action for Get {
 
     async fn run(with: GetWith, cx: &Attempt) -> Result<Value, Failure> {
         let GetWith { api_version, kind, name, namespace, kubeconfig, if_present } = with;
-        // They become parts of a URL.
-        let is_segment = |part: &str| !part.trim_matches('.').is_empty() && !part.contains(['/', '?', '#', '%', ' ']);
-        if let Some(part) =
-            api_version.splitn(2, '/').chain([name.as_str()]).chain(namespace.as_deref()).find(|part| !is_segment(part))
-        {
-            return Err(Failure::permanent(format!("`{part}` cannot be a name in Kubernetes")));
-        }
-        let object = ObjectRef { api_version, kind, name, namespace };
+        let object = ObjectRef { api_version, kind, name, namespace }.checked()?;
         let found = match (&cx.host.modelled_objects, kubeconfig) {
             (Some(objects), _) => object.find_among(objects),
             (None, Some(file)) => object.get_once(&source(&file, String::new(), cx)?).await?,

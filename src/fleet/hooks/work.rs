@@ -37,12 +37,7 @@ impl Work {
             std::fs::create_dir_all(scratch(&site.state)).and_then(|()| tempfile::tempdir_in(scratch(&site.state)));
         let folder = folder.map_err(|error| RunError::Host(format!("cannot make a folder to work in: {error}")))?;
         let workflow = self.workflow;
-        let bundle = site.library.load(workflow)?;
-        let mut binder = site.library.config.binder(&bundle.workflow.definition)?;
-        let params =
-            binder.take_map(&(&self.params(cluster, folder.path()).await?).into()).and_then(|()| binder.finish());
-        let new =
-            NewRun { params: params.map_err(|fault| fault.in_file(workflow))?, bundle, key: None, traceparent: None };
+        let new = NewRun::of(&site.library, workflow, &self.params(cluster, folder.path()).await?)?;
         let state = StateDir::new(folder.path().join("state"));
         let site = Site { state, sessions: Rc::default(), attended: false, ..site.clone() };
         match Runner::with(site, async |runner| runner.run(new).await).await?.stopped {

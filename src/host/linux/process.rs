@@ -64,8 +64,11 @@ impl Spawner {
     }
 
     fn start(&self, command: &Command) -> io::Result<Tracked<'_>> {
-        // An empty input that carries the mark, for a command that clears its environment.
-        let input = memfd_create(&command.attempt_id, MemfdFlags::CLOEXEC).map_or_else(|_| Stdio::null(), Stdio::from);
+        // The input carries the mark, for a command that clears its environment.
+        let input = match memfd_create(&command.attempt_id, MemfdFlags::CLOEXEC) {
+            Err(_) if command.input.is_empty() => Stdio::null(),
+            file => child::input_in(file?.into(), command)?,
+        };
         self.spawn(child::prepare(command)?.stdin(input))
     }
 

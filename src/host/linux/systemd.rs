@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::process::Spawner;
 use crate::engine::Failure;
 use crate::host::child::{self, Answer};
-use crate::host::{Hold, Service, Services, StartType, sync_folder, write_atomically};
+use crate::host::{Hold, Running, Service, Services, StartType, sync_folder, write_atomically};
 
 pub const UNIT_FOLDER: &str = "/etc/systemd/system";
 const HOLD_FILE: &str = "nodesaga-hold.conf";
@@ -97,6 +97,13 @@ impl Services for Systemd {
             is_up: property("ActiveState") == "active",
             start_type,
         }))
+    }
+
+    async fn process_of(&self, name: &str) -> Result<Option<Running>, Failure> {
+        let shown = self.show(&unit_name(name)?, "MainPID").await?;
+        let Some(pid @ 1..) = shown.get("MainPID").and_then(|pid| pid.parse().ok()) else { return Ok(None) };
+        super::tree::describe(pid)
+            .map_err(|error| Failure::new(format!("cannot read the process of {name}: {error}; that needs root")))
     }
 
     async fn start(&self, name: &str) -> Result<(), Failure> {

@@ -6,13 +6,14 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getpid, kill_process, waitpid};
 use tokio::time::{Instant, sleep};
 
 use crate::engine::Failure;
+use crate::host::Running;
 use crate::host::child::ATTEMPT_VARIABLE;
 use crate::limits::KILL_WAIT;
 
@@ -160,6 +161,29 @@ impl<'a> Tree<'a> {
         living.sort_by_key(|process| (process.start_tick, process.pid != process.group, process.pid));
         living
     }
+}
+
+/// `None` if it has ended.
+pub fn describe(pid: i32) -> io::Result<Option<Running>> {
+    let Some(process) = Process::read(pid).filter(|process| !process.is_dead) else { return Ok(None) };
+    let list = |name: &str| {
+        let text = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}"))?).into_owned();
+        io::Result::Ok(text.split_terminator('\0').map(str::to_owned).collect::<Vec<_>>())
+    };
+    let read = || {
+        let pair = |entry: &String| entry.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let environment = list("environ")?.iter().filter_map(pair).collect();
+        let age = Duration::from_millis(super::os::uptime_ms().saturating_sub(process.start_tick * MS_PER_TICK));
+        Ok(Running {
+            words: list("cmdline")?,
+            environment,
+            executable: fs::read_link(format!("/proc/{pid}/exe"))?,
+            age,
+        })
+    };
+    read()
+        .map(Some)
+        .or_else(|error| if Process::read(pid).is_none_or(|now| now.is_dead) { Ok(None) } else { Err(error) })
 }
 
 pub fn pids() -> impl Iterator<Item = i32> {

@@ -197,7 +197,7 @@ impl Services for Sandbox {
 
 #[async_trait(?Send)]
 impl Network for Sandbox {
-    async fn probe(&self, url: &str, _: Duration) -> Result<u16, Failure> {
+    async fn probe(&self, url: &str, _: Duration, _: Option<&[u8]>) -> Result<u16, Failure> {
         let answers = self.change(|node| {
             let serving = self.scenario.services.iter().find(|(name, model)| {
                 let is_up =

@@ -75,6 +75,9 @@ code_table! {
     188 ETCD_CHANGE_FAILED "etcd did not make a change of members or leader"
     189 VERSION_SKEW "the version is out of reach of the present ones"
     190 NODE_IS_ALIVE "a node that is taken for dead has a kubelet that reports"
+    191 RECONCILE_BLOCKED "the cluster needs work that cannot be done now"
+    192 NO_PROGRESS "an operation has been tried, and is still needed"
+    193 FOREIGN_CLUSTER "a machine belongs to a cluster that was not made from here"
 }
 
 impl fmt::Display for ExitCode {

@@ -7,7 +7,7 @@ mod text;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use parse::{parse, too_deep};
+pub use parse::{parse, parse_all, too_deep};
 pub use text::decode;
 
 use super::Fault;
@@ -38,6 +38,28 @@ pub struct Entry {
 impl Node {
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Fault> {
         T::deserialize(self).map_err(|fault| fault.at(self.line))
+    }
+
+    /// As Kubernetes' own reader of YAML 1.1 would have it, to which `0644` and `1.0` are numbers, and `no` is false.
+    pub fn read_as_kubernetes(&self) -> Value {
+        match &self.kind {
+            _ if self.is_null() => Value::Null,
+            Kind::List(items) => items.iter().map(Self::read_as_kubernetes).collect(),
+            Kind::Map(entries) => {
+                entries.iter().map(|entry| (entry.key.clone(), entry.value.read_as_kubernetes())).collect()
+            }
+            Kind::Quoted(text) => text.as_str().into(),
+            Kind::Plain(text) => match text.as_str() {
+                "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "y" | "Y" => true.into(),
+                "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "n" | "N" => false.into(),
+                _ if let Some(Ok(octal)) =
+                    text.strip_prefix('0').map(|rest| u32::from_str_radix(rest.trim_start_matches('o'), 8)) =>
+                {
+                    octal.into()
+                }
+                _ => text.parse().map_or_else(|_| text.as_str().into(), Value::Number),
+            },
+        }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -130,6 +152,13 @@ mod tests {
     fn a_scalar_is_a_number_only_if_it_prints_as_typed() {
         let value = read("[1.30, 1.3, 0644, 7, -2, 1e3, no, true, ~, '5', .inf]").unwrap();
         assert_eq!(value, json!(["1.30", 1.3, "0644", 7, -2, "1e3", "no", true, null, "5", ".inf"]));
+    }
+
+    #[test]
+    fn an_object_for_kubernetes_is_read_as_kubectl_reads_it() {
+        let documents = parse_all("[0644, 0, 0.5, 1.30, no, 'no', 100m, ~]\n---\na: b").unwrap();
+        let values: Vec<Value> = documents.iter().map(Node::read_as_kubernetes).collect();
+        assert_eq!(values, [json!([420, 0, 0.5, 1.3, false, "no", "100m", null]), json!({"a": "b"})]);
     }
 
     #[test]

@@ -10,7 +10,16 @@ use crate::workflow::Fault;
 
 /// Parses one YAML or JSON document. An empty text gives a null node.
 pub fn parse(text: &str) -> Result<Node, Fault> {
-    let mut builder = Builder::default();
+    let root = build(text, Builder::default())?.pop();
+    Ok(root.unwrap_or(Node { line: 1, kind: Kind::Plain(String::new()) }))
+}
+
+/// Parses any number of documents.
+pub fn parse_all(text: &str) -> Result<Vec<Node>, Fault> {
+    build(text, Builder { takes_many: true, ..Builder::default() })
+}
+
+fn build(text: &str, mut builder: Builder) -> Result<Vec<Node>, Fault> {
     for parsed in Parser::new_from_str(text) {
         let (event, span) = parsed.map_err(|error| {
             // Text copied from a web page brings these along, and they look like spaces.
@@ -27,7 +36,7 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
         let line = line_number(span.start.line());
         builder.take(event, line).map_err(|fault| fault.at(line))?;
     }
-    Ok(builder.root.unwrap_or(Node { line: 1, kind: Kind::Plain(String::new()) }))
+    Ok(builder.roots)
 }
 
 fn line_number(line: usize) -> u32 {
@@ -47,13 +56,14 @@ struct Builder {
     anchors: HashMap<usize, Node>,
     copied_bytes: usize,
     values: usize,
-    root: Option<Node>,
+    roots: Vec<Node>,
+    takes_many: bool,
 }
 
 impl Builder {
     fn take(&mut self, event: Event<'_>, line: u32) -> Result<(), Fault> {
         match event {
-            Event::DocumentStart { .. } if self.root.is_some() => {
+            Event::DocumentStart { .. } if !self.takes_many && !self.roots.is_empty() => {
                 Err(Fault::new("a second document starts here; keep one in each file"))
             }
             Event::Scalar { value, style, anchor_id, tag, .. } => {
@@ -94,7 +104,7 @@ impl Builder {
         }
         match self.open.last_mut() {
             Some(parent) => parent.children.push(node),
-            None => self.root = Some(node),
+            None => self.roots.push(node),
         }
         Ok(())
     }

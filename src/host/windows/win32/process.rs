@@ -34,11 +34,10 @@ fn life_sign(attempt_id: &str) -> String {
 /// The command starts suspended, so that it is in its job before it can start anything else.
 fn start(command: &Command) -> io::Result<(Child, Job)> {
     let job = Job::create(&command.attempt_id, command.outlives_runner)?;
+    let input = if command.input.is_empty() { Stdio::null() } else { child::input_in(tempfile::tempfile()?, command)? };
     // In a group of its own, so that Ctrl-C reaches only nodesaga.
-    let mut child = child::prepare(command)?
-        .stdin(Stdio::null())
-        .creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP)
-        .spawn()?;
+    let mut child =
+        child::prepare(command)?.stdin(input).creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP).spawn()?;
     let process = child.raw_handle().ok_or(io::ErrorKind::NotFound)?;
     let enrol = || {
         job.add(process)?;

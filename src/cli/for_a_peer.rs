@@ -1,0 +1,32 @@
+//! `read` and `receive`, which nodesaga on another machine gives over ssh. Each takes JSON on stdin.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use super::{Context, Exit, Outcome};
+use crate::host::Parcel;
+use crate::limits::RENDERED_BYTES_MAX;
+use crate::runner::RunError;
+
+fn input<T: DeserializeOwned>() -> Result<T, RunError> {
+    // Only the place of a fault, since the text may hold a key.
+    let unfit = |error: serde_json::Error| {
+        RunError::invalid(format!("stdin is not the JSON expected, at column {}", error.column()))
+    };
+    serde_json::from_reader(io::stdin().lock().take(RENDERED_BYTES_MAX as u64)).map_err(unfit)
+}
+
+pub async fn read(action: &str, cx: &Context) -> Outcome {
+    cx.print_json(&cx.site(None)?.read(action, input()?).await.map_err(RunError::Refused)?);
+    Ok(Exit::SUCCESS)
+}
+
+pub fn receive(cx: &Context) -> Outcome {
+    let parcel: Parcel = input()?;
+    let unpacked = parcel.unpack(&cx.host(None)?.files.locate(Path::new(""), &parcel.folder));
+    unpacked
+        .map(|()| Exit::SUCCESS)
+        .map_err(|error| RunError::Host(format!("cannot write to {}: {error}", parcel.folder)))
+}

@@ -1,0 +1,50 @@
+//! Whether one API server is ready.
+
+use std::time::Duration;
+
+use kube::Config;
+use tokio::time::sleep;
+
+use super::api::Trouble;
+use super::session::build_client;
+use super::{Observer, Source};
+use crate::engine::Failure;
+use crate::workflow::ExitCode;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Anyone may read `/readyz`, but not with credentials that do not work.
+async fn check(config: Config) -> Result<(), String> {
+    let server = config.cluster_url.to_string();
+    let ask = async {
+        let client = build_client(config, None).await?;
+        let request = http::Request::get("/readyz").body(Vec::new()).unwrap_or_default();
+        Trouble::bound(client.request_text(request)).await
+    };
+    ask.await.map(drop).map_err(|trouble| {
+        // The page has a line for each check, and most of them pass.
+        let text = trouble.to_string().replace("\\n", "\n");
+        let failing: Vec<&str> = text.lines().filter_map(|line| line.split_once("[-]")?.1.split(' ').next()).collect();
+        if failing.is_empty() { format!("{server}: {text}") } else { format!("{server} lacks {}", failing.join(", ")) }
+    })
+}
+
+impl Source {
+    /// One look.
+    pub async fn check_ready(&self) -> Result<(), String> {
+        check(self.load(&[]).await.map_err(|failure| failure.message)?.0).await
+    }
+
+    pub async fn await_ready(&self, observer: &dyn Observer) -> Result<(), Failure> {
+        let (config, _) = self.load(&[]).await?;
+        if config.accept_invalid_certs {
+            let message = "the kubeconfig has insecure-skip-tls-verify; give it the cluster's certificate authority";
+            return Err(Failure::permanent(message).named(ExitCode::CLUSTER_UNREACHABLE));
+        }
+        while let Err(cause) = check(config.clone()).await {
+            observer.held_up(ExitCode::CLUSTER_UNREACHABLE, cause);
+            sleep(LOOK_INTERVAL).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! The loop. Each operation is a run of its own, so all that a new process has to do is finish that run and look again.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
+use tracing::{info, warn};
+
+use super::admin::Admin;
+use super::dispatch::{Dispatch, Job};
+use super::pki::Pki;
+use super::tries::Tries;
+use super::{Decision, Desired, Observed, Reconciler, cannot_write, decide};
+use crate::cluster::some_of;
+use crate::engine::Verdict;
+use crate::journal::{FileLock, Journal, RunRow};
+use crate::limits::ENDED_RUNS_KEPT;
+use crate::runner::{Driven, NewRun, Resume, RunError, Runner, Stopped, operator};
+
+/// Of one operation on one target, in a pass that is to end.
+const TRIES_MAX: u32 = 3;
+/// How long such a pass waits, after its last operation, for what it has started to turn healthy.
+const SETTLING_MAX: Duration = Duration::from_secs(90);
+const SETTLING_LOOK: Duration = Duration::from_secs(3);
+const APPROVAL_LASTS_MS: u64 = 24 * 60 * 60 * 1000;
+
+/// Where things stand once nothing can be done at once.
+pub struct Rest {
+    pub decision: Decision,
+    pub kubeconfig: PathBuf,
+    /// The run that waits for `nodesaga approve`.
+    pub approval: Option<RunRow>,
+    pub is_stuck: bool,
+}
+
+pub struct Pass<'a> {
+    reconciler: &'a Reconciler,
+    runner: &'a Rc<Runner>,
+    pub desired: Desired,
+    tries: Tries,
+    last_operation: Option<Instant>,
+    /// How many it has run.
+    pub operations: u32,
+    _lock: FileLock,
+}
+
+fn is_of(row: &RunRow, desired: &Desired) -> bool {
+    row.parent.is_none() && row.start.params.get("cluster").is_some_and(|name| *name == desired.name)
+}
+
+fn asked_in(row: &RunRow) -> Vec<String> {
+    serde_json::from_value(row.start.params.get("what").cloned().unwrap_or_default()).unwrap_or_default()
+}
+
+/// Its error, if it has ended badly.
+fn error_of(Driven { row, stopped, unrecorded, .. }: Driven) -> Result<Option<String>, RunError> {
+    match (unrecorded, stopped) {
+        (Some(error), _) => Err(error.into()),
+        (_, Stopped::Signalled(signal)) => Err(RunError::Signalled(signal)),
+        (_, Stopped::Parked(..)) => {
+            Err(RunError::NotFinished(format!("run {0} waits for a person; see `nodesaga status {0}`", row.short_id())))
+        }
+        (_, Stopped::Ended(ending)) if ending.state == Verdict::Succeeded => Ok(None),
+        (_, Stopped::Ended(ending)) => {
+            Ok(Some(format!("run {}: {}", row.short_id(), ending.error.unwrap_or(ending.code.to_string()))))
+        }
+    }
+}
+
+impl Reconciler {
+    pub(super) async fn approved(&self, desired: &Desired, journal: &Journal) -> Result<BTreeSet<String>, RunError> {
+        let (workflow, now) = ((self.workflow_for)(Job::Approval), self.site.host.now().time);
+        let holds = |row: &&RunRow| {
+            let has_succeeded = row.ending.as_ref().is_some_and(|ending| ending.state == Verdict::Succeeded);
+            row.workflow == workflow
+                && is_of(row, desired)
+                && has_succeeded
+                && row.ended.is_some_and(|end| now.ms_since(end) < APPROVAL_LASTS_MS)
+        };
+        Ok(journal.recent(ENDED_RUNS_KEPT).await?.iter().filter(holds).flat_map(asked_in).collect())
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub async fn begin(reconciler: &'a Reconciler, runner: &'a Rc<Runner>, desired: Desired) -> Result<Self, RunError> {
+        let folder = reconciler.folder(&desired);
+        crate::host::os::claim_private_folder(&folder).map_err(cannot_write(&folder))?;
+        let busy = || RunError::Busy(format!("another nodesaga reconciles {} from this state folder", desired.name));
+        let _lock = FileLock::wait_for(&folder.join("lock"), Duration::ZERO).await?.ok_or_else(busy)?;
+        Ok(Self { reconciler, runner, desired, tries: Tries::default(), last_operation: None, operations: 0, _lock })
+    }
+
+    /// Goes on until the cluster is as described, or nothing more can be done soon.
+    pub async fn finish(&mut self) -> Result<Rest, RunError> {
+        loop {
+            let rest = self.go_as_far_as_it_can().await?;
+            let is_settling = self.last_operation.is_some_and(|last| last.elapsed() < SETTLING_MAX)
+                && rest.decision.blocked.iter().any(|blocked| blocked.may_pass);
+            let settled = (is_settling && !rest.is_stuck).then(|| Instant::now() + SETTLING_LOOK);
+            let Some(wake) = settled.or(self.tries.next_try(&rest.decision, TRIES_MAX)) else { return Ok(rest) };
+            self.runner.unless_signalled(sleep_until(wake)).await?;
+        }
+    }
+
+    /// Until the next look of a pass that does not end.
+    pub async fn pause(&self, rest: Option<&Rest>, interval: Duration) -> Result<(), RunError> {
+        let next_try = rest.and_then(|rest| self.tries.next_try(&rest.decision, u32::MAX));
+        let next_look = Instant::now() + interval;
+        self.runner.unless_signalled(sleep_until(next_try.map_or(next_look, |next| next.min(next_look)))).await
+    }
+
+    pub async fn go_as_far_as_it_can(&mut self) -> Result<Rest, RunError> {
+        let (reconciler, folder) = (self.reconciler, self.reconciler.folder(&self.desired));
+        for row in self.unfinished(&Job::OPERATIONS).await? {
+            info!("run {} is unfinished, and goes on first", row.short_id());
+            let patience = crate::limits::OTHER_RUNNER_WAIT;
+            error_of(self.runner.resume(&row, Resume { patience, ..Resume::by_run() }).await?)?
+                .inspect(|error| warn!("{error}"));
+            self.last_operation = Some(Instant::now());
+        }
+        loop {
+            self.empty_outbox()?;
+            let credentials = reconciler.credentials(&self.desired, &folder)?;
+            let observed =
+                self.runner.unless_signalled(reconciler.observe(&self.desired, credentials.as_ref())).await?;
+            let decision = self.decide(&observed).await?;
+            if decision.operations.is_empty() {
+                let (approval, is_stuck) = (self.ask(&decision.needs_approval).await?, self.tries.is_stuck(&decision));
+                return Ok(Rest { decision, kubeconfig: folder.join("admin.conf"), approval, is_stuck });
+            }
+            // Only now, so that a mistaken command leaves no authority behind.
+            let Some((pki, admin)) = credentials else {
+                Pki::create(&folder.join("pki")).map_err(cannot_write(&folder))?;
+                continue;
+            };
+            self.operate(&decision, &observed, &pki, &admin).await?;
+        }
+    }
+
+    async fn decide(&mut self, observed: &Observed) -> Result<Decision, RunError> {
+        let mut leeway = self.reconciler.leeway(&self.desired, Some(self.runner.journal()?)).await?;
+        loop {
+            let now = Instant::now();
+            leeway.resting = self.tries.resting(now);
+            let decision = decide(&self.desired, observed, &leeway).map_err(RunError::Refused)?;
+            let stalls = self.tries.find_stalls(&decision, now);
+            if stalls.is_empty() {
+                self.tries.forget_the_done(&decision, now);
+                return Ok(decision);
+            }
+            for stall in stalls {
+                let message = format!("{} {}: {}", stall.operation, some_of(stall.targets), stall.message);
+                error_of(self.run(Job::Stalled, json!({"message": message})).await?)?;
+            }
+        }
+    }
+
+    /// In order, and as far as the first that fails.
+    async fn operate(
+        &mut self,
+        decision: &Decision,
+        observed: &Observed,
+        pki: &Pki,
+        admin: &Admin,
+    ) -> Result<(), RunError> {
+        for operation in &decision.operations {
+            info!("{}: {operation}", decision.phase);
+            let outbox = self.empty_outbox()?;
+            let dispatch = Dispatch {
+                desired: &self.desired,
+                observed,
+                reach: &self.reconciler.reach,
+                pki,
+                admin,
+                outbox: &outbox,
+            };
+            let (job, mut params) = dispatch.prepare(&operation.work).map_err(cannot_write(&outbox))?;
+            params["operation"] = operation.to_string().into();
+            let error = error_of(self.run(job, params).await?)?;
+            self.tries.note(operation, error.as_deref());
+            (self.last_operation, self.operations) = (Some(Instant::now()), self.operations + 1);
+            if let Some(error) = error {
+                warn!("{} has failed: {error}", operation.name);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has one run ask for exactly this, and none for anything else.
+    async fn ask(&self, what: &[String]) -> Result<Option<RunRow>, RunError> {
+        for row in self.unfinished(&[Job::Approval]).await?.iter().filter(|row| asked_in(row) != what) {
+            self.runner.cancel(row, operator(Some("the plan has changed".to_owned())), false, false).await?;
+        }
+        if what.is_empty() { Ok(None) } else { Ok(Some(self.run(Job::Approval, json!({"what": what})).await?.row)) }
+    }
+
+    async fn unfinished(&self, jobs: &[Job]) -> Result<Vec<RunRow>, RunError> {
+        let mut rows = self.runner.journal()?.unfinished().await?;
+        rows.retain(|row| {
+            is_of(row, &self.desired) && jobs.iter().any(|&job| (self.reconciler.workflow_for)(job) == row.workflow)
+        });
+        Ok(rows)
+    }
+
+    async fn run(&self, job: Job, mut params: Value) -> Result<Driven, RunError> {
+        let site = &self.reconciler.site;
+        params["cluster"] = self.desired.name.clone().into();
+        site.sessions.close_all().await;
+        self.runner.run(NewRun::of(&site.library, (self.reconciler.workflow_for)(job), &params)?).await
+    }
+
+    fn empty_outbox(&self) -> Result<PathBuf, RunError> {
+        let outbox = self.reconciler.folder(&self.desired).join("outbox");
+        if outbox.exists() {
+            fs::remove_dir_all(&outbox).map_err(cannot_write(&outbox))?;
+        }
+        Ok(outbox)
+    }
+}

@@ -1,0 +1,294 @@
+//! One cluster from nothing, and what then happens to it.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::{KUBECTL, Machines};
+use crate::harness::{Background, eventually, within};
+
+const ETCDCTL: &str = "etcdctl --command-timeout 3s --cacert state/clusters/test/pki/etcd/ca.crt \
+    --cert state/clusters/test/etcd-admin.pem --key state/clusters/test/etcd-admin.pem";
+const FILE: &str = "name: test
+service_subnet: 10.96.0.0/16
+dns_servers: [192.0.2.53]
+taint_control_plane: true
+resources: [ours.yaml]
+etcd_backup: {enabled: true, pvc_name: backups, schedule: '0 3 * * *'}
+options:
+  # Three of them share two cores with everything else.
+  etcd: {extra_args: [--unsafe-no-fsync, --heartbeat-interval=250, --election-timeout=2500]}
+  kube-api: {extra_args: [--event-ttl=1h], extra_env: {NOTE: 'a \"b\" $c %d'}}
+  kubelet: {boot_taints: [{key: booting, effect: PreferNoSchedule}]}
+nodes:
+  - {address: 10.0.2.11, hostname: c1, control_plane: true}
+  - {address: 10.0.2.12, hostname: c2, control_plane: true, user: root}
+  - {address: 10.0.2.13, hostname: c3, control_plane: true}
+  - {address: 10.0.2.21, hostname: w1, labels: {node-role.kubernetes.io/web: ''}}
+";
+const OURS: &str = "{apiVersion: v1, kind: Secret, metadata: {namespace: team, name: s}, stringData: {a: hunter2}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: team}}
+";
+
+type Story = (&'static str, fn(&Machines));
+
+impl Machines {
+    #[track_caller]
+    fn kubectl(&self, arguments: &str) -> String {
+        self.ok(&format!("{KUBECTL} {arguments}"))
+    }
+
+    /// The operations of the runs since the last call, oldest first.
+    fn operations(&self) -> Vec<String> {
+        let (runs, known) = (self.runs(), self.read("known"));
+        self.write("known", runs.first().map(|run| run["id"].to_string()).unwrap_or_default());
+        let new = runs.iter().take_while(|run| run["id"].to_string() != known);
+        let mut names: Vec<_> =
+            new.filter_map(|run| Some(run["params"]["operation"].as_str()?.split(':').next()?.to_owned())).collect();
+        names.reverse();
+        names
+    }
+
+    /// Repeats a command until the file `stop` is there.
+    fn repeat(&self, line: &str) -> Background {
+        self.ok("rm -f stop");
+        Background::spawn(
+            &mut self.within(&format!("n=0; until [ -e stop ]; do n=$((n + 1)); {line}; sleep 0.1; done")),
+        )
+    }
+
+    fn members(&self) -> String {
+        self.ok(&format!("{ETCDCTL} --endpoints 10.0.2.12:2379 member list | cut -d, -f3,6 | sort | xargs"))
+    }
+}
+
+fn blocked(report: &Value) -> Vec<String> {
+    let line = |one: &Value| format!("{} {} {}", one["what"], one["targets"], one["reason"]).replace('"', "");
+    report["blocked"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+#[ignore = "needs test machines: tests/testbed/run reconcile"]
+fn a_cluster_is_made_and_kept_as_described_while_the_reconciler_is_killed() {
+    let machines = Machines::network();
+    let stories: [Story; 8] = [
+        ("from nothing", from_nothing),
+        ("a second pass", a_second_pass),
+        ("a killed API server", a_killed_api_server),
+        ("a changed flag", a_changed_flag),
+        ("a replaced control-plane node", a_replaced_node),
+        ("drift", drift),
+        ("a flag that breaks", a_flag_that_breaks),
+        ("two nodes go", two_nodes_go),
+    ];
+    for (name, story) in stories {
+        let (start, kills) = (Instant::now(), machines.kills.get());
+        story(&machines);
+        eprintln!("{name}: passed in {} s, over {} kills", start.elapsed().as_secs(), machines.kills.get() - kills);
+    }
+}
+
+fn from_nothing(it: &Machines) {
+    [11, 12, 13, 21].into_iter().for_each(|number| _ = it.machine("add", number, ""));
+    it.write("cluster.yml", FILE);
+    it.write("ours.yaml", OURS);
+    let plan = it.reconcile("--plan", 0);
+    assert_eq!(
+        (&plan["phase"], &plan["operations"][0]["targets"]),
+        (&json!("rivers"), &json!(["c1", "c2", "c3", "w1"]))
+    );
+    assert_eq!(it.ok("find state machines/*/etc/kubernetes machines/*/var/lib/* 2>/dev/null || true"), "");
+
+    assert_eq!(it.reconcile_under_kills()["phase"], "completed");
+    assert_eq!(it.members(), "10.0.2.11, false 10.0.2.12, false 10.0.2.13, false");
+    let roles = it.kubectl("get nodes --no-headers | awk '{print $1, $2, $3}' | xargs");
+    assert_eq!(roles, "c1 Ready control-plane c2 Ready control-plane c3 Ready control-plane w1 Ready web");
+    assert_eq!(it.kubectl("-n team get secret s -o 'jsonpath={.data.a}' | base64 -d"), "hunter2");
+    // The controller manager has made these, and the scheduler has placed the pods.
+    eventually("the Service has its slice, and each node its DNS pod", || {
+        let slice = it.kubectl("get endpointslices -o 'jsonpath={..addresses[*]}' | xargs -n 1 | sort | xargs");
+        let placed =
+            it.kubectl("-n kube-system get pods -l app.kubernetes.io/name=node-dns -o 'jsonpath={..nodeName}' | wc -w");
+        (slice.as_str(), placed.as_str()) == ("10.0.2.11 10.0.2.12 10.0.2.13", "4")
+    });
+    assert_eq!(
+        it.ok("grep -rlE 'PRIVATE KEY|hunter2' log state/journal* state/runs machines/*/var/lib/nodesaga || true"),
+        ""
+    );
+    assert_eq!(it.ok("find state/clusters machines/*/etc/kubernetes -type f -perm /077; ls state/clusters/test | grep outbox || true"), "");
+    it.operations();
+}
+
+fn a_second_pass(it: &Machines) {
+    let processes = || it.ok("pgrep -f '^/usr/local/bin/|kubelet -' | xargs");
+    let before = (processes(), it.runs().len());
+    assert_eq!(it.reconcile("", 0)["operations_run"], 0);
+    assert_eq!((processes(), it.runs().len()), before);
+
+    let live = it.reconcile("--save-observed seen.json", 0);
+    assert_eq!(it.run("reconcile cluster.yml --observed seen.json -o json").exits(0).json(), live);
+    it.write("other.yml", FILE.replace("event-ttl=1h", "event-ttl=3h"));
+    it.run("reconcile other.yml --observed seen.json")
+        .exits(0)
+        .says("kube-apiserver-restart  c1  differs in --event-ttl");
+    assert!(!it.read("seen.json").contains("BEGIN"));
+
+    it.shell("nodesaga --state-dir other reconcile cluster.yml").exits(193).says("another authority");
+    it.shell("nodesaga --state-dir other reconcile cluster.yml --adopt").exits(191).says("upgrade-aborted");
+    assert!(!it.path("other/clusters/test/pki").exists());
+    // With its authorities, and no stamp, it is a cluster that something else has made.
+    it.machine("on", 11, "rm /etc/kubernetes/nodesaga/cluster.json");
+    let adopt = "nodesaga --state-dir other reconcile cluster.yml --pki state/clusters/test/pki";
+    it.shell(adopt).exits(193).says("c1 (it runs rivers)");
+    it.shell(&format!("{adopt} --adopt")).exits(0).says("Operations run: 1");
+    assert_eq!((processes(), it.files("other/snapshots").len()), (before.0, 1));
+}
+
+fn a_killed_api_server(it: &Machines) {
+    it.machine("on", 12, "systemctl kill kube-apiserver.service");
+    it.reconcile_under_kills();
+    assert_eq!(it.operations()[0], "kube-apiserver-restart c2");
+    assert_eq!(it.kubectl("--context 10.0.2.12 get --raw /readyz"), "ok");
+}
+
+fn a_changed_flag(it: &Machines) {
+    // As a kubelet asks: through the worker's own proxy, and with no second try.
+    let own = "/etc/kubernetes/nodesaga/kubelet";
+    let curl = format!(
+        "curl -fsS -m 20 -o /dev/null --cacert {own}/ca.crt --cert {own}/identity.pem https://127.0.0.1:16443/api/v1/nodes/w1"
+    );
+    let client = it.repeat(&format!("{} on . 10.0.2.21 {curl} 2>>unanswered && echo >>answered", super::script()));
+    it.edit("cluster.yml", "event-ttl=1h", "event-ttl=2h");
+    it.reconcile_under_kills();
+    it.write("stop", "");
+    client.wait();
+    let mut restarts = it.operations();
+    restarts.retain(|operation| !operation.starts_with("update-endpoints"));
+    assert_eq!(restarts, ["c1", "c2", "c3"].map(|node| format!("kube-apiserver-restart {node}")));
+    assert_eq!((it.ok("pgrep -cf 'event-ttl=[2]h'").as_str(), it.read("unanswered").as_str()), ("3", ""));
+    assert_eq!(it.ok("tr '\\0' '\\n' </proc/$(pgrep -of 'event-ttl=[2]h')/environ | grep NOTE"), r#"NOTE=a "b" $c %d"#);
+    eprintln!("{} requests, all answered", it.read("answered").len());
+}
+
+fn a_replaced_node(it: &Machines) {
+    let put = format!("{ETCDCTL} --endpoints 10.0.2.12:2379,10.0.2.13:2379 put written/$n x >/dev/null 2>&1");
+    let writer = it.repeat(&format!("{put} && echo written/$n >>acknowledged"));
+    it.machine("add", 14, "");
+    it.edit("cluster.yml", "10.0.2.11, hostname: c1", "10.0.2.14, hostname: c4");
+    it.reconcile_under_kills();
+    it.write("stop", "");
+    writer.wait();
+    it.machine("remove", 11, "");
+    assert_eq!(it.members(), "10.0.2.12, false 10.0.2.13, false 10.0.2.14, false");
+    let mut changes = it.operations();
+    changes.retain(|operation| operation.contains("member") || operation.contains("remove"));
+    changes.dedup();
+    assert_eq!(changes, ["etcd-add-member c4", "etcd-remove-member 10.0.2.11", "remove-node c1"]);
+    let (keys, acknowledged) = (
+        it.ok(&format!("{ETCDCTL} --endpoints 10.0.2.14:2379 get --prefix --keys-only written/")),
+        it.read("acknowledged"),
+    );
+    assert!(acknowledged.lines().count() > 20 && acknowledged.lines().all(|key| keys.lines().any(|kept| kept == key)));
+    assert_eq!(it.kubectl("-n team get secret s -o name"), "secret/s");
+    assert_eq!(it.kubectl("get nodes -o name | xargs"), "node/c2 node/c3 node/c4 node/w1");
+    eprintln!("{} writes were acknowledged, and the new member has them all", acknowledged.lines().count());
+}
+
+/// What people and failures do behind its back, all at once, and put right by `--watch`.
+fn drift(it: &Machines) {
+    it.machine("on", 13, "sh -c 'systemctl kill etcd.service; rm -r /var/lib/etcd-cke'");
+    it.machine("on", 21, "sh -c 'systemctl stop kubelet.service; echo >>/etc/kubernetes/nodesaga/rivers/haproxy.cfg'");
+    it.machine(
+        "on",
+        14,
+        "sh -c 'cp /etc/kubernetes/nodesaga/etcd/identity.pem /etc/kubernetes/nodesaga/kube-scheduler'",
+    );
+    let patch = r#"'{"spec": {"ports": [{"port": 1}]}}'"#;
+    eventually("the API answers", || {
+        it.shell(&format!("{KUBECTL} -n kube-system patch service cke-etcd --type merge -p {patch}")).code == Some(0)
+    });
+    it.kubectl("label node w1 node-role.kubernetes.io/theirs=");
+    it.kubectl("taint node w1 booting-");
+    it.edit("cluster.yml", ", labels: {node-role.kubernetes.io/web: ''}", "");
+    let _watch = Background::spawn(
+        &mut it.within("echo $$ >watch.pid; exec nodesaga reconcile cluster.yml --watch --interval 2s >watched 2>>log"),
+    );
+    let is_at_rest = || {
+        it.read("watched")
+            .rsplit("Phase: ")
+            .next()
+            .is_some_and(|last| last.starts_with("completed") && !last.contains("BLOCKED"))
+    };
+    within(Duration::from_secs(300), Duration::from_secs(1), "it has come to rest", is_at_rest);
+    it.shell("nodesaga reconcile cluster.yml").exits(242).says("another nodesaga reconciles test");
+    let done = it.operations();
+    for operation in [
+        "rivers-restart w1",
+        "kube-scheduler-restart c4",
+        "kubelet-bootstrap w1",
+        "etcd-add-member c3",
+        "update-node w1",
+    ] {
+        assert!(done.iter().any(|one| one == operation), "no {operation} in {done:?}");
+    }
+    assert_eq!(it.kubectl("get node w1 --no-headers | awk '{print $3}'"), "theirs");
+    assert_eq!(
+        it.kubectl("get node w1 -o 'jsonpath={.spec.taints[?(@.key==\"booting\")].effect}'"),
+        "PreferNoSchedule"
+    );
+    assert_eq!(it.kubectl("-n kube-system get endpoints,service cke-etcd -o 'jsonpath={..port}'"), "2379 2379");
+
+    it.edit("cluster.yml", "enabled: true", "enabled: false");
+    it.edit("cluster.yml", "--unsafe-no-fsync", "--unsafe-no-fsync, --snapshot-count=5000");
+    within(Duration::from_secs(300), Duration::from_secs(1), "the new file holds", || {
+        it.kubectl("-n kube-system get configmap,secret,service,cronjob,pod etcdbackup --ignore-not-found").is_empty()
+    });
+    assert_eq!(it.ok("pgrep -cf 'snapshot-count=[5]000'"), "3");
+    it.ok("kill $(cat watch.pid); while kill -0 $(cat watch.pid); do sleep 0.1; done");
+    it.reconcile("", 0);
+    it.operations();
+}
+
+fn a_flag_that_breaks(it: &Machines) {
+    it.edit("cluster.yml", "options:\n", "options:\n  kube-scheduler: {extra_args: [--no-such-flag]}\n");
+    it.machine(
+        "on",
+        12,
+        "sh -c 'mkdir -p /etc/nodesaga/params; echo up_timeout: 2s >/etc/nodesaga/params/node-component.yaml'",
+    );
+    let report = it.reconcile("", 192);
+    assert!(
+        blocked(&report).iter().any(|line| line.starts_with("kube-scheduler-bootstrap [c2] no progress in 3 tries")),
+        "{report:#}"
+    );
+    assert!(
+        blocked(&report).iter().any(|line| line.starts_with("kube-scheduler-restart [c4,c3] it waits until")),
+        "{report:#}"
+    );
+    it.run("status").says("NO_PROGRESS");
+    assert_eq!(it.ok("pgrep -cf 'bin/kube-schedule[r] '"), "2");
+    it.edit("cluster.yml", "--no-such-flag", "");
+    it.reconcile("", 0);
+}
+
+fn two_nodes_go(it: &Machines) {
+    it.edit("cluster.yml", "hostname: c3, control_plane: true", "hostname: c3");
+    it.edit("cluster.yml", "  - {address: 10.0.2.21, hostname: w1}\n", "");
+    let report = it.reconcile("", 241);
+    assert_eq!(report["needs_approval"].as_array().unwrap().len(), 2, "{report:#}");
+    assert_eq!(it.members(), "10.0.2.12, false 10.0.2.13, false 10.0.2.14, false");
+    it.run("approve reconcile-approval").exits(0);
+    it.reconcile_under_kills();
+    assert_eq!(
+        (it.members().as_str(), it.kubectl("get nodes -o name | xargs").as_str()),
+        ("10.0.2.12, false 10.0.2.14, false", "node/c2 node/c3 node/c4")
+    );
+    assert_eq!(
+        it.machine("on", 13, "ls /var/lib/etcd-cke /etc/kubernetes/nodesaga | xargs"),
+        "/etc/kubernetes/nodesaga: cluster.json kube-proxy kubelet rivers /var/lib/etcd-cke:"
+    );
+
+    it.machine("remove", 13, "");
+    assert!(blocked(&it.reconcile("", 191))[0].starts_with("everything on [c3] it is unreachable"));
+}
