@@ -37,6 +37,7 @@ pub const LOG_TAIL_BYTES: usize = 512 * KIB;
 pub const OUTPUT_BYTES_MAX: usize = MIB;
 pub const LOG_FILE_BYTES_MAX: u64 = 16 << 20;
 pub const FOLDER_DEPTH_MAX: usize = 256;
+pub const CLOUD_ANSWER_BYTES_MAX: usize = 512 * MIB;
 pub const FETCH_BYTES_MAX: u64 = 16 << 30;
 pub const ERROR_CHARS_MAX: usize = 2000;
 pub const SECRET_BYTES_MAX: usize = 64 * KIB;

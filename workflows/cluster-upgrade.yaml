@@ -58,7 +58,6 @@ params:
 exit_codes:
   BAD_PARAMETER: 150
   ETCD_UPGRADE_NOT_ALLOWED: 160
-  VERSION_NOT_RESOLVED: 161
   VALIDATION_FAILED: 162
 
 steps:
@@ -67,34 +66,15 @@ steps:
     with: {kubeconfig: "{{ params.kubeconfig }}", context: "{{ params.context }}"}
 
   # A publication is read once. The journal then has the version, however long the run takes.
-  - id: wanted
-    action: set
-    with:
-      is_literal: "{{ params.version | split('.') | length >= 3 }}"
-      distribution: "{{ 'rke2' if '+rke2' in steps.cluster.output.version else 'k3s' if '+k3s' in steps.cluster.output.version else '' }}"
-      minor: "{{ params.version | replace('stable-', '') | trim('v') if '.' in params.version and 'latest' not in params.version and '/' not in params.version else '' }}"
-
-  - id: publication
-    when: not steps.wanted.output.is_literal
-    action: http.get
-    with:
-      url: >-
-        {{ (params.channels or 'https://update.' ~ steps.wanted.output.distribution ~ '.io/v1-release/channels') if steps.wanted.output.distribution
-           else params.publications ~ ('/' if '/' in params.version else '/release/')
-                ~ ('stable-' ~ steps.wanted.output.minor if steps.wanted.output.minor else params.version) ~ '.txt' }}
-    retry: {attempts: 3}
-    exit_code: VERSION_NOT_RESOLVED
-
   - id: version
-    action: set
+    action: workflow.call
     with:
-      is: >-
-        {{ 'v' ~ (params.version if steps.wanted.output.is_literal
-           else steps.publication.output.body if not steps.wanted.output.distribution
-           else (steps.publication.output.json.data
-                 | selectattr('id', 'eq', 'v' ~ steps.wanted.output.minor if steps.wanted.output.minor else params.version) | first).latest
-           ) | trim | trim('v') }}
-    exit_code: VERSION_NOT_RESOLVED
+      workflow: rollout-version
+      params:
+        version: "{{ params.version }}"
+        server_version: "{{ steps.cluster.output.version }}"
+        publications: "{{ params.publications }}"
+        channels: "{{ params.channels }}"
 
   - id: plan
     action: kubernetes.plan_upgrade

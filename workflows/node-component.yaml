@@ -8,6 +8,7 @@ params:
   health: {type: string, default: "", description: An address that has to answer. Empty only watches the service.}
   cni_name: {type: string, default: "", description: "What the file `cni` is called in /etc/cni/net.d."}
   wipe: {type: string, default: "", description: A folder to empty first.}
+  flag: {type: string, default: "", description: A file that has to be there while it starts.}
   up_timeout: {type: duration, default: 20s}
   health_timeout: {type: duration, default: 3m}
 
@@ -31,6 +32,14 @@ steps:
     action: file.copy
     with: {from: "/etc/kubernetes/nodesaga/{{ params.service }}/unit", path: "/etc/systemd/system/{{ params.service }}.service", mode: "0644"}
 
+  - id: drop_in
+    action: file.copy
+    with:
+      from: "/etc/kubernetes/nodesaga/{{ params.service }}/drop-in"
+      path: "/etc/systemd/system/{{ params.service }}.service.d/zz-nodesaga.conf"
+      mode: "0644"
+      if_present: true
+
   - id: reload
     action: exec
     with: {command: [systemctl, daemon-reload]}
@@ -38,11 +47,17 @@ steps:
   - id: enable
     action: service.enable
     with: {name: *service, start_type: automatic}
+    checkpoint: true
+
+  - id: flag
+    when: params.flag
+    action: file.write
+    with: {path: "{{ params.flag }}", content: ""}
+    after_reboot: redo
 
   - id: start
     action: service.restart
     with: {name: *service}
-    checkpoint: true
 
   - id: up
     action: service.wait
@@ -57,3 +72,9 @@ steps:
       cacert: "{{ '/etc/kubernetes/nodesaga/' ~ params.service ~ '/ca.crt' if 'https' in params.health else '' }}"
       interval: 250ms
     timeout: "{{ params.health_timeout }}"
+
+finally:
+  - id: no_flag
+    when: params.flag
+    action: file.remove
+    with: {path: "{{ params.flag }}"}

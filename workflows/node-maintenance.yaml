@@ -120,6 +120,7 @@ steps:
       node: *name
       boot_id_other_than: "{{ steps.before.output.boot_id if steps.machine.output.rebooted | default(false) else none }}"
       kubelet_version: "{{ params.kubelet_version or none }}"
+      may_be_replaced: "{{ steps.machine.output.recreated | default(false) }}"
       # Unless the status is sure to change, its Ready may be from before.
       heartbeat: >-
         {{ not steps.machine.output.rebooted | default(false)

@@ -1,9 +1,11 @@
 name: reconcile-add-member
 description: "For `reconcile`: have a machine join etcd as a learner, and give it its vote once it has caught up."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   etcd: {type: map}
   join: {type: map, default: {}, description: "Its name, peer_url, machine and data. Empty only promotes the member."}

@@ -1,9 +1,11 @@
 name: reconcile-object
 description: "For `reconcile`: apply an object, delete it, or make it anew."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   api: {type: map}
   file: {type: string}

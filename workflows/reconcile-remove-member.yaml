@@ -1,9 +1,11 @@
 name: reconcile-remove-member
 description: "For `reconcile`: save a snapshot, remove an etcd member, and wipe its data if it is on a worker."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   etcd: {type: map}
   member: {type: string}

@@ -1,9 +1,11 @@
 name: reconcile-remove-node
 description: "For `reconcile`: drain a Node that is not in the cluster file, and delete it."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   api: {type: map}
   node: {type: string}

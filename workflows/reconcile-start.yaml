@@ -1,9 +1,11 @@
 name: reconcile-start
 description: "For `reconcile`: start or restart one component on some machines, and wait until it is healthy."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   machines: {type: list, description: The parameters of reconcile-machine for each.}
   etcd: {type: map, default: {}, description: "If given, all its members have to be healthy afterwards."}

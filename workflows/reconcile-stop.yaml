@@ -1,9 +1,11 @@
 name: reconcile-stop
 description: "For `reconcile`: stop a control-plane service on some workers."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   service: {type: string}
   machines: {type: list}

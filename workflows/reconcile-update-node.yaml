@@ -1,9 +1,11 @@
 name: reconcile-update-node
 description: "For `reconcile`: set labels, taints and annotations of Nodes."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   api: {type: map}
   nodes: {type: list}

@@ -1,9 +1,11 @@
 name: reconcile-upgrade
 description: "For `reconcile`: save a snapshot of etcd, and mark some machines as this cluster's."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   machines: {type: list}
   stamp: {type: map, description: The folder to send.}

@@ -1,9 +1,11 @@
 name: reconcile-wait
 description: "For `reconcile`: wait for etcd's quorum, or for the control plane."
 lock: cluster
+resume_within: 15m
 
 params:
   cluster: {type: string}
+  revision: {type: string, description: Of the cluster file.}
   operation: {type: string, description: "What this is, and why."}
   etcd: {type: map, default: {}}
   api: {type: map, default: {}}

@@ -8,6 +8,7 @@ mod data;
 mod etcd;
 mod fetch;
 mod file;
+mod gce;
 mod hns;
 mod http;
 pub mod inspect;
@@ -103,6 +104,13 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<etcd::change::WaitForRemoval>(),
     Listing::of::<etcd::change::AddLearner>(),
     Listing::of::<etcd::change::Promote>(),
+    Listing::of::<gce::survey::Survey>(),
+    Listing::of::<gce::draft::Draft>(),
+    Listing::of::<gce::DeleteInstance>(),
+    Listing::of::<gce::Create>(),
+    Listing::of::<gce::SetTemplate>(),
+    Listing::of::<gce::Recreate>(),
+    Listing::of::<gce::DeleteTemplates>(),
     Listing::of::<kubeclusterconfig::Read>(),
     Listing::of::<windows::Register>(),
     Listing::of::<windows::Unregister>(),

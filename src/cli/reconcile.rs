@@ -209,7 +209,7 @@ async fn watch(mut pass: Pass<'_>, args: &Args, cx: &Context) -> Outcome {
         told = news;
         pass.pause(rest.as_ref(), args.interval.0).await?;
         match Desired::read(&args.file) {
-            Ok(desired) if desired.name == pass.desired.name => pass.desired = desired,
+            Ok(desired) if desired.name == pass.desired.name => pass.take_up(desired),
             Ok(desired) => {
                 info!("the file now names the cluster {}; {} is kept as it was", desired.name, pass.desired.name)
             }

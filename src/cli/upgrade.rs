@@ -10,7 +10,6 @@ use crate::runner::RunError;
 use crate::runner::library::is_path;
 use crate::workflow::{Share, Span, Window};
 
-const WORKFLOW: &str = "cluster-upgrade";
 /// The step that refuses an upgrade of etcd that nobody has agreed to, and its code.
 const CONSENT: (&str, &str) = ("etcd_consent", "ETCD_UPGRADE_NOT_ALLOWED");
 
@@ -31,7 +30,7 @@ pub struct Args {
     /// Only the Nodes with these labels
     #[arg(short = 'l', long, value_name = "LABELS")]
     selector: Option<String>,
-    /// kubeadm, rke2, k3s, or NAME for your own workflow upgrade-NAME [default: kubeadm, unless a node says otherwise]
+    /// kubeadm, rke2, k3s, gce, or NAME for your own workflow upgrade-NAME [default: kubeadm, unless a node says otherwise]
     #[arg(long, value_name = "NAME")]
     provider: Option<String>,
     /// Where the nodes get the binaries: apt, a URL, or a folder of theirs [default: the project's releases]
@@ -100,7 +99,10 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     args.cluster.pass_to(&mut options);
     options.set("version", args.version);
     options.set("selector", args.selector);
-    options.set("provider", args.provider);
+    // It replaces machines where the others change them, and so has an order of its own.
+    let is_on_gce = args.provider.as_deref() == Some("gce");
+    let workflow = if is_on_gce { "gce-upgrade" } else { "cluster-upgrade" };
+    options.set("provider", args.provider.filter(|_| !is_on_gce));
     options.set("source", args.source);
     options.set("before_drain", hook(args.before_drain, cx)?);
     options.set("after_node", hook(args.after_node, cx)?);
@@ -116,18 +118,16 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     options.set("by", pace.by);
     options.set("window", pace.window);
 
-    let exit = options.start(WORKFLOW, cx, async |_, _| Ok(None)).await?;
+    let exit = options.start(workflow, cx, async |_, _| Ok(None)).await?;
     let (step, code) = CONSENT;
     if exit.code.name != code || options.dry_run || !is_attended() {
         return Ok(exit);
     }
-    if !confirm(
-        "This upgrade brings a new minor version of etcd, which cannot be taken back.\nSave a snapshot and go on? [y/N] ",
-    ) {
+    if !confirm("This upgrade may bring a new minor version of etcd, which cannot be taken back.\nGo on? [y/N] ") {
         return Ok(exit);
     }
     // As a skip, the yes is in the journal with who gave it, and the same command still finds the run.
-    let (reader, row) = cx.find_run(WORKFLOW).await?;
+    let (reader, row) = cx.find_run(workflow).await?;
     reader.close().await;
     let target = Move::of(&row);
     let agreed = target.make(cx, async |runner, row, operator| runner.skip(row, step, operator, false).await);

@@ -39,7 +39,8 @@ impl ObjectRef {
     pub fn checked(self) -> Result<Self, Fault> {
         let is_segment = |part: &str| !part.trim_matches('.').is_empty() && !part.contains(['/', '?', '#', '%', ' ']);
         let parts = self.api_version.splitn(2, '/').chain([self.name.as_str()]).chain(self.namespace.as_deref());
-        let fault = { parts }.find(|part| !is_segment(part)).map(|part| format!("`{part}` cannot be a name in Kubernetes"));
+        let fault =
+            { parts }.find(|part| !is_segment(part)).map(|part| format!("`{part}` cannot be a name in Kubernetes"));
         fault.map_or(Ok(self), |fault| Err(Fault::new(fault)))
     }
 
@@ -166,10 +167,17 @@ impl Manifest {
                 applied => applied.map(|_| None),
             }
         };
-        let refusal = cluster.call_or(&[], apply).await.map(Option::flatten);
-        match refusal.map_err(|failure| Failure { message: format!("{reference}: {}", failure.message), ..failure })? {
-            Some(cause) => Err(Failure::permanent(format!("{reference}: {cause}"))),
-            None => Ok(()),
-        }
+        let failure = match cluster.call_or(&[], apply).await.map(Option::flatten) {
+            Ok(None) => return Ok(()),
+            Ok(Some(cause)) => Failure::permanent(cause),
+            Err(failure) => failure,
+        };
+        let is_quotable = reference.kind != "Secret" || !failure.permanent;
+        let cause = if is_quotable {
+            &failure.message
+        } else {
+            "it is refused, in words that may quote it; try it with kubectl"
+        };
+        Err(Failure { message: format!("{reference}: {cause}"), ..failure })
     }
 }

@@ -7,17 +7,18 @@ use tokio::time::sleep;
 
 use super::api::Trouble;
 use super::session::build_client;
-use super::{Observer, Source};
+use super::tie::Route;
+use super::{Observer, Source, host_of, https_url};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Anyone may read `/readyz`, but not with credentials that do not work.
-async fn check(config: Config) -> Result<(), String> {
-    let server = config.cluster_url.to_string();
+async fn check(config: Config, route: Option<Route>) -> Result<(), String> {
+    let server = route.as_ref().map_or_else(|| config.cluster_url.to_string(), |route| route.url.clone());
     let ask = async {
-        let client = build_client(config, None).await?;
+        let client = build_client(config, route).await?;
         let request = http::Request::get("/readyz").body(Vec::new()).unwrap_or_default();
         Trouble::bound(client.request_text(request)).await
     };
@@ -32,16 +33,20 @@ async fn check(config: Config) -> Result<(), String> {
 impl Source {
     /// One look.
     pub async fn check_ready(&self) -> Result<(), String> {
-        check(self.load(&[]).await.map_err(|failure| failure.message)?.0).await
+        check(self.load(&[]).await.map_err(|failure| failure.message)?.0, None).await
     }
 
-    pub async fn await_ready(&self, observer: &dyn Observer) -> Result<(), Failure> {
+    /// At that `address`, unless it is empty.
+    pub async fn await_ready(&self, address: &str, observer: &dyn Observer) -> Result<(), Failure> {
         let (config, _) = self.load(&[]).await?;
         if config.accept_invalid_certs {
             let message = "the kubeconfig has insecure-skip-tls-verify; give it the cluster's certificate authority";
             return Err(Failure::permanent(message).named(ExitCode::CLUSTER_UNREACHABLE));
         }
-        while let Err(cause) = check(config.clone()).await {
+        let url = https_url(address, config.cluster_url.port_u16().unwrap_or(443));
+        let tls_name = config.tls_server_name.clone().or_else(|| host_of(&config.cluster_url.to_string()));
+        let route = (!address.is_empty()).then_some(Route { url, tls_name });
+        while let Err(cause) = check(config.clone(), route.clone()).await {
             observer.held_up(ExitCode::CLUSTER_UNREACHABLE, cause);
             sleep(LOOK_INTERVAL).await;
         }

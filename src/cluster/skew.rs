@@ -49,6 +49,9 @@ pub struct Goal {
     /// Labels, as for `kubectl -l`.
     #[serde(default)]
     pub selector: String,
+    /// The machines with the API servers, where no label says so. They need not be Nodes.
+    #[serde(default)]
+    pub masters: Vec<String>,
     #[serde(default)]
     control_plane_only: bool,
     #[serde(default)]
@@ -127,10 +130,11 @@ impl Goal {
             let now = *before.push_mut(release_of("an API server's version", servers.on(node))?);
             after.push(if goes(node) { target } else { now });
         }
-        if after.is_empty() {
-            after.clone_from(&before);
+        let masters_go = !self.masters.is_empty() && !self.nodes_only;
+        if masters_go || after.is_empty() {
+            after = if masters_go { vec![target] } else { before.clone() };
         }
-        if nodes.iter().any(|node| is_server(node) && goes(node)) {
+        if masters_go || nodes.iter().any(|node| is_server(node) && goes(node)) {
             before.iter().try_for_each(|&now| self.check_step("the API server", now, target))?;
         }
         for node in nodes {

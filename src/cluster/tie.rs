@@ -56,6 +56,11 @@ pub struct Ties {
     node_uids: RefCell<HashMap<String, String>>,
 }
 
+/// With a prefix, since a Node may be called `con` or `aux`, which no file on Windows can.
+fn node_file(name: &str) -> PathBuf {
+    format!("n-{name}").into()
+}
+
 impl Ties {
     pub fn new(folder: Option<PathBuf>) -> Self {
         Self { folder, ..Self::default() }
@@ -75,14 +80,22 @@ impl Ties {
         if let Some(uid) = self.node_uids.borrow().get(name) {
             return Ok(uid.clone());
         }
-        // With a prefix, since a Node may be called `con` or `aux`, which no file on Windows can.
-        let file = PathBuf::from(format!("n-{name}"));
+        let file = node_file(name);
         let uid = match self.read(&file)? {
             Some(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
             None => self.write(&file, seen.as_bytes()).map(|()| seen.to_owned())?,
         };
         self.node_uids.borrow_mut().insert(name.to_owned(), uid.clone());
         Ok(uid)
+    }
+
+    /// Has the run know the Node by this UID from now on.
+    pub fn retie(&self, name: &str, uid: &str) -> Result<(), Failure> {
+        if self.node_uid(name, uid)? != uid {
+            self.write(&node_file(name), uid.as_bytes())?;
+            self.node_uids.borrow_mut().insert(name.to_owned(), uid.to_owned());
+        }
+        Ok(())
     }
 
     fn read(&self, file: &Path) -> Result<Option<Vec<u8>>, Failure> {

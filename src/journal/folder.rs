@@ -13,7 +13,7 @@ use crate::host::{os, sync_folder};
 use crate::limits::JOURNAL_RESERVE_BYTES;
 
 /// All that is opened by a fixed name. The folder may have other things in it.
-const OWN_FILES: [&str; 18] = [
+const OWN_FILES: [&str; 19] = [
     "journal.db",
     "journal.db-wal",
     "journal.db-shm",
@@ -27,6 +27,7 @@ const OWN_FILES: [&str; 18] = [
     "writers.lock",
     "runs",
     "clusters",
+    "drafts",
     "holds",
     "hooks",
     "noderuns",

@@ -16,10 +16,14 @@ use crate::workflow::Object;
 /// A process has it in its environment, and so tells which files it was started with.
 pub const REVISION_VARIABLE: &str = "NODESAGA_REVISION";
 pub const RUNTIME_ARGUMENT: &str = "--container-runtime-endpoint=";
+/// Without its data etcd starts only while this file is there. It would found another cluster, or forget its votes.
+pub const FIRST_START_FLAG: &str = "/run/nodesaga-etcd-may-begin";
 const LOOPBACK: &str = "127.0.0.1";
 
 pub struct Blueprint {
     component: Component,
+    /// The folder of etcd's data.
+    data: Option<String>,
     pub arguments: Vec<String>,
     /// By their names in the component's folder, as the next is.
     pub files: BTreeMap<&'static str, String>,
@@ -56,11 +60,20 @@ impl Blueprint {
         sha256(json!([self.files, self.identities]).to_string())
     }
 
-    /// `first` are the arguments for a first start.
-    pub fn unit(&self, program: &str, first: &[String]) -> String {
-        let (name, folder, revision) = (self.component.name(), self.component.folder(), self.revision());
+    /// For a unit. `first` are the arguments for a first start.
+    pub fn command(&self, program: &str, first: &[String]) -> String {
         let words = first.iter().chain(&self.arguments).map(|word| quoted(word).replace('%', "%%").replace('$', "$$"));
-        let command = words.fold(quoted(program).replace('%', "%%"), |line, word| format!("{line} \\\n  {word}"));
+        words.fold(quoted(program).replace('%', "%%"), |line, word| format!("{line} \\\n  {word}"))
+    }
+
+    pub fn unit(&self, command: &str) -> String {
+        let (name, folder, revision) = (self.component.name(), self.component.folder(), self.revision());
+        let (mounts, check) = self.data.as_ref().map_or_else(Default::default, |data| {
+            (
+                format!("RequiresMountsFor={data}\n"),
+                format!("ExecStartPre=/usr/bin/test -d {data}/member/wal -o -e {FIRST_START_FLAG}\n"),
+            )
+        });
         let proxy = self.component.needs().map(|proxy| format!(" {}.service", proxy.name())).unwrap_or_default();
         let runtime = if self.component == Component::Kubelet { " containerd.service crio.service" } else { "" };
         format!(
@@ -70,10 +83,10 @@ impl Blueprint {
 Description={name}
 Wants=network-online.target
 After=network-online.target{proxy}{runtime}
-StartLimitIntervalSec=0
+{mounts}StartLimitIntervalSec=0
 
 [Service]
-ExecStart={command}
+{check}ExecStart={command}
 Environment={REVISION_VARIABLE}={revision}
 EnvironmentFile={folder}/env
 Restart=always
@@ -133,7 +146,7 @@ impl<'a> Architect<'a> {
 
     pub fn draw(&self, component: Component, node: &Node) -> Blueprint {
         let (arguments, files, identities) = Default::default();
-        let mut plan = Blueprint { component, arguments, files, identities };
+        let mut plan = Blueprint { component, data: None, arguments, files, identities };
         match component {
             Component::Rivers | Component::EtcdRivers => self.proxy(&mut plan),
             Component::Etcd => self.etcd(&mut plan, node),
@@ -168,7 +181,12 @@ impl<'a> Architect<'a> {
             _ => {
                 plan.be("identity.pem", Authority::Etcd, "etcd-rivers", &[]);
                 let (authority, identity) = (plan.path(Authority::Etcd.file()), plan.path("identity.pem"));
-                (ETCD_PROXY_PORT, ETCD_PORT, "", format!(" check-ssl ca-file {authority} crt {identity}"))
+                (
+                    ETCD_PROXY_PORT,
+                    ETCD_PORT,
+                    "  option httpchk GET /health?exclude=NOSPACE\n",
+                    format!(" check-ssl ca-file {authority} crt {identity}"),
+                )
             }
         };
         let servers =
@@ -222,6 +240,7 @@ listen upstream
              --peer-cert-file=@identity.pem --peer-key-file=@identity.pem",
             self.desired.name
         ));
+        plan.data = Some(data);
     }
 
     fn api_server(&self, plan: &mut Blueprint, node: &Node) {
@@ -299,6 +318,7 @@ listen upstream
         plan.arguments.push(format!("{RUNTIME_ARGUMENT}{}", options.runtime()));
         plan.arguments.extend(options.cgroup_driver().map(|driver| format!("--cgroup-driver={driver}")));
         let taints = options.boot_taints.iter().map(|taint| format!("{}={}:{}", taint.key, taint.value, taint.effect));
-        plan.arguments.extend(taints.map(|taint| format!("--register-with-taints={taint}")));
+        let taints = Some(taints.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
+        plan.arguments.extend(taints.map(|list| format!("--register-with-taints={list}")));
     }
 }

@@ -9,10 +9,10 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::admin::Admin;
-use super::blueprint::{Architect, peer_url};
+use super::blueprint::{Architect, FIRST_START_FLAG, peer_url};
 use super::component::{Component, ETCD_PORT, FOLDER};
 use super::file::{Desired, Node};
-use super::objects::BACKUP;
+use super::objects::{BACKUP, BACKUP_SECRET};
 use super::observe::{Reach, STAMP};
 use super::observed::{LAYOUT, Member, Observed, Stamp};
 use super::operation::{Start, Work};
@@ -85,8 +85,9 @@ impl Dispatch<'_> {
                     .next();
                 let (data, stale) =
                     (self.desired.options.etcd.data_folder(), stale.map(String::from).unwrap_or_default());
-                let join =
+                let mut join =
                     json!({"name": node, "peer_url": peer_url(*node), "machine": machine.transpose()?, "data": data});
+                may_begin(&mut join["machine"]);
                 (Job::AddMember, json!({"etcd": self.etcd(), "member": stale, "join": join}))
             }
             Work::Promote { member } => (Job::AddMember, json!({"etcd": self.etcd(), "member": member})),
@@ -178,7 +179,7 @@ impl Dispatch<'_> {
 
     fn stage(&self, object: &Manifest) -> io::Result<PathBuf> {
         let (mut content, reference) = (object.content.clone(), &object.reference);
-        if reference.to_string() == format!("Secret/kube-system/{BACKUP}") {
+        if reference.to_string() == BACKUP_SECRET {
             let identity =
                 Identity { authority: Authority::Etcd, name: BACKUP.to_owned(), group: None, hosts: Vec::new() };
             let [identity, authority] = [&self.pki.issue(&identity)?, self.pki.certificate(Authority::Etcd)]
@@ -199,13 +200,16 @@ impl Dispatch<'_> {
         let machines =
             self.nodes(nodes).map(|node| self.machine(component, node, &first)).collect::<io::Result<Vec<_>>>()?;
         let mut params = json!({"machines": machines});
+        if how == Start::Founding {
+            params["machines"].as_array_mut().into_iter().flatten().for_each(may_begin);
+        }
         match (component, self.observed.kubernetes.get()) {
             (Component::Etcd, _) if how != Start::Cold => {
                 let own =
                     self.members().iter().find(|member| how == Start::Again && member.host.parse() == Ok(nodes[0]));
                 params["etcd"] = self.etcd();
                 params["member"] = own
-                    .filter(|_| self.members().len() > 1)
+                    .filter(|_| self.members().len() > 1 && self.members().iter().any(Member::is_in_sync))
                     .map(|member| member.id.to_string())
                     .unwrap_or_default()
                     .into();
@@ -232,12 +236,25 @@ impl Dispatch<'_> {
 
     /// The parameters that put a component on one machine, and start it.
     fn machine(&self, component: Component, node: &Node, first: &[String]) -> io::Result<Value> {
-        let blueprint = Architect::new(self.desired).draw(component, node);
+        let mut blueprint = Architect::new(self.desired).draw(component, node);
         let found = self.observed.machines.get(&node.address).and_then(|seen| seen.get().ok());
         let program = found.and_then(|machine| machine.components.get(&component)?.service.program.as_deref());
         let (folder, cni) = (node.name(), &self.desired.options.kubelet.cni_conf_file);
         let put = |name: &str, text: &str| self.put(&format!("files/{folder}/{name}"), text).map(drop);
-        put("unit", &blueprint.unit(program.unwrap_or(component.program()), first))?;
+        if let Some(running) = found.and_then(|machine| machine.process(component)) {
+            // The pods that run are in the cgroups of the old driver.
+            let is_driver = |word: &String| word.starts_with("--cgroup-driver=");
+            blueprint.arguments.retain(|word| !is_driver(word));
+            blueprint.arguments.extend(running.arguments.iter().filter(|word| is_driver(word)).cloned());
+        }
+        let command = blueprint.command(program.unwrap_or(component.program()), first);
+        put("unit", &blueprint.unit(&command))?;
+        if component == Component::Kubelet {
+            put(
+                "drop-in",
+                &format!("# Outranks that of kubeadm's package.\n[Service]\nExecStart=\nExecStart={command}\n"),
+            )?;
+        }
         blueprint.files.iter().try_for_each(|(name, text)| put(name, text))?;
         blueprint.identities.iter().try_for_each(|(name, identity)| put(name, &self.pki.issue(identity)?))?;
         self.pki.shared_files(&blueprint).try_for_each(|(name, text)| put(name, text))?;
@@ -253,6 +270,10 @@ impl Dispatch<'_> {
         let there = json!({"service": component.name(), "health": component.health_url().unwrap_or_default(), "cni_name": cni_name});
         Ok(json!({"name": node.name(), "route": self.route(node), "parcels": parcels, "there": there}))
     }
+}
+
+fn may_begin(machine: &mut Value) {
+    machine["there"]["flag"] = FIRST_START_FLAG.into();
 }
 
 fn joining(peers: &[String], state: &str) -> Vec<String> {

@@ -15,6 +15,7 @@ use crate::workflow::{Fault, document};
 
 pub const ETCD_SERVICE: &str = "cke-etcd";
 pub const BACKUP: &str = "etcdbackup";
+pub const BACKUP_SECRET: &str = "Secret/kube-system/etcdbackup";
 pub const REVISION: &str = "cluster.nodesaga.io/revision";
 /// The controller manager makes it, so with it the control plane works.
 pub const SIGN_OF_LIFE: &str = "ServiceAccount/kube-system/default";
@@ -126,7 +127,6 @@ pub fn gist(object: &Value) -> Value {
         }
         "Service" => json!({"spec": {"type": spec["type"], "clusterIP": spec["clusterIP"], "ports": ports(spec)}}),
         "CronJob" => json!({"schedule": spec["schedule"]}),
-        "Pod" => json!({"claim": spec["volumes"][0]["persistentVolumeClaim"]["claimName"]}),
         "Endpoints" => {
             let subset =
                 |one: &Value| json!([addresses(&one["addresses"]), addresses(&one["notReadyAddresses"]), ports(one)]);

@@ -176,32 +176,38 @@ backup:
     kind: Service
     metadata: *backup
     spec: {type: ExternalName, externalName: "cke-etcd.kube-system.svc.{{ domain }}"}
+  # Under a controller, or every drain would refuse it.
   pod:
-    apiVersion: v1
-    kind: Pod
-    metadata: {<<: *backup, labels: &keeper {app.kubernetes.io/name: etcdbackup}}
+    apiVersion: apps/v1
+    kind: Deployment
+    metadata: *backup
     spec:
-      <<: &backup_pod
-        serviceAccountName: etcdbackup
-        automountServiceAccountToken: false
-        securityContext: {runAsUser: 10000, runAsGroup: 10000, fsGroup: 10000}
-      volumes:
-        - &claim {name: snapshots, persistentVolumeClaim: {claimName: "{{ claim }}"}}
-        - {name: config, configMap: {name: etcdbackup}}
-      containers:
-        - name: keeper
-          image: "{{ images.busybox }}"
-          command:
-            - sh
-            - -c
-            - |
-              trap exit TERM
-              while true; do
-                ls -t /snapshots/*.db 2>/dev/null | tail -n "+$(($(cat /config/rotate) + 1))" | xargs -r rm
-                sleep 60 & wait
-              done
-          volumeMounts: [&snapshots {name: snapshots, mountPath: /snapshots}, {name: config, mountPath: /config}]
-          securityContext: *unprivileged
+      strategy: {type: Recreate}
+      selector: {matchLabels: &keeper {app.kubernetes.io/name: etcdbackup}}
+      template:
+        metadata: {labels: *keeper}
+        spec:
+          <<: &backup_pod
+            serviceAccountName: etcdbackup
+            automountServiceAccountToken: false
+            securityContext: {runAsUser: 10000, runAsGroup: 10000, fsGroup: 10000}
+          volumes:
+            - &claim {name: snapshots, persistentVolumeClaim: {claimName: "{{ claim }}"}}
+            - {name: config, configMap: {name: etcdbackup}}
+          containers:
+            - name: keeper
+              image: "{{ images.busybox }}"
+              command:
+                - sh
+                - -c
+                - |
+                  trap exit TERM
+                  while true; do
+                    ls -t /snapshots/*.db 2>/dev/null | tail -n "+$(($(cat /config/rotate) + 1))" | xargs -r rm
+                    sleep 60 & wait
+                  done
+              volumeMounts: [&snapshots {name: snapshots, mountPath: /snapshots}, {name: config, mountPath: /config}]
+              securityContext: *unprivileged
   job:
     apiVersion: batch/v1
     kind: CronJob

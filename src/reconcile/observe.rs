@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, UdpSocket};
 use std::path::Path;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Node as ApiNode;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -16,13 +18,13 @@ use super::admin::Admin;
 use super::blueprint::{Architect, REVISION_VARIABLE};
 use super::component::{Component, ETCD_PORT, FOLDER};
 use super::file::{Desired, Node, Taint};
-use super::objects::{gist, of_interest};
+use super::objects::{BACKUP_SECRET, gist, of_interest};
 use super::observed::{Instance, Kubernetes, Machine, Member, NodeObject, Observed, Owner, Seen, Stamp};
 use super::pki::{Authority, Pki};
 use crate::actions::inspect::{InspectWith, Inspection, Wanted};
 use crate::cluster::etcd::Etcd;
 use crate::cluster::node::{is_ready, is_silent};
-use crate::cluster::{Connection, Observer, host_of, https_url};
+use crate::cluster::{Connection, ObjectRef, Observer, host_of, https_url};
 use crate::engine::Failure;
 use crate::host::sha256;
 use crate::host::ssh::{Login, Question};
@@ -125,7 +127,7 @@ impl Lookout<'_> {
             health: component.health_url().map(str::to_owned),
         };
         let (data, stamp) =
-            (format!("{}/member", self.desired.options.etcd.data_folder()), format!("{FOLDER}/{STAMP}"));
+            (format!("{}/member/wal", self.desired.options.etcd.data_folder()), format!("{FOLDER}/{STAMP}"));
         let with = InspectWith {
             services: Component::ALL.map(wanted).into(),
             variable: REVISION_VARIABLE.to_owned(),
@@ -142,10 +144,13 @@ impl Lookout<'_> {
         let running = components.iter().find(|(_, instance)| instance.service.process.is_some());
         let sign = running.map(|(component, _)| format!("it runs {}", component.name()));
         let owner = match found.texts.remove(&stamp).map(|text| serde_json::from_str::<Stamp>(&text)) {
+            Some(Ok(stamp)) if stamp.cluster != self.desired.name => {
+                Owner::Other(format!("it is of the cluster `{}`", stamp.cluster))
+            }
             Some(Ok(stamp)) if self.pki.is_some_and(|pki| pki.fingerprint() == stamp.authority) => {
                 Owner::Us { layout: stamp.layout }
             }
-            Some(Ok(stamp)) => Owner::Other(format!("it is of a cluster `{}` with another authority", stamp.cluster)),
+            Some(Ok(_)) => Owner::Other("it has another authority".to_owned()),
             Some(Err(_)) => Owner::Other(format!("{stamp} is damaged")),
             None => {
                 sign.or(found.found.first().map(|path| format!("it has {path}"))).map_or(Owner::Nobody, Owner::Other)
@@ -216,6 +221,15 @@ impl Lookout<'_> {
         }
     }
 
+    /// The backup's certificate has an end, which its revision knows nothing of.
+    fn gist(&self, reference: &ObjectRef, object: &Value) -> Value {
+        let is_fit = || {
+            let pem = BASE64_STANDARD.decode(object["data"]["identity.pem"].as_str()?).ok()?;
+            Some(self.pki?.vouches_for(Authority::Etcd, &String::from_utf8_lossy(&pem)))
+        };
+        if reference.to_string() == BACKUP_SECRET && is_fit() != Some(true) { json!({}) } else { gist(object) }
+    }
+
     async fn kubernetes(&self, server: IpAddr) -> Result<Kubernetes, Failure> {
         let connection = Connection::open(self.admin.ok_or_else(|| Failure::new(NO_AUTHORITY))?.source(server)).await?;
         let (cluster, references) = (connection.cluster(&Unheard), of_interest(self.desired)?);
@@ -223,7 +237,9 @@ impl Lookout<'_> {
         for some in references.chunks(32) {
             let found = try_join_all(some.iter().map(|reference| reference.look_for(&cluster))).await?;
             objects.extend(
-                some.iter().zip(found).filter_map(|(reference, found)| Some((reference.to_string(), gist(&found?)))),
+                some.iter()
+                    .zip(found)
+                    .filter_map(|(reference, found)| Some((reference.to_string(), self.gist(reference, &found?)))),
             );
         }
         Ok(Kubernetes { nodes: cluster.nodes("").await?.into_iter().map(node_object).collect(), objects })

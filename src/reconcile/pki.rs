@@ -106,7 +106,10 @@ impl Signer {
         let build = || -> Result<_, Box<dyn std::error::Error>> {
             let mut roots = RootCertStore::empty();
             roots.add(CertificateDer::from_pem_slice(certificate.as_bytes())?)?;
-            Ok((Issuer::from_ca_cert_pem(&certificate, key)?, WebPkiClientVerifier::builder_with_provider(roots.into(), tls_provider()).build()?))
+            Ok((
+                Issuer::from_ca_cert_pem(&certificate, key)?,
+                WebPkiClientVerifier::builder_with_provider(roots.into(), tls_provider()).build()?,
+            ))
         };
         let (issuer, verifier) =
             build().map_err(|error| Invalid(format!("{} is no certificate: {error}", file.display())))?;

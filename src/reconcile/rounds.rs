@@ -11,14 +11,15 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::admin::Admin;
+use super::decide::BOOTSTRAP;
 use super::dispatch::{Dispatch, Job};
 use super::pki::Pki;
 use super::tries::Tries;
 use super::{Decision, Desired, Observed, Reconciler, cannot_write, decide};
 use crate::cluster::some_of;
-use crate::engine::Verdict;
+use crate::engine::{Pause, Verdict};
 use crate::journal::{FileLock, Journal, RunRow};
-use crate::limits::ENDED_RUNS_KEPT;
+use crate::limits::{ENDED_RUNS_KEPT, OTHER_RUNNER_WAIT};
 use crate::runner::{Driven, NewRun, Resume, RunError, Runner, Stopped, operator};
 
 /// Of one operation on one target, in a pass that is to end.
@@ -74,14 +75,16 @@ fn error_of(Driven { row, stopped, unrecorded, .. }: Driven) -> Result<Option<St
 impl Reconciler {
     pub(super) async fn approved(&self, desired: &Desired, journal: &Journal) -> Result<BTreeSet<String>, RunError> {
         let (workflow, now) = ((self.workflow_for)(Job::Approval), self.site.host.now().time);
-        let holds = |row: &&RunRow| {
-            let has_succeeded = row.ending.as_ref().is_some_and(|ending| ending.state == Verdict::Succeeded);
-            row.workflow == workflow
-                && is_of(row, desired)
-                && has_succeeded
-                && row.ended.is_some_and(|end| now.ms_since(end) < APPROVAL_LASTS_MS)
-        };
-        Ok(journal.recent(ENDED_RUNS_KEPT).await?.iter().filter(holds).flat_map(asked_in).collect())
+        let is_fresh = |row: &&RunRow| row.ended.is_some_and(|end| now.ms_since(end) < APPROVAL_LASTS_MS);
+        let rows = journal.recent(ENDED_RUNS_KEPT).await?;
+        let has_succeeded =
+            |row: &&RunRow| row.ending.as_ref().is_some_and(|ending| ending.state == Verdict::Succeeded);
+        let operation = |row: &RunRow| row.start.params.get("operation").and_then(Value::as_str).map(str::to_owned);
+        // The yes to an empty cluster is used up by it.
+        let since_founding = rows.iter().filter(has_succeeded).filter(|row| is_of(row, desired));
+        let since_founding =
+            since_founding.take_while(|row| !operation(row).is_some_and(|text| text.starts_with(BOOTSTRAP)));
+        Ok(since_founding.filter(|row| row.workflow == workflow).filter(is_fresh).flat_map(asked_in).collect())
     }
 }
 
@@ -116,10 +119,7 @@ impl<'a> Pass<'a> {
     pub async fn go_as_far_as_it_can(&mut self) -> Result<Rest, RunError> {
         let (reconciler, folder) = (self.reconciler, self.reconciler.folder(&self.desired));
         for row in self.unfinished(&Job::OPERATIONS).await? {
-            info!("run {} is unfinished, and goes on first", row.short_id());
-            let patience = crate::limits::OTHER_RUNNER_WAIT;
-            error_of(self.runner.resume(&row, Resume { patience, ..Resume::by_run() }).await?)?
-                .inspect(|error| warn!("{error}"));
+            self.finish_run(&row).await?;
             self.last_operation = Some(Instant::now());
         }
         loop {
@@ -138,6 +138,29 @@ impl<'a> Pass<'a> {
                 continue;
             };
             self.operate(&decision, &observed, &pki, &admin).await?;
+        }
+    }
+
+    /// What another file, or a look of long ago, has led to may no longer be wanted. It is cancelled and decided afresh.
+    async fn finish_run(&self, row: &RunRow) -> Result<(), RunError> {
+        let reason = if row.start.params.get("revision").is_some_and(|revision| *revision == self.desired.revision()) {
+            info!("run {} is unfinished, and goes on first", row.short_id());
+            let driven = self.runner.resume(row, Resume { patience: OTHER_RUNNER_WAIT, ..Resume::by_run() }).await?;
+            if driven.run.pause() != Some(Pause::Stale) {
+                return error_of(driven).map(|error| error.iter().for_each(|error| warn!("{error}")));
+            }
+            "it was left for too long"
+        } else {
+            "the cluster file has changed"
+        };
+        info!("run {} is unfinished, and is cancelled: {reason}", row.short_id());
+        self.runner.cancel(row, operator(Some(reason.to_owned())), false, false).await.map(drop)
+    }
+
+    /// What has been tried for the last one says nothing about it.
+    pub fn take_up(&mut self, desired: Desired) {
+        if desired.revision() != self.desired.revision() {
+            (self.desired, self.tries) = (desired, Tries::default());
         }
     }
 
@@ -179,6 +202,7 @@ impl<'a> Pass<'a> {
                 outbox: &outbox,
             };
             let (job, mut params) = dispatch.prepare(&operation.work).map_err(cannot_write(&outbox))?;
+            params["revision"] = self.desired.revision().into();
             params["operation"] = operation.to_string().into();
             let error = error_of(self.run(job, params).await?)?;
             self.tries.note(operation, error.as_deref());

@@ -1,6 +1,6 @@
 //! Notices an operation that is decided on again after it has run, and has it rest for longer each time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -72,11 +72,15 @@ impl Tries {
         stalls
     }
 
-    /// Forgets what a decision that has met no stall no longer asks for. Each decision stops at its first rule
-    /// with work, so only an idle one speaks for what has rested.
+    /// Forgets what a decision that has met no stall no longer asks for. Each decision stops at its first rule with
+    /// work, so only an idle one speaks for what has rested. Of a target that is still settling it is too soon to say.
     pub fn forget_the_done(&mut self, decision: &Decision, now: Instant) {
         let is_idle = decision.operations.is_empty();
-        self.0.retain(|_, tried| tried.rests_until.is_some_and(|end| now < end || !is_idle));
+        let settling: HashSet<&String> =
+            decision.blocked.iter().filter(|one| one.may_pass).flat_map(|one| &one.targets).collect();
+        self.0.retain(|(_, target), tried| {
+            settling.contains(target) || tried.rests_until.is_some_and(|end| now < end || !is_idle)
+        });
     }
 
     pub fn resting(&self, now: Instant) -> HashMap<Key, String> {
@@ -99,5 +103,35 @@ impl Tries {
             .iter()
             .flat_map(|blocked| blocked.targets.iter().map(|target| (blocked.what.clone(), target.clone())));
         keys.filter_map(|key| self.0.get(&key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reconcile::Phase;
+    use crate::reconcile::operation::{Blocked, Work};
+
+    #[test]
+    fn a_try_still_counts_after_its_target_has_looked_well_for_a_while() {
+        let (targets, reason) = (vec!["w1".to_owned()], String::new());
+        let decision =
+            |operations, blocked| Decision { phase: Phase::Completed, operations, blocked, needs_approval: Vec::new() };
+        let restart = Operation {
+            name: "restart".to_owned(),
+            targets: targets.clone(),
+            reason: reason.clone(),
+            work: Work::AwaitEtcd,
+        };
+        let young = decision(Vec::new(), vec![Blocked { what: "kubelet".to_owned(), targets, reason, may_pass: true }]);
+        let (due, mut tries, now) = (decision(vec![restart], Vec::new()), Tries::default(), Instant::now());
+        for rest in [10, 20, 40] {
+            tries.note(&due.operations[0], None);
+            tries.forget_the_done(&young, now);
+            assert!(tries.find_stalls(&due, now)[0].message.ends_with(&format!("It rests for {rest} s")));
+        }
+        tries.note(&due.operations[0], None);
+        tries.forget_the_done(&decision(Vec::new(), Vec::new()), now);
+        assert!(tries.find_stalls(&due, now).is_empty());
     }
 }

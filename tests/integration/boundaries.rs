@@ -17,9 +17,9 @@ fn shipped() -> Vec<(&'static str, String)> {
             // The `cluster` suite has these.
             "decommission" | "etcd-snapshot" | "etcd-health" | "rollout-preflight" | "rollout-etcd" => return None,
             "cluster-upgrade" | "rolling-reboot" | "node-maintenance" => return None,
-            "machine-pre-drain" | "machine-pre-terminate" => return None,
-            // The `reconcile` suite has these.
-            _ if name.starts_with("reconcile-") || name.starts_with("node-component") => return None,
+            "rollout-version" | "machine-pre-drain" | "machine-pre-terminate" => return None,
+            // The `reconcile` and `gce` suites have these.
+            _ if ["reconcile-", "node-component", "gce-"].iter().any(|start| name.starts_with(start)) => return None,
             // `providers` has these.
             "upgrade-kubeadm" | "upgrade-rke2" | "upgrade-k3s" | "upgrade-windows" | "swap-binary" | "node-reboot" => {
                 return None;

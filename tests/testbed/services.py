@@ -30,6 +30,9 @@ def launch(unit: str, logs: str) -> None:
     lines = read(f"{UNITS}/{unit}").replace("\\\n", "").splitlines()
     keys = dict(line.split("=", 1) for line in lines if "=" in line)
     words = shlex.split(keys["ExecStart"].replace("%%", "%").replace("$$", "$"))
+    # Its exit code is lost to a parent that leaves reaping to the kernel.
+    if not subprocess.run(f"{keys.get('ExecStartPre', ':')} && echo", shell=True, capture_output=True, check=False).stdout:
+        words = ["false"]
     variables = shlex.split(f"PATH=/usr/bin:/bin {keys['Environment']} {read(keys['EnvironmentFile'])}")
     with open(f"{logs}/{unit}.log", "a") as log:
         env = dict(variable.split("=", 1) for variable in variables)

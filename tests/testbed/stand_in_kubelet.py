@@ -37,7 +37,7 @@ def send(method: str, path: str, body: Object | None = None) -> Object:
 
 
 def register() -> bool:
-    taints = [word.split("=", 1)[1] for word in sys.argv if word.startswith("--register-with-taints=")]
+    taints = filter(None, FLAGS.get("register-with-taints", "").split(","))
     parts = [dict(zip(("key", "value", "effect"), one.replace("=", ":").split(":"), strict=True)) for one in taints]
     answer = send("POST", "/api/v1/nodes", {"metadata": {"name": NAME}, "spec": {"taints": parts}})
     return answer["kind"] == "Node" or answer["reason"] == "AlreadyExists"

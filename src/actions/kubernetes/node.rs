@@ -174,6 +174,9 @@ pub struct WaitWith {
     /// Also wait for a heartbeat, since a node stays Ready for a while after its kubelet has stopped.
     #[serde(default)]
     heartbeat: bool,
+    /// A new Node of that name will do, and is the run's from then on.
+    #[serde(default)]
+    may_be_replaced: bool,
 }
 
 impl Action for Wait {
@@ -184,8 +187,8 @@ impl Action for Wait {
     type Output = Facts;
 
     async fn run(with: WaitWith, cx: &Attempt) -> Result<Facts, Failure> {
-        let WaitWith { node, ready, boot_id_other_than, kubelet_version, heartbeat } = with;
-        let wanted = Wanted { ready, boot_id_other_than, kubelet_version, heartbeat };
+        let WaitWith { node, ready, boot_id_other_than, kubelet_version, heartbeat, may_be_replaced } = with;
+        let wanted = Wanted { ready, boot_id_other_than, kubelet_version, heartbeat, may_be_replaced };
         Ok(Facts::of(&cx.cluster().await?.wait_for_node(&node, &wanted).await?, &cx.host.facts))
     }
 }

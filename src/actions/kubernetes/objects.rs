@@ -79,6 +79,9 @@ pub struct WaitForApiWith {
     kubeconfig: String,
     #[serde(default)]
     context: String,
+    /// Ask this one of the servers behind the kubeconfig's, which has to have that one's certificate.
+    #[serde(default)]
+    address: String,
 }
 
 impl Action for WaitForApi {
@@ -88,8 +91,8 @@ impl Action for WaitForApi {
     type With = WaitForApiWith;
     type Output = ();
 
-    async fn run(WaitForApiWith { kubeconfig, context }: WaitForApiWith, cx: &Attempt) -> Result<(), Failure> {
+    async fn run(WaitForApiWith { kubeconfig, context, address }: WaitForApiWith, cx: &Attempt) -> Result<(), Failure> {
         cx.check_real("a cluster")?;
-        source(&kubeconfig, context, cx)?.await_ready(cx).await
+        source(&kubeconfig, context, cx)?.await_ready(&address, cx).await
     }
 }

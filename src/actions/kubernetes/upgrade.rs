@@ -24,7 +24,8 @@ impl Action for PlanUpgrade {
 
     async fn run(goal: Goal, cx: &Attempt) -> Result<Plan, Failure> {
         let cluster = cx.cluster().await?;
-        let nodes = facts_of_nodes(&cluster, "", cx).await?;
+        let mut nodes = facts_of_nodes(&cluster, "", cx).await?;
+        nodes.iter_mut().for_each(|node| node.control_plane |= goal.masters.contains(&node.name));
         let selected =
             if goal.selector.is_empty() { &nodes } else { &facts_of_nodes(&cluster, &goal.selector, cx).await? };
         if selected.is_empty() {

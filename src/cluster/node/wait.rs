@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
-use kube::Api;
+use kube::{Api, ResourceExt};
 
 use super::Name;
 use super::facts::ready_condition;
@@ -19,6 +19,8 @@ pub struct Wanted {
     pub kubelet_version: Option<String>,
     /// A heartbeat since the wait began, for when nothing else tells a live `Ready` from a stale one.
     pub heartbeat: bool,
+    /// Its machine has been made anew, so the Node may go, and another take its name.
+    pub may_be_replaced: bool,
 }
 
 impl Wanted {
@@ -58,13 +60,19 @@ impl Cluster<'_> {
         }
         let mut first_beat = None;
         loop {
-            let now = self.recognise(name, node.iter().next().cloned())?.map_err(|absence| absence.failure(name))?;
+            let now = match node.iter().next().cloned() {
+                found if wanted.may_be_replaced => found.unwrap_or_default(),
+                found => self.recognise(name, found)?.map_err(|absence| absence.failure(name))?,
+            };
             let renewed = lease.iter().find_map(|lease| lease.spec.as_ref()?.renew_time.clone());
             let beat = (renewed, ready_condition(&now).and_then(|ready| ready.last_heartbeat_time.clone()));
             let is_silent = wanted.heartbeat && *first_beat.get_or_insert_with(|| beat.clone()) == beat;
             match wanted.unmet(&now).or_else(|| is_silent.then(|| "to send a heartbeat".to_owned())) {
                 Some(what) => self.observer.held_up(ExitCode::NODE_NOT_READY, format!("node {name} {what}")),
-                None => return Ok(now),
+                None if now.metadata.uid.is_none() => {
+                    self.observer.held_up(ExitCode::NODE_NOT_READY, format!("node {name} to register"))
+                }
+                None => return self.session.ties.retie(&name.0, &now.uid().unwrap_or_default()).map(|()| now),
             }
             tokio::select! {
                 changed = node.changed() => changed?,

@@ -11,16 +11,16 @@ use crate::reconcile::component::Component;
 use crate::reconcile::file::Node;
 use crate::reconcile::operation::{Phase, Start, Work};
 
-const BOOTSTRAP: &str = "etcd-bootstrap";
+pub const BOOTSTRAP: &str = "etcd-bootstrap";
 const ADD: &str = "etcd-add-member";
 
 /// The control plane has no etcd yet.
 pub enum Founding {
     Due,
-    /// Kubernetes has run on these machines, so the data that it had is lost or somewhere else.
+    /// Kubernetes has run here, or may be running on a node that does not answer.
     Unapproved(String),
-    /// The data is on these nodes, which are no longer of the control plane.
-    DataOnWorkers(Vec<String>),
+    /// There is an etcd all the same. With what to do about that.
+    Elsewhere(String),
 }
 
 impl Founding {
@@ -35,7 +35,7 @@ impl<'a> Decider<'a> {
         if members.iter().any(Member::is_in_sync) {
             Ok(members)
         } else {
-            Err(format!("etcd has no quorum: {}", troubles(members)))
+            Err(format!("etcd is not healthy: {}", troubles(members)))
         }
     }
 
@@ -57,10 +57,19 @@ impl<'a> Decider<'a> {
         let mut addresses: Vec<String> = self.desired.control_plane().map(|node| node.address.to_string()).collect();
         addresses.sort();
         let consent = format!("begin an empty cluster on {}", addresses.join(", "));
-        Some(match has_served && !self.leeway.approved.contains(&consent) {
-            _ if !holders.is_empty() => Founding::DataOnWorkers(holders),
-            true => Founding::Unapproved(consent),
-            false => Founding::Due,
+        let runs_etcd =
+            |place: &Place<'_>| !place.machine.has_etcd_data && place.machine.process(Component::Etcd).is_some();
+        let is_all_blank = !has_served && self.places.len() + self.away.len() == self.desired.nodes.len();
+        Some(if !holders.is_empty() {
+            let advice = "keep one of them in the control plane until the new nodes have joined";
+            Founding::Elsewhere(format!("only {} have etcd's data; {advice}", some_of(holders)))
+        } else if self.healthy_etcd().is_ok() || self.places.iter().any(runs_etcd) {
+            let folder = self.desired.options.etcd.data_folder();
+            Founding::Elsewhere(format!("an etcd runs, and its data is not in {folder}; check `volume_name`"))
+        } else if is_all_blank || self.leeway.approved.contains(&consent) {
+            Founding::Due
+        } else {
+            Founding::Unapproved(consent)
         })
     }
 
@@ -70,16 +79,15 @@ impl<'a> Decider<'a> {
             return Phase::EtcdBootAborted;
         }
         match founding {
-            Founding::DataOnWorkers(names) => {
-                let advice = "keep one of them in the control plane until the new nodes have joined";
-                self.block(BOOTSTRAP, "", format!("only {} have etcd's data; {advice}", some_of(names)));
+            Founding::Elsewhere(cause) => {
+                self.block(BOOTSTRAP, "", cause);
                 return Phase::EtcdBootAborted;
             }
             Founding::Unapproved(consent) => {
                 self.block(
                     BOOTSTRAP,
                     "",
-                    "Kubernetes has run here, and none of its data is left; that needs an approval",
+                    "no data of etcd is found, yet Kubernetes has run here or a node does not answer; that needs an approval",
                 );
                 self.needs_approval.push(consent);
             }
@@ -122,6 +130,32 @@ impl<'a> Decider<'a> {
             nodes,
             how: Start::Cold,
         });
+    }
+
+    /// A change of its options or a new certificate may be what it lacks. One that only this machine cannot reach is left
+    /// alone, and so is one of which a member is down already.
+    pub(super) fn mend_etcd(&mut self) {
+        let holders =
+            self.places.iter().copied().filter(|place| place.node.control_plane && place.machine.has_etcd_data);
+        let holders: Vec<Place<'a>> = holders.collect();
+        let all_run =
+            self.away.is_empty() && holders.iter().all(|place| place.machine.process(Component::Etcd).is_some());
+        let may_help = |place: &Place<'_>| {
+            self.observed.etcd.get().is_ok() || place.machine.components[&Component::Etcd].unfit_credential.is_some()
+        };
+        let mut candidates = holders.into_iter().filter(|place| all_run && may_help(place));
+        if let Some((place, reason)) =
+            candidates.find_map(|place| Some((place, self.outdated(Component::Etcd, place)?)))
+        {
+            self.restart_member(place, reason);
+        }
+    }
+
+    fn restart_member(&mut self, place: Place<'_>, reason: String) {
+        let work = Work::Start { component: Component::Etcd, nodes: vec![place.node.address], how: Start::Again };
+        if self.can_start("etcd-restart", Component::Etcd, place) {
+            self.propose("etcd-restart", &place.node.name(), reason, work);
+        }
     }
 
     pub(super) fn maintain_etcd(&mut self) {
@@ -187,10 +221,7 @@ impl<'a> Decider<'a> {
         } else if let Some((place, _, reason)) =
             outdated.into_iter().next().filter(|(_, member, _)| is_good || !member.is_in_sync())
         {
-            let work = Work::Start { component: Component::Etcd, nodes: vec![place.node.address], how: Start::Again };
-            if self.can_start("etcd-restart", Component::Etcd, place) {
-                self.propose("etcd-restart", &place.node.name(), reason, work);
-            }
+            self.restart_member(place, reason);
         } else if !is_good {
             self.postpone("any change of etcd", "", format!("it is not in sync: {}", troubles(members)));
         }
@@ -234,7 +265,7 @@ impl<'a> Decider<'a> {
     }
 }
 
-fn member_at(members: &[Member], address: IpAddr) -> Option<&Member> {
+pub fn member_at(members: &[Member], address: IpAddr) -> Option<&Member> {
     members.iter().find(|member| member.host.parse() == Ok(address))
 }
 

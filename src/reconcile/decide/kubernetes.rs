@@ -83,7 +83,7 @@ impl Decider<'_> {
             Some(_) => ("update", "differs"),
             None => ("create", MISSING),
         };
-        let recreate = present.is_some() && ["Service", "Pod"].contains(&object.reference.kind.as_str());
+        let recreate = present.is_some() && object.reference.kind == "Service";
         let key = object.reference.to_string();
         self.propose(&name(verb), &key, reason, Work::Apply { object, takeover: Takeover::Always, recreate });
     }

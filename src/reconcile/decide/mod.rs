@@ -9,6 +9,8 @@ mod kubernetes;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
+pub use etcd::BOOTSTRAP;
+
 use super::blueprint::Architect;
 use super::file::{Desired, Node};
 use super::observed::{LAYOUT, Machine, Observed, Owner};
@@ -95,6 +97,9 @@ impl<'a> Decider<'a> {
             return Ok(Phase::EtcdStart);
         }
         if let Err(cause) = self.healthy_etcd() {
+            if self.has_work(Self::mend_etcd) {
+                return Ok(Phase::EtcdStart);
+            }
             self.propose("etcd-wait-cluster", "etcd", cause, Work::AwaitEtcd);
             return Ok(Phase::EtcdWait);
         }
@@ -142,11 +147,15 @@ impl<'a> Decider<'a> {
         if old.is_empty() {
             return Ok(None);
         }
-        // With other authorities, the first restart would cut a member off.
-        let takes_etcd =
-            old.iter().any(|(place, _)| place.machine.has_etcd_data && matches!(place.machine.owner, Owner::Other(_)));
-        let unproven = self.healthy_etcd().err().filter(|_| takes_etcd);
-        let unproven = unproven.map(|cause| format!("its etcd has to answer to the authorities of --pki: {cause}"));
+        // With other authorities the first restart would cut a member off, and another etcd's data would be wiped.
+        let mut with_data = old
+            .iter()
+            .filter(|(place, _)| place.machine.has_etcd_data && matches!(place.machine.owner, Owner::Other(_)));
+        let unproven = with_data.find_map(|(Place { node, .. }, _)| match self.healthy_etcd() {
+            Ok(members) if etcd::member_at(members, node.address).is_some() => None,
+            Ok(_) => Some(format!("{} has the data of some etcd, and is no member of this one", node.name())),
+            Err(cause) => Some(format!("its etcd has to answer to the authorities of --pki: {cause}")),
+        });
         if let Some(cause) = self.who_is_away().or(unproven) {
             self.block("upgrade", "", cause);
             return Ok(Some(Phase::UpgradeAborted));

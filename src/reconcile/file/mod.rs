@@ -16,6 +16,7 @@ pub use options::{Options, Params};
 
 use crate::cluster::Manifest;
 use crate::host::config::read_document;
+use crate::host::sha256;
 use crate::workflow::{Fault, Invalid, document};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -172,6 +173,11 @@ impl Desired {
         }
         self.user_objects.extend(objects);
         Ok(())
+    }
+
+    /// Changes with anything that it asks for.
+    pub fn revision(&self) -> String {
+        sha256(format!("{:?}", Self { notes: Vec::new(), ..self.clone() }))[..16].to_owned()
     }
 
     pub fn control_plane(&self) -> impl Iterator<Item = &Node> {

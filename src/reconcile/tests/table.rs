@@ -182,7 +182,7 @@ fn every_case_of_cke_s_table() {
             |it| {
                 it.desired.etcd_backup.enabled = false;
                 it.api.objects.retain(|key, _| {
-                    !key.ends_with("/etcdbackup") || key.starts_with("Pod") || key.starts_with("ServiceAccount")
+                    !key.ends_with("/etcdbackup") || key.starts_with("Deployment") || key.starts_with("ServiceAccount")
                 });
             },
             "k8s-maintain; etcdbackup-pod-remove",
@@ -197,7 +197,7 @@ fn every_case_of_cke_s_table() {
 
 #[test]
 fn it_is_more_careful_than_cke() {
-    let cases: [(Change, &str); 22] = [
+    let cases: [(Change, &str); 26] = [
         // Restarts stop at what they have broken, and mend that first.
         (|it| _ = it.old(Kubelet, "w1 w2 w3"), "k8s-start; kubelet-restart w1"),
         (
@@ -242,6 +242,16 @@ fn it_is_more_careful_than_cke() {
         (
             |it| it.unreachable("c1").join(address("w1")),
             "completed | etcd-destroy-member w1 | everything on c1 | stop-etcd w1",
+        ),
+        (|it| _ = it.on("c1 c2 c3", |machine| machine.has_etcd_data = false), "etcd-boot-aborted | etcd-bootstrap"),
+        (
+            |it| *it = Model::blank(cluster(3, 1)).unreachable("w1").clone(),
+            "etcd-boot | etcd-bootstrap | everything on w1",
+        ),
+        (|it| _ = it.old(Etcd, "c2 c3").lagging("c1 c2"), "etcd-start; etcd-restart c2"),
+        (
+            |it| _ = it.old(Etcd, "c2 c3").lagging("c1 c2").unreachable("c1"),
+            "etcd-wait; etcd-wait-cluster etcd | everything on c1",
         ),
         // Removals.
         (|it| it.undeclare("w1 w2"), "completed | remove-node w1"),

@@ -78,6 +78,9 @@ code_table! {
     191 RECONCILE_BLOCKED "the cluster needs work that cannot be done now"
     192 NO_PROGRESS "an operation has been tried, and is still needed"
     193 FOREIGN_CLUSTER "a machine belongs to a cluster that was not made from here"
+    194 CLOUD_FAILED "the cloud did not answer, or did not make a change"
+    195 CLOUD_QUOTA_EXCEEDED "a quota of the cloud is used up"
+    196 CLOUD_UNFIT "the cloud's machines are not the cluster's, or cannot safely be made anew"
 }
 
 impl fmt::Display for ExitCode {

@@ -242,7 +242,8 @@ fn drift(it: &Machines) {
     it.edit("cluster.yml", "enabled: true", "enabled: false");
     it.edit("cluster.yml", "--unsafe-no-fsync", "--unsafe-no-fsync, --snapshot-count=5000");
     within(Duration::from_secs(300), Duration::from_secs(1), "the new file holds", || {
-        it.kubectl("-n kube-system get configmap,secret,service,cronjob,pod etcdbackup --ignore-not-found").is_empty()
+        it.kubectl("-n kube-system get configmap,secret,service,cronjob,deployment etcdbackup --ignore-not-found")
+            .is_empty()
     });
     assert_eq!(it.ok("pgrep -cf 'snapshot-count=[5]000'"), "3");
     it.ok("kill $(cat watch.pid); while kill -0 $(cat watch.pid); do sleep 0.1; done");
@@ -273,6 +274,14 @@ fn a_flag_that_breaks(it: &Machines) {
 }
 
 fn two_nodes_go(it: &Machines) {
+    // A slip that is noticed in time removes nothing.
+    let (file, slip) = (it.read("cluster.yml"), "NODESAGA_CRASH_AT_BOUNDARY=8 nodesaga reconcile cluster.yml");
+    it.edit("cluster.yml", "  - {address: 10.0.2.21, hostname: w1}\n", "");
+    assert!(it.shell(slip).says("remove-node w1").code.is_none_or(|code| code > 128));
+    it.write("cluster.yml", file);
+    it.shell("nodesaga reconcile cluster.yml").exits(0).says("the cluster file has changed");
+    assert_eq!(it.kubectl("get node w1 --no-headers | awk '{print $2}'"), "Ready");
+
     it.edit("cluster.yml", "hostname: c3, control_plane: true", "hostname: c3");
     it.edit("cluster.yml", "  - {address: 10.0.2.21, hostname: w1}\n", "");
     let report = it.reconcile("", 241);
