@@ -20,7 +20,7 @@ params:
   publications: {type: string, default: "https://dl.k8s.io"}
   source: {type: string, default: "", description: "The URL of the folder with the release's archives. Empty is that of the publications."}
   sha512: {type: map, default: {}, description: "Of the archives, as server and manifests. Empty reads each NAME.sha512."}
-  master_env: {type: map, default: {}, description: To set in kube-env. It is in the journal, so give no secret.}
+  master_env: {type: map, default: {}, description: "To set in kube-env. It is in the journal, so give no secret."}
   node_env: {type: map, default: {}}
   master_metadata: {type: map, default: {}, description: "Files that replace other metadata, such as configure-sh."}
   node_metadata: {type: map, default: {}}

@@ -184,7 +184,7 @@ impl<'a> Architect<'a> {
                 (
                     ETCD_PROXY_PORT,
                     ETCD_PORT,
-                    "  option httpchk GET /health?exclude=NOSPACE\n",
+                    "  option httpchk GET /version\n",
                     format!(" check-ssl ca-file {authority} crt {identity}"),
                 )
             }

@@ -70,10 +70,9 @@ impl Marks {
         }
     }
 
-    /// The keys that differ. `None` if none does.
-    pub fn reason(&self) -> Option<String> {
+    /// Those that differ.
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
         let taints = self.add_taints.iter().chain(&self.remove_taints).map(|taint| &taint.key);
-        let keys: BTreeSet<String> = self.labels.keys().chain(self.annotations.keys()).chain(taints).cloned().collect();
-        (!keys.is_empty()).then(|| format!("differs in {}", crate::cluster::some_of(keys)))
+        self.labels.keys().chain(self.annotations.keys()).chain(taints)
     }
 }

@@ -343,7 +343,8 @@ pub fn serve_requests(answer: impl Fn(usize, &str) -> (u16, String) + Send + 'st
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/", listener.local_addr().unwrap());
     let is_whole = |request: &str| {
-        let length = request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let length =
+            request.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
         request.split_once("\r\n\r\n").is_some_and(|(_, body)| body.len() >= length.unwrap_or(0))
     };
     std::thread::spawn(move || {
@@ -355,8 +356,12 @@ pub fn serve_requests(answer: impl Fn(usize, &str) -> (u16, String) + Send + 'st
                 request += &String::from_utf8_lossy(&piece[..length]);
             }
             let (status, body) = answer(number, &request);
-            write!(stream, "HTTP/1.1 {status} X\r\nLocation: /moved\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-                .ok();
+            write!(
+                stream,
+                "HTTP/1.1 {status} X\r\nLocation: /moved\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            )
+            .ok();
         }
     });
     url

@@ -10,6 +10,7 @@ mod commands;
 mod compatibility;
 mod dry_run;
 mod faults;
+mod gce;
 mod guards;
 mod harness;
 mod input;

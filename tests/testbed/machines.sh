@@ -44,6 +44,7 @@ as-machine)
     mount -t overlay overlay -o "lowerdir=/$folder,upperdir=$home/$folder,workdir=$home/work/$folder" "/$folder"
   done
   mount -t tmpfs tmpfs /run
+  hostname "machine-${3##*.}"
   mount --bind "$dir/programs" /usr/local/bin
   mkdir -p /run/systemd/system /etc/systemd/system
   mkfifo /run/services

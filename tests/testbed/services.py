@@ -31,7 +31,9 @@ def launch(unit: str, logs: str) -> None:
     keys = dict(line.split("=", 1) for line in lines if "=" in line)
     words = shlex.split(keys["ExecStart"].replace("%%", "%").replace("$$", "$"))
     # Its exit code is lost to a parent that leaves reaping to the kernel.
-    if not subprocess.run(f"{keys.get('ExecStartPre', ':')} && echo", shell=True, capture_output=True, check=False).stdout:
+    if not subprocess.run(
+        f"{keys.get('ExecStartPre', ':')} && echo", shell=True, capture_output=True, check=False
+    ).stdout:
         words = ["false"]
     variables = shlex.split(f"PATH=/usr/bin:/bin {keys['Environment']} {read(keys['EnvironmentFile'])}")
     with open(f"{logs}/{unit}.log", "a") as log:
@@ -62,7 +64,7 @@ def stop(unit: str, signals: list[int]) -> None:
         if pid := pid_of(unit):
             os.kill(pid, number)
             # Its other threads can outlast the first, and keep its ports.
-            wait_until(lambda: not os.path.exists(f"/proc/{pid}"), 90)  # noqa: B023
+            wait_until(lambda: not os.path.exists(f"/proc/{pid}"), 90)
 
 
 def start(unit: str) -> None:

@@ -1,5 +1,5 @@
 //! The `gce.*` actions. Each change is a loop: look, and unless it has been made, ask for it. gcloud's word is never
-//! taken for the outcome, since it exits 0 after some failures and a killed one may have been heard.
+//! taken for the outcome, since it returns before a group has acted, and a killed one may have been heard.
 
 pub mod draft;
 mod flags;

@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getpid, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, waitpid};
 use tokio::time::{Instant, sleep};
 
 use crate::engine::Failure;
@@ -123,7 +123,9 @@ impl<'a> Tree<'a> {
     }
 
     fn living(&mut self) -> Vec<Process> {
-        let (own_pid, own_group) = (getpid().as_raw_pid(), getpgrp().as_raw_pid());
+        // Not `getpgrp`, which panics under nsenter, where the group's leader is outside the namespace.
+        let own_pid = getpid().as_raw_pid();
+        let own_group = Process::read(own_pid).map_or(0, |own| own.group);
         let children = self.children.borrow();
         let mut others: Vec<Process> = pids()
             .filter(|pid| self.exited_since_tick.is_none() || !children.contains(pid))

@@ -1,5 +1,7 @@
 //! The rules for what is in the API.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::{Decider, TARGETS_MAX};
@@ -106,15 +108,15 @@ impl Decider<'_> {
         let desired = self.desired;
         let all =
             desired.nodes.iter().filter_map(|node| Some(Marks::needed(desired, node, api.nodes.get(&node.name())?)));
-        let due = all.filter(|marks| marks.reason().is_some() && !self.is_resting(NAME, &marks.name));
+        let due = all.filter(|marks| marks.keys().next().is_some() && !self.is_resting(NAME, &marks.name));
         let nodes: Vec<Marks> = due.take(TARGETS_MAX).collect();
         if !nodes.is_empty() {
-            let reasons: std::collections::BTreeSet<String> = nodes.iter().filter_map(Marks::reason).collect();
+            let keys: BTreeSet<String> = nodes.iter().flat_map(Marks::keys).cloned().collect();
             let targets = nodes.iter().map(|marks| marks.name.clone()).collect();
             self.operations.push(Operation {
                 name: NAME.to_owned(),
                 targets,
-                reason: some_of(reasons),
+                reason: format!("differs in {}", some_of(keys)),
                 work: Work::Mark { nodes },
             });
         }

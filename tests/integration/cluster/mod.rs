@@ -2,12 +2,12 @@
 
 mod actions;
 mod agent;
-mod api;
+pub mod api;
 mod control_plane;
 mod drain;
 mod fleet;
 mod hooks;
-mod kubelet;
+pub mod kubelet;
 mod rollouts;
 mod upgrade;
 mod worker;

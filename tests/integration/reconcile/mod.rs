@@ -116,8 +116,12 @@ impl Machines {
 impl Drop for Machines {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let logs = "tail -n 60 log; nodesaga status; tail -n 6 machines/*/console machines/*/*.log | cut -c -300";
-            eprintln!("{}", self.shell(logs).stdout);
+            let of_runs =
+                "grep -vE ': (started|succeeded|skipped|[0-9]+ (to do|of))' log | tail -n 40; nodesaga status";
+            let of_cluster = format!(
+                "{KUBECTL} --context 10.0.2.12 get -A nodes,endpointslices,pods; tail -n 4 machines/*/*.log | cut -c -300"
+            );
+            eprintln!("{}", self.shell(&format!("{of_runs}; {of_cluster}")).stdout);
         }
     }
 }

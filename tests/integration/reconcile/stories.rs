@@ -107,9 +107,11 @@ fn from_nothing(it: &Machines) {
     assert_eq!(it.kubectl("-n team get secret s -o 'jsonpath={.data.a}' | base64 -d"), "hunter2");
     // The controller manager has made these, and the scheduler has placed the pods.
     eventually("the Service has its slice, and each node its DNS pod", || {
-        let slice = it.kubectl("get endpointslices -o 'jsonpath={..addresses[*]}' | xargs -n 1 | sort | xargs");
+        let slice = it.kubectl(
+            "get endpointslices -o 'jsonpath={.items[*].endpoints[*].addresses[*]}' | xargs -n 1 | sort | xargs",
+        );
         let placed =
-            it.kubectl("-n kube-system get pods -l app.kubernetes.io/name=node-dns -o 'jsonpath={..nodeName}' | wc -w");
+            it.kubectl("-n kube-system get pods -l app.kubernetes.io/name=node-dns -o 'jsonpath={.items[*].spec.nodeName}' | wc -w");
         (slice.as_str(), placed.as_str()) == ("10.0.2.11 10.0.2.12 10.0.2.13", "4")
     });
     assert_eq!(
@@ -237,7 +239,7 @@ fn drift(it: &Machines) {
         it.kubectl("get node w1 -o 'jsonpath={.spec.taints[?(@.key==\"booting\")].effect}'"),
         "PreferNoSchedule"
     );
-    assert_eq!(it.kubectl("-n kube-system get endpoints,service cke-etcd -o 'jsonpath={..port}'"), "2379 2379");
+    assert_eq!(it.kubectl("-n kube-system get endpoints,service cke-etcd -o 'jsonpath={.items[0].subsets[*].ports[*].port} {.items[1].spec.ports[*].port}'"), "2379 2379");
 
     it.edit("cluster.yml", "enabled: true", "enabled: false");
     it.edit("cluster.yml", "--unsafe-no-fsync", "--unsafe-no-fsync, --snapshot-count=5000");

@@ -5,6 +5,7 @@ mod package;
 mod power;
 mod reset;
 mod rollout;
+mod worker;
 
 use std::process::Command;
 use std::time::{Duration, Instant};

@@ -1,0 +1,69 @@
+//! `reconcile` makes the guest a worker, under a control plane on a test machine.
+
+use crate::harness::{Background, PROJECT};
+use crate::reconcile::{KUBECTL, Machines};
+
+/// QEMU gives the guest 10.0.2.15, and hands what it sends to 10.0.2.100 to its own loopback.
+const FILE: &str = "name: test
+service_subnet: 10.96.0.0/16
+resources: [pod.yaml]
+options:
+  kubelet: {cgroup_driver: systemd, extra_env: {NOTE: 'a \"b\" $c %d \\e'}, extra_args: ['--root-dir=/var/lib/k 100%$x']}
+nodes:
+  - {address: 10.0.2.100, hostname: c1, control_plane: true}
+  - {address: 10.0.2.15, hostname: n1, user: root}
+";
+const POD: &str = "{apiVersion: v1, kind: Pod, metadata: {namespace: kube-system, name: web}, spec: {nodeName: n1, containers: [{name: c, image: 'localhost/busybox:1'}]}}";
+
+#[test]
+#[ignore = "needs a guest: tests/testbed/run vm"]
+fn the_guest_joins_as_a_worker_and_comes_back_after_a_power_cut() {
+    let (it, vm) = (Machines::network(), format!("{PROJECT}/tests/testbed/vm.sh"));
+    it.machine("add", 100, "");
+    let _relay = Background::spawn(
+        &mut it.within("exec socat TCP-LISTEN:6443,bind=127.0.0.1,fork,reuseaddr TCP:10.0.2.100:6443"),
+    );
+    // The guest is reached by the real ssh, and the test machine by the stand-in.
+    let stand_in = it.read("bin/ssh");
+    it.script("ssh", &format!("case \"$*\" in *10.0.2.100*) ;; *' vm '*) exec /usr/bin/ssh \"$@\" ;; *) exec /usr/bin/ssh -F n1/ssh_config -o StrictHostKeyChecking=no \"$@\" ;; esac\n{stand_in}"));
+    let (boot, guest) =
+        (format!("{vm} up $NODESAGA_TESTBED n1 6443"), |line: &str| it.ok(&format!("{vm} ssh n1 '{line}'")));
+    it.ok(&boot);
+    for (file, name) in [
+        ("$NODESAGA_LINUX_BUILD", "nodesaga"),
+        ("$NODESAGA_TESTBED/k8s-1.34.3/bin/kubelet", "kubelet"),
+        ("$NODESAGA_TESTBED/k8s-1.34.3/bin/kube-proxy", "kube-proxy"),
+    ] {
+        it.ok(&format!("{vm} copy n1 {file} /usr/local/bin/{name}"));
+    }
+    guest("systemctl enable --now containerd && ctr -n k8s.io images import /opt/busybox.tar");
+    it.write("cluster.yml", FILE);
+    it.write("pod.yaml", POD);
+
+    let pod_runs = || {
+        it.ok(&format!(
+            "{KUBECTL} -n kube-system wait --for condition=Ready pod/web --timeout 300s --request-timeout 0"
+        ))
+    };
+    assert_eq!(it.reconcile("2>>log", 0)["phase"], "completed");
+    assert_eq!(it.ok(&format!("{KUBECTL} get node n1 --no-headers | awk '{{print $2, $5}}'")), "Ready v1.34.3");
+    pod_runs();
+    assert_eq!(guest("systemd-analyze verify /etc/systemd/system/{rivers,kubelet,kube-proxy}.service 2>&1"), "");
+    assert_eq!(
+        guest("grep -z NOTE /proc/$(pgrep -x kubelet)/environ | tr -d \"\\0\"; ls -d /var/lib/k\\ *"),
+        r#"NOTE=a "b" $c %d \e/var/lib/k 100%$x"#
+    );
+    assert_eq!(it.reconcile("", 0)["operations_run"], 0);
+
+    it.ok(&format!("{vm} powercut n1 && {boot}"));
+    let plan = || it.reconcile("--plan", 0);
+    crate::harness::within(
+        std::time::Duration::from_secs(300),
+        std::time::Duration::from_secs(5),
+        "all is as described, with no operation",
+        || {
+            let plan = plan();
+            plan["phase"] == "completed" && plan["blocked"] == serde_json::json!([])
+        },
+    );
+}
