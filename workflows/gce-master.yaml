@@ -18,10 +18,29 @@ steps:
       metadata: "{{ params.options.master_metadata }}"
       image: "{{ params.options.master_image }}"
       masters: "{{ params.masters }}"
+      redraft: "{{ params.options.redraft }}"
     retry: &again {attempts: 5, delay: 5s}
 
+  # With no draft it only looks.
+  - id: all
+    when: &goes steps.draft.output.old_id
+    for_each: params.masters
+    action: gce.create
+    with: {project: "{{ params.options.project }}", name: "{{ item.name }}", zone: "{{ item.zone }}", draft: ""}
+    timeout: 2m
+
+  # So the kubeconfig is this cluster's, and no other master is down.
+  - id: all_ready
+    when: *goes
+    for_each: steps.all.output
+    action: kubernetes.wait_for_api
+    with:
+      <<: &credentials {kubeconfig: "{{ params.options.kubeconfig }}", context: "{{ params.options.context }}"}
+      address: "{{ item[params.options.masters_by ~ '_address'] if params.options.masters_by != 'kubeconfig' else '' }}"
+    timeout: 2m
+
   - id: delete
-    when: steps.draft.output.old_id
+    when: *goes
     action: gce.delete_instance
     with: {<<: *master, id: "{{ steps.draft.output.old_id }}"}
     retry: *again
@@ -32,13 +51,11 @@ steps:
     with: {<<: *master, draft: "{{ steps.draft.output.folder }}"}
     retry: *again
 
-  # Of several, a load balancer would let another answer.
   - id: ready
     action: kubernetes.wait_for_api
     with:
-      kubeconfig: "{{ params.options.kubeconfig }}"
-      context: "{{ params.options.context }}"
-      address: "{{ steps.create.output[params.options.replicas_by ~ '_address'] if params.masters | length > 1 else '' }}"
+      <<: *credentials
+      address: "{{ steps.create.output[params.options.masters_by ~ '_address'] if params.options.masters_by != 'kubeconfig' else '' }}"
     timeout: "{{ params.options.ready_timeout }}"
 
   - id: forget_draft

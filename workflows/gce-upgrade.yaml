@@ -27,7 +27,8 @@ params:
   master_image: {type: string, default: "", description: PROJECT/NAME or PROJECT/family/NAME. Empty keeps the image.}
   node_image: {type: string, default: ""}
   node_scopes: {type: list, default: [keep]}
-  replicas_by: {type: string, default: external, description: "The address at which each of several masters is asked: external or internal."}
+  masters_by: {type: string, default: external, description: "The address at which each master is asked: external, internal, or that of the kubeconfig."}
+  redraft: {type: bool, default: false, description: "Make a master that is gone from these parameters, and not as it was drafted."}
 
   kubeconfig: {type: string, default: ""}
   context: {type: string, default: ""}
@@ -102,9 +103,9 @@ steps:
       master_env: "{{ dict(params.master_env, **steps.release.output) }}"
 
   # Before anything that asks the cluster, which may have no master now.
-  - id: unfinished_masters
+  - id: missing_masters
     when: steps.all.output.upgrades_masters
-    for_each: steps.cloud.output.drafted
+    for_each: steps.cloud.output.drafted | reject('in', steps.cloud.output.masters) | list
     action: workflow.call
     with: &master
       workflow: gce-master
@@ -130,17 +131,20 @@ steps:
   - id: mismatch
     action: set
     with:
-      no_node: "{{ steps.all.output.instances | reject('in', steps.before.output | map(attribute='node') | list) | list }}"
+      # A group that has no Node at all is taken for another cluster's, unless it is named.
+      strangers: >-
+        {% for group in steps.cloud.output.groups if group.instances and not params.groups and not params.control_plane_only
+           and not steps.before.output | selectattr('node', 'in', group.instances) | list %}{{ group.name }} {% endfor %}
       no_group: "{{ steps.plan.output.workers | map(attribute='name') | reject('in', steps.all.output.instances) | list }}"
 
   - id: same_cluster
     action: assert
     with:
-      that: steps.all.output.masters and not steps.mismatch.output.no_node and not steps.mismatch.output.no_group
+      that: steps.all.output.masters and not steps.mismatch.output.strangers and not steps.mismatch.output.no_group
       message: >-
         {{ 'there is no instance ' ~ params.master ~ ' in the project ' ~ params.project if not steps.all.output.masters
-           else 'the cluster has no Node for ' ~ steps.mismatch.output.no_node[:5] | join(', ') ~ '; check the context, or name its groups in `groups`'
-             if steps.mismatch.output.no_node
+           else 'the cluster has no Node of ' ~ steps.mismatch.output.strangers | trim ~ '; check the context, or name its groups in `groups`'
+             if steps.mismatch.output.strangers
            else 'no group has ' ~ steps.mismatch.output.no_group[:5] | join(', ') ~ '; check zone and node_prefix, or leave them out with a selector' }}
     exit_code: CLOUD_UNFIT
 
@@ -260,6 +264,22 @@ steps:
   - id: after
     when: *goes_on
     action: kubernetes.versions
+
+  - id: cluster_now
+    when: *goes_on
+    action: kubernetes.connect
+    until: params.nodes_only or (output.version | split('+'))[0] == (steps.version.output.is | split('+'))[0]
+    exit_code: VALIDATION_FAILED
+
+  - id: none_lost
+    when: *rolls
+    action: assert
+    with:
+      that: not steps.all.output.instances | reject('in', steps.after.output | map(attribute='node') | list) | list
+      message: >-
+        these instances have no Node: {{ steps.all.output.instances | reject('in', steps.after.output | map(attribute='node') | list) | join(', ') }};
+        see `gcloud compute instance-groups managed recreate-instances`
+    exit_code: VALIDATION_FAILED
 
 finally:
   # They hold the nodes' keys, and the old templates can give them again.

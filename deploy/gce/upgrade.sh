@@ -13,7 +13,7 @@ ${0##*/} [-M | -N | -P] [-c] [-o] (-l | VERSION)
   -o  give the nodes the OS of KUBE_NODE_OS_DISTRIBUTION
   -l  the archives in KUBE_ROOT/_output/release-tars; only with -M
   VERSION is one such as v1.34.3, or a publication: release/stable, release/latest or ci/latest.
-  PROJECT and ZONE say where the cluster is.
+  PROJECT and ZONE say where the cluster is. NODESAGA_UPGRADE_OPTIONS has more, such as --allow-downgrade.
 END
 }
 
@@ -58,7 +58,8 @@ parallel=${concurrent:+${NODE_UPGRADE_PARALLELISM:-1}}
 zone=${ZONE:-${KUBE_GCE_ZONE:-}} prefix=${INSTANCE_PREFIX:-${KUBE_GCE_INSTANCE_PREFIX:-kubernetes}}
 [[ ${PROJECT:-} && $zone ]] || die "set PROJECT and ZONE"
 
-options=(--provider gce --parallel "$parallel" --force --delete-emptydir-data -p "project=$PROJECT" -p "zone=$zone"
+read -ra extra <<<"${NODESAGA_UPGRADE_OPTIONS:-}"
+options=("${extra[@]}" --provider gce --parallel "$parallel" --force --delete-emptydir-data -p "project=$PROJECT" -p "zone=$zone"
   -p "master=${MASTER_NAME:-$prefix-master}" -p "node_prefix=${NODE_INSTANCE_PREFIX:-$prefix-minion}"
   ${KUBE_CONTEXT:+--context "$KUBE_CONTEXT"} ${NODE_SCOPES+-p "node_scopes=[$NODE_SCOPES]"})
 case $scope in

@@ -46,7 +46,9 @@ def register() -> bool:
 def report() -> None:
     now = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime())
     ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{now}Z"}
-    status = {"conditions": [ready], "addresses": [{"type": "InternalIP", "address": FLAGS["node-ip"]}]}
+    room = {"cpu": "2", "memory": "4Gi", "pods": "110"}
+    address = {"type": "InternalIP", "address": FLAGS["node-ip"]}
+    status = {"conditions": [ready], "addresses": [address], "capacity": room, "allocatable": room}
     send("PATCH", f"/api/v1/nodes/{NAME}/status", {"status": status})
     lease = {"metadata": {"name": NAME}, "spec": {"renewTime": f"{now}.000000Z"}}
     if send("PATCH", f"{LEASES}/{NAME}", lease)["kind"] != "Lease":

@@ -50,6 +50,9 @@ pub struct DraftWith {
     /// They may have the token of the node problem detector.
     #[serde(default)]
     masters: Vec<Place>,
+    /// For a master that has gone: revise its draft, and do not take it as it is.
+    #[serde(default)]
+    redraft: bool,
     /// Make every check, and write nothing.
     #[serde(default)]
     check_only: bool,
@@ -92,10 +95,12 @@ impl Action for Draft {
                 Some(instance) => {
                     (with.complete_master(instance.clone(), &zone.0, &gcloud).await?, text(&instance, "/id").to_owned())
                 }
-                None => (
-                    read_source(&folder).await.ok_or_else(|| unfit(name, "it is not there, and has no draft"))?,
-                    String::new(),
-                ),
+                None => match read_source(&folder).await {
+                    Some(source) if with.redraft => (source, String::new()),
+                    // The checks that it has passed cannot be made again without a master.
+                    Some(_) => return Ok(Drafted { folder: not_due.home.clone(), ..not_due }),
+                    None => return Err(unfit(name, "it is not there, and has no draft")),
+                },
             },
             (None, Some(old)) => match gcloud.template(name).await? {
                 Some(present) if with.is_met_by(&present["properties"]) => return Ok(not_due),

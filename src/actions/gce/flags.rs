@@ -133,7 +133,11 @@ pub fn alike(machine: &Value, keeps_address: bool) -> Result<Vec<Value>, String>
 
 /// As upgrade.sh names it: the old name without its version, and the new version, in at most 63 characters.
 pub fn template_name(old: &str, version: &str) -> String {
-    let is_version = |rest: &str| rest.splitn(4, '-').take(3).filter(|part| part.parse::<u32>().is_ok()).count() == 3;
+    let is_version = |rest: &str| {
+        let mut parts = rest.split('-');
+        parts.by_ref().take(3).filter(|part| part.parse::<u32>().is_ok()).count() == 3
+            && parts.next().is_none_or(|stage| ["alpha", "beta", "rc"].contains(&stage))
+    };
     let base = old.match_indices("-v").find(|&(at, _)| is_version(&old[at + 2..])).map_or(old, |(at, _)| &old[..at]);
     let name: String = format!("{base}-{version}").to_lowercase().replace(['.', '+'], "-").chars().take(63).collect();
     name.trim_end_matches('-').to_owned()
@@ -150,6 +154,7 @@ mod tests {
             template_name("k-template-v1-33-4-rc-1", "v1.2.0-alpha.1.881+376438b"),
             "k-template-v1-2-0-alpha-1-881-376438b"
         );
+        assert_eq!(template_name("k-v1-33-4-big", "v1.34.3"), "k-v1-33-4-big-v1-34-3");
         assert_eq!(template_name(&"k".repeat(56), "v1.34.3"), format!("{}-v1-34", "k".repeat(56)));
     }
 

@@ -13,7 +13,7 @@ use super::flags::template_name;
 use super::gcloud::{Gcloud, Name, name_at, text};
 use crate::actions::{Action, Attempt};
 use crate::engine::Failure;
-use crate::workflow::Span;
+use crate::workflow::{ExitCode, Span};
 
 pub struct Survey;
 
@@ -125,6 +125,19 @@ impl Action for Survey {
         };
         let mut groups = try_join_all(all_groups.iter().filter(|group| with.is_group(group)).map(describe)).await?;
         groups.sort_by(|one, other| one.name.cmp(&other.name));
+        let is_old = |group: &&Group| group.template != group.new_template;
+        let clashes = |one: &&Group| {
+            groups
+                .iter()
+                .filter(is_old)
+                .any(|other| other.new_template == one.new_template && other.template != one.template)
+        };
+        if let Some(Group { name, new_template, .. }) = groups.iter().filter(is_old).find(clashes) {
+            let message = format!(
+                "{name} and a group with another template would both get {new_template}; copy its template to another name"
+            );
+            return Err(Failure::permanent(message).named(ExitCode::CLOUD_UNFIT));
+        }
         Ok(Found { masters, drafted, groups })
     }
 }

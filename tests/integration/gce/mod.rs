@@ -50,6 +50,9 @@ fn play(effect: Effect, api: &Api) {
             shell(format!("K8S={} WITHOUT='controller scheduler' {PROJECT}/tests/testbed/cluster.sh up \"$NODESAGA_TESTBED\" .", &version[1..]));
         }
         Effect::NodeBoots { name, version } if name == "b1" => {
+            // As the garbage collector would.
+            let owned = format!("labelSelector=nodesaga.io/node-uid={}", api.node(&name)["metadata"]["uid"].as_str().unwrap());
+            api.delete(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?{owned}"));
             api.delete(&format!("{NODES}/{name}"));
             api.add_node(&name, node(&name, &version));
         }

@@ -53,7 +53,10 @@ fn its_flags_and_variables_become_those_of_upgrade() {
             "NODE_UPGRADE_PARALLELISM=4 SHIM -N ci/latest",
             &["--parallel 1 --force --delete-emptydir-data", "--nodes-only", "-- ci/latest"][..],
         ),
-        ("NODE_UPGRADE_PARALLELISM=4 KUBE_CONTEXT=c SHIM -c -P v1", &["--parallel 4", "--context c", "--prepare-only"]),
+        (
+            "NODE_UPGRADE_PARALLELISM=4 KUBE_CONTEXT=c NODESAGA_UPGRADE_OPTIONS='-l a=b' SHIM -c -P v1",
+            &["json -l a=b --provider gce --parallel 4", "--context c", "--prepare-only"],
+        ),
         (
             "printf 'y\\ny\\n' | script -qec 'SHIM v1' /dev/null",
             &["--yes", "master=kubernetes-master -p node_prefix=kubernetes-minion"],
