@@ -123,7 +123,7 @@ fn from_nothing(it: &Machines) {
 }
 
 fn a_second_pass(it: &Machines) {
-    let processes = || it.ok("pgrep -f '^/usr/local/bin/|kubelet -' | xargs");
+    let processes = || it.ok("pgrep -f '^/usr/local/bin/|kubele[t] -' | xargs");
     let before = (processes(), it.runs().len());
     assert_eq!(it.reconcile("", 0)["operations_run"], 0);
     assert_eq!((processes(), it.runs().len()), before);
@@ -167,6 +167,8 @@ fn a_changed_flag(it: &Machines) {
     client.wait();
     let mut restarts = it.operations();
     restarts.retain(|operation| !operation.starts_with("update-endpoints"));
+    // A run that was killed too often is decided on again.
+    restarts.dedup();
     assert_eq!(restarts, ["c1", "c2", "c3"].map(|node| format!("kube-apiserver-restart {node}")));
     assert_eq!((it.ok("pgrep -cf 'event-ttl=[2]h'").as_str(), it.read("unanswered").as_str()), ("3", ""));
     assert_eq!(it.ok("tr '\\0' '\\n' </proc/$(pgrep -of 'event-ttl=[2]h')/environ | grep NOTE"), r#"NOTE=a "b" $c %d"#);
@@ -244,8 +246,9 @@ fn drift(it: &Machines) {
     it.edit("cluster.yml", "enabled: true", "enabled: false");
     it.edit("cluster.yml", "--unsafe-no-fsync", "--unsafe-no-fsync, --snapshot-count=5000");
     within(Duration::from_secs(300), Duration::from_secs(1), "the new file holds", || {
-        it.kubectl("-n kube-system get configmap,secret,service,cronjob,deployment etcdbackup --ignore-not-found")
-            .is_empty()
+        let backups = "-n kube-system get configmap,secret,service,cronjob,deployment etcdbackup --ignore-not-found";
+        let left = it.shell(&format!("{KUBECTL} {backups}"));
+        left.code == Some(0) && left.stdout.is_empty()
     });
     assert_eq!(it.ok("pgrep -cf 'snapshot-count=[5]000'"), "3");
     it.ok("kill $(cat watch.pid); while kill -0 $(cat watch.pid); do sleep 0.1; done");
@@ -255,22 +258,20 @@ fn drift(it: &Machines) {
 
 fn a_flag_that_breaks(it: &Machines) {
     it.edit("cluster.yml", "options:\n", "options:\n  kube-scheduler: {extra_args: [--no-such-flag]}\n");
-    it.machine(
-        "on",
-        12,
-        "sh -c 'mkdir -p /etc/nodesaga/params; echo up_timeout: 2s >/etc/nodesaga/params/node-component.yaml'",
-    );
+    it.write("impatient.yaml", "{up_timeout: 2s, health_timeout: 2s}");
+    it.machine("on", 14, "install -D impatient.yaml /etc/nodesaga/params/node-component.yaml");
     let report = it.reconcile("", 192);
     assert!(
-        blocked(&report).iter().any(|line| line.starts_with("kube-scheduler-bootstrap [c2] no progress in 3 tries")),
+        blocked(&report).iter().any(|line| line.starts_with("kube-scheduler-bootstrap [c4] no progress in 3 tries")),
         "{report:#}"
     );
     assert!(
-        blocked(&report).iter().any(|line| line.starts_with("kube-scheduler-restart [c4,c3] it waits until")),
+        blocked(&report).iter().any(|line| line.starts_with("kube-scheduler-restart [c2,c3] it waits until")),
         "{report:#}"
     );
     it.run("status").says("NO_PROGRESS");
     assert_eq!(it.ok("pgrep -cf 'bin/kube-schedule[r] '"), "2");
+    it.machine("on", 14, "rm /etc/nodesaga/params/node-component.yaml");
     it.edit("cluster.yml", "--no-such-flag", "");
     it.reconcile("", 0);
 }
