@@ -31,7 +31,7 @@ def send(method: str, path: str, body: Object | None = None) -> Object:
     context.load_cert_chain(user["client-certificate"], user["client-key"])
     connection = http.client.HTTPSConnection(cluster["server"].removeprefix("https://"), context=context, timeout=10)
     kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-    connection.request(method, path, body and json.dumps(body), {"content-type": kind})
+    connection.request(method, path, json.dumps(body) if body else None, {"content-type": kind})
     answer: Object = json.load(connection.getresponse())
     return answer
 
@@ -40,7 +40,7 @@ def register() -> bool:
     taints = filter(None, FLAGS.get("register-with-taints", "").split(","))
     parts = [dict(zip(("key", "value", "effect"), one.replace("=", ":").split(":"), strict=True)) for one in taints]
     answer = send("POST", "/api/v1/nodes", {"metadata": {"name": NAME}, "spec": {"taints": parts}})
-    return answer["kind"] == "Node" or answer["reason"] == "AlreadyExists"
+    return bool(answer["kind"] == "Node" or answer["reason"] == "AlreadyExists")
 
 
 def report() -> None:
