@@ -42,8 +42,8 @@ impl Machines {
     /// The operations of the runs since the last call, oldest first.
     fn operations(&self) -> Vec<String> {
         let (runs, known) = (self.runs(), self.read("known"));
-        self.write("known", runs.first().map(|run| run["id"].to_string()).unwrap_or_default());
-        let new = runs.iter().take_while(|run| run["id"].to_string() != known);
+        self.write("known", runs.first().and_then(|run| run["id"].as_str()).unwrap_or_default());
+        let new = runs.iter().take_while(|run| run["id"] != known);
         let mut names: Vec<_> =
             new.filter_map(|run| Some(run["params"]["operation"].as_str()?.split(':').next()?.to_owned())).collect();
         names.reverse();
