@@ -56,15 +56,15 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     const LISTED_MAX: usize = 24;
     let known: Vec<&str> = known.into_iter().collect();
     let typed = name.chars().take(crate::limits::NAME_BYTES_MAX).collect::<String>().to_lowercase();
-    let nearest = known
-        .iter()
-        .map(|candidate| (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate))
-        .min_by_key(|(distance, _)| *distance)
-        .filter(|(distance, _)| *distance <= typed.len().div_ceil(3));
-    match nearest {
-        Some((_, candidate)) => format!("; did you mean `{candidate}`?"),
-        None if known.is_empty() => "; there are none".to_owned(),
-        None if known.len() > LISTED_MAX => String::new(),
-        None => format!("; use one of: {}", known.join(", ")),
+    let distance = |candidate: &str| strsim::damerau_levenshtein(&typed, &candidate.to_lowercase());
+    let mut ranked: Vec<(usize, &str)> = known.iter().map(|&candidate| (distance(candidate), candidate)).collect();
+    ranked.sort_by_key(|&(distance, _)| distance);
+    match ranked[..] {
+        [] => "; there are none".to_owned(),
+        [(distance, nearest), ..] if distance <= typed.len().div_ceil(3) => format!("; did you mean `{nearest}`?"),
+        [(_, first), (_, second), (_, third), ..] if known.len() > LISTED_MAX => {
+            format!("; the nearest of {} are: {first}, {second}, {third}", known.len())
+        }
+        _ => format!("; use one of: {}", known.join(", ")),
     }
 }
