@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 pub const ZONE: &str = "projects/p/zones/z-a";
 pub const TEMPLATES: &str = "projects/p/global/instanceTemplates";
+/// A second master. Its address is not reserved.
+pub const REPLICA: &str = "k-master-0a1";
 const IMAGE: &str = "projects/cos-cloud/global/images/cos-1";
 const GOOGLE: &str = "https://www.googleapis.com/compute/v1/";
 pub const OLD_ENV: &str = "SERVER_BINARY_TAR_URL: 'https://releases.test/v1.33.4/server.tar.gz'
@@ -19,6 +21,7 @@ KUBELET_KEY: 'hunter2-key'
 pub enum Effect {
     MasterStops,
     MasterStarts { version: String },
+    ReplicaStarts { address: String },
     NodeBoots { name: String, version: String },
 }
 
@@ -82,14 +85,12 @@ impl Compute {
     /// `k-master`; `k-minion-group` with `a1` and `a2`; `k-minion-big` with `b1`; and a group of another cluster's.
     pub fn with_cluster() -> Self {
         let mut compute = Self::default();
-        for path in
-            [ZONE, IMAGE, "projects/debian-cloud/global/images/family/debian-12", &format!("{ZONE}/disks/k-master-pd")]
-        {
+        for path in [ZONE, IMAGE, "projects/debian-cloud/global/images/family/debian-12"] {
             compute.put(path, json!({"status": "UP"}));
         }
         compute.put(&format!("{ZONE}/machineTypes/e2-medium"), json!({}));
         compute.put("projects/p/regions/z/addresses/k-master-ip", json!({"address": "127.0.0.1"}));
-        compute.add_master("k-master");
+        compute.add_master("k-master", "127.0.0.1");
         for (group, template, size, instances) in [
             ("k-minion-group", "k-minion-template", "e2-small", &["a1", "a2"][..]),
             ("k-minion-big", "k-minion-big-template-v1-33-4", "e2-highmem-8", &["b1"]),
@@ -108,12 +109,13 @@ impl Compute {
         compute
     }
 
-    pub fn add_master(&mut self, name: &str) {
+    pub fn add_master(&mut self, name: &str, address: &str) {
+        self.put(&format!("{ZONE}/disks/{name}-pd"), json!({}));
         let mut master = machine(&link(&format!("{ZONE}/machineTypes/e2-medium")));
         let data = json!({"source": link(&format!("{ZONE}/disks/{name}-pd")), "deviceName": "master-pd", "mode": "READ_WRITE", "autoDelete": false});
         master["disks"].as_array_mut().unwrap().push(data);
-        master["networkInterfaces"][0]["accessConfigs"][0]["natIP"] = "127.0.0.1".into();
-        master["networkInterfaces"][0]["networkIP"] = "10.128.0.2".into();
+        master["networkInterfaces"][0]["accessConfigs"][0]["natIP"] = address.into();
+        master["networkInterfaces"][0]["networkIP"] = address.replace("127.0", "10.128").into();
         self.make_instance(name, master);
     }
 
@@ -238,7 +240,7 @@ impl Compute {
                 self.operation(format!("set {leaf}"), path, None)
             }
             ("DELETE", _) if self.resources.remove(path).is_some() => {
-                self.effects.extend(parent.ends_with("/instances").then_some(Effect::MasterStops));
+                self.effects.extend((leaf == "k-master").then_some(Effect::MasterStops));
                 self.operation(format!("delete {leaf}"), path, None)
             }
             ("GET", _) if let Some(found) = self.resources.get(path) => (200, found.clone()),
@@ -256,6 +258,15 @@ impl Compute {
             self.put(&path, body.clone());
         } else if self.faults.contains("no quota for masters") {
             return self.operation(what, &path, Some("Quota 'CPUS' exceeded.  Limit: 8.0 in region z."));
+        } else if name == REPLICA {
+            let (mut replica, address) = (body.clone(), "127.0.0.3".to_owned());
+            let old =
+                std::mem::replace(&mut replica["networkInterfaces"][0]["accessConfigs"][0]["natIP"], json!(address));
+            if !old.is_null() {
+                return error(400, format!("The address {old} is not reserved"));
+            }
+            self.make_instance(name, replica);
+            self.effects.push(Effect::ReplicaStarts { address });
         } else {
             self.make_instance(name, body.clone());
             self.effects.push(Effect::MasterStarts { version: version_of(body) });

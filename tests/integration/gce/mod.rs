@@ -49,6 +49,11 @@ fn play(effect: Effect, api: &Api) {
         Effect::MasterStarts { version } => {
             shell(format!("K8S={} WITHOUT='controller scheduler' {PROJECT}/tests/testbed/cluster.sh up \"$NODESAGA_TESTBED\" .", &version[1..]));
         }
+        // A relay to the one real API server. It ends with the test's folder.
+        Effect::ReplicaStarts { address } => shell(format!(
+            ". ./env; (socat -d -d TCP-LISTEN:$API_PORT,bind={address},fork,reuseaddr TCP:127.0.0.1:$API_PORT & \
+             while [[ -f env ]]; do sleep 1; done; kill $!) >{address}.log 2>&1 &"
+        )),
         Effect::NodeBoots { name, version } if name == "b1" => {
             // As the garbage collector would.
             let owned = format!("labelSelector=nodesaga.io/node-uid={}", api.node(&name)["metadata"]["uid"].as_str().unwrap());

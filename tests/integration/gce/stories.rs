@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::compute::{OLD_ENV, TEMPLATES, ZONE, metadata};
+use super::compute::{Effect, OLD_ENV, REPLICA, TEMPLATES, ZONE, metadata};
 use super::{Cloud, NODE_NAMES, UPGRADE};
 use crate::harness::{PROJECT, Ran};
 
@@ -30,7 +30,7 @@ impl Cloud {
                 && data["autoDelete"] == false
                 && data["deviceName"] == "master-pd"
         );
-        assert_eq!((&nic["accessConfigs"][0]["natIP"], &nic["networkIP"]), (&json!("127.0.0.1"), &json!("10.128.0.2")));
+        assert_eq!((&nic["accessConfigs"][0]["natIP"], &nic["networkIP"]), (&json!("127.0.0.1"), &json!("10.128.0.1")));
         let token =
             metadata(master, "kube-env").lines().find(|line| line.starts_with("NODE_PROBLEM_DETECTOR_TOKEN")).unwrap();
         assert_eq!(token.split('\'').nth(1).unwrap().len(), 32);
@@ -119,6 +119,23 @@ fn each_failure_is_seen_and_the_next_run_goes_on() {
     let template = cloud.compute().resources[&format!("{TEMPLATES}/k-minion-template-v1-34-4")]["properties"].clone();
     assert!(template["disks"][0]["initializeParams"]["sourceImage"].as_str().unwrap().ends_with("debian-12"));
     assert!(template["serviceAccounts"][0]["scopes"].as_array().is_none_or(Vec::is_empty), "{template}");
+}
+
+#[test]
+#[ignore = "needs gcloud and a control plane: tests/testbed/run gce"]
+fn masters_go_one_at_a_time_and_none_while_another_is_down() {
+    let cloud = Cloud::up();
+    cloud.compute().add_master(REPLICA, "127.0.0.2");
+    cloud.upgrade("--control-plane-only").exits(170).says("127.0.0.2");
+    assert_eq!(cloud.changes(), "");
+
+    cloud.compute().effects.push(Effect::ReplicaStarts { address: "127.0.0.2".to_owned() });
+    cloud.upgrade("--control-plane-only").exits(0);
+    assert_eq!(cloud.changes(), format!("{MASTER}, delete {REPLICA}, insert {REPLICA}"));
+    assert!(cloud.read("cluster/127.0.0.3.log").contains("accepting connection"), "it was asked at its new address");
+    let [first, second] = ["k-master", REPLICA]
+        .map(|name| metadata(&cloud.compute().resources[&format!("{ZONE}/instances/{name}")], "kube-env").to_owned());
+    assert!(first == second && first.contains("v1.34.3") && !first.contains("TOKEN: ''"), "{first}\n{second}");
 }
 
 /// One upgrade dies at every boundary in turn: each life is let one boundary further than the last, until the journal
