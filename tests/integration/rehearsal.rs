@@ -182,3 +182,11 @@ fn every_shipped_workflow_that_stays_on_one_node_passes() {
         eprint!("{}", Ran::from(rehearsed.unwrap()).exits(0).stdout);
     }
 }
+
+#[test]
+fn the_readme_s_workflow_passes_the_rehearsal_that_it_invites() {
+    let readme = std::fs::read_to_string(format!("{PROJECT}/README.md")).unwrap();
+    let world = World::new();
+    world.write("w.yaml", readme.split("```").find_map(|block| block.strip_prefix("yaml")).unwrap());
+    world.run("rehearse w.yaml --strict").exits(0);
+}
