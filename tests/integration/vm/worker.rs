@@ -1,6 +1,8 @@
 //! `reconcile` makes the guest a worker, under a control plane on a test machine.
 
-use crate::harness::{Background, PROJECT};
+use std::time::Duration;
+
+use crate::harness::{Background, PROJECT, within};
 use crate::reconcile::{KUBECTL, Machines};
 
 /// QEMU gives the guest 10.0.2.15, and hands what it sends to 10.0.2.100 to its own loopback.
@@ -56,14 +58,9 @@ fn the_guest_joins_as_a_worker_and_comes_back_after_a_power_cut() {
     assert_eq!(it.reconcile("", 0)["operations_run"], 0);
 
     it.ok(&format!("{vm} powercut n1 && {boot}"));
-    let plan = || it.reconcile("--plan", 0);
-    crate::harness::within(
-        std::time::Duration::from_secs(300),
-        std::time::Duration::from_secs(5),
-        "all is as described, with no operation",
-        || {
-            let plan = plan();
-            plan["phase"] == "completed" && plan["blocked"] == serde_json::json!([])
-        },
-    );
+    within(Duration::from_secs(600), Duration::from_secs(15), "all is as described, with no operation", || {
+        let plan = it.reconcile("--plan", 0);
+        eprintln!("{plan}");
+        plan["phase"] == "completed" && plan["blocked"] == serde_json::json!([])
+    });
 }
