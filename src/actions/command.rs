@@ -175,12 +175,13 @@ pub async fn run(words: Vec<String>, options: Options, cx: &Attempt) -> Result<O
     }
 
     let program = command.words.first().map_or("", String::as_str);
-    let (exit_code, command_exit_code, how) = match exit? {
+    let exit = exit?;
+    let (exit_code, command_exit_code) = match exit {
         Exit::Code(code) if options.ok_exit_codes.contains(&code) => return Ok(capture.output(code)),
-        Exit::Code(code) => (code, Some(code), format!("exited with {code}")),
-        Exit::Signal(signal) => (128 + i64::from(signal), None, format!("was killed by signal {signal}")),
+        Exit::Code(code) => (code, Some(code)),
+        Exit::Signal(signal) => (128 + i64::from(signal), None),
     };
-    let message = format!("`{program}` {how}{}", capture.last_words());
+    let message = format!("`{program}` {exit}{}", capture.last_words());
     let output = serde_json::to_value(capture.output(exit_code)).unwrap_or_default().into();
     Err(Failure { command_exit_code, output, ..Failure::new(message) })
 }

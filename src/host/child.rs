@@ -120,19 +120,20 @@ impl Output {
 
 /// What one of the OS's own tools has said.
 pub struct Answer {
-    pub succeeded: bool,
+    pub exit: Exit,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Answer {
     pub fn into_stdout(self, tool: &str, arguments: &[&str]) -> Result<String, Failure> {
-        let cause = if self.stderr.is_empty() { &self.stdout } else { &self.stderr }.replace(['\r', '\n'], " ");
-        if self.succeeded {
-            Ok(self.stdout)
-        } else {
-            Err(Failure::new(format!("{tool} {}: {cause}", arguments.join(" "))))
-        }
+        let last_words = if self.stderr.is_empty() { &self.stdout } else { &self.stderr };
+        let cause = match self.exit {
+            Exit::Code(0) => return Ok(self.stdout),
+            Exit::Code(_) if !last_words.is_empty() => last_words.replace(['\r', '\n'], " "),
+            exit => format!("it {exit}"),
+        };
+        Err(Failure::new(format!("{tool} {}: {cause}", arguments.join(" "))))
     }
 }
 
@@ -152,7 +153,25 @@ pub async fn ask(processes: &dyn Processes, program: &str, arguments: &[&str], c
         let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
         kept.extend(bytes.iter().take(ERROR_CHARS_MAX.saturating_sub(kept.len())));
     };
-    let succeeded = processes.run(&command, &mut keep).await? == Exit::Code(0);
+    let exit = processes.run(&command, &mut keep).await?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-    Ok(Answer { succeeded, stdout: text(&stdout), stderr: text(&stderr) })
+    Ok(Answer { exit, stdout: text(&stdout), stderr: text(&stderr) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tool_that_gives_no_reason_is_told_by_how_it_ended() {
+        let message = |exit, stdout: &str| {
+            Answer { exit, stdout: stdout.to_owned(), stderr: String::new() }
+                .into_stdout("t", &["a"])
+                .unwrap_err()
+                .message
+        };
+        assert_eq!(message(Exit::Code(1), "no\nunit"), "t a: no unit");
+        assert_eq!(message(Exit::Code(1), ""), "t a: it exited with 1");
+        assert_eq!(message(Exit::Signal(9), "half an answer"), "t a: it was killed by signal 9");
+    }
 }
