@@ -1,4 +1,4 @@
-//! Looks at every machine, at etcd and at the API, all at once and for a bounded time.
+//! Looks at all machines at once, and then at etcd and the API, each for a bounded time.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, UdpSocket};
@@ -103,7 +103,9 @@ impl Lookout<'_> {
     pub async fn observe(&self) -> Observed {
         let architect = Architect::new(self.desired);
         let look = async |node: &Node| (node.address, self.machine(node, &architect).await.into());
-        let machines = stream::iter(&self.desired.nodes).map(look).buffer_unordered(MACHINES_AT_ONCE_MAX).collect();
+        // First, since so many processes can starve the probes below, and take long enough to outdate them.
+        let machines: BTreeMap<_, Seen<Machine>> =
+            stream::iter(&self.desired.nodes).map(look).buffer_unordered(MACHINES_AT_ONCE_MAX).collect().await;
         let api = async {
             let ready = self.ready_api_servers().await;
             let read = async {
@@ -115,8 +117,7 @@ impl Lookout<'_> {
             (ready.unwrap_or_default(), read.into())
         };
         let control_plane = self.desired.control_plane().map(|node| node.address);
-        let (machines, etcd, (api_servers, kubernetes)): (BTreeMap<_, Seen<Machine>>, _, _) =
-            tokio::join!(machines, self.etcd(control_plane), api);
+        let (etcd, (api_servers, kubernetes)) = tokio::join!(self.etcd(control_plane), api);
         Observed { cluster: self.desired.name.clone(), machines, etcd: etcd.into(), api_servers, kubernetes }
     }
 
@@ -197,7 +198,12 @@ impl Lookout<'_> {
     async fn etcd(&self, addresses: impl Iterator<Item = IpAddr>) -> Result<Vec<Member>, String> {
         let endpoints = addresses.map(|address| https_url(&address.to_string(), ETCD_PORT)).collect();
         let access = self.admin.ok_or(NO_AUTHORITY)?.etcd(endpoints);
-        let survey = async { Etcd::new(access, &Unheard)?.look().await }.await.map_err(|failure| failure.message)?;
+        let etcd = Etcd::new(access, &Unheard).map_err(|failure| failure.message)?;
+        // Trouble leads to restarts, so one slow answer is not taken for it.
+        let survey = match etcd.look().await {
+            Ok(survey) if survey.members.iter().all(|member| member.healthy) => survey,
+            _ => etcd.look().await.map_err(|failure| failure.message)?,
+        };
         let members = survey.members.into_iter().map(|member| Member {
             id: member.id,
             host: member.peer_urls.first().and_then(|url| host_of(url)).unwrap_or_default(),
