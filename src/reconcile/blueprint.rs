@@ -167,6 +167,7 @@ impl<'a> Architect<'a> {
     }
 
     /// An API server that is about to stop says so for a while, and gets no new connections from then on.
+    /// When every check fails, as on a node too busy to finish one, all servers are tried unchecked.
     fn proxy(&self, plan: &mut Blueprint) {
         let (listen, port, probe, check) = match plan.component {
             Component::Rivers => {
@@ -189,10 +190,10 @@ impl<'a> Architect<'a> {
                 )
             }
         };
-        let servers =
-            self.control_plane.iter().zip(1..).map(|(&address, number)| {
-                format!("  server control-plane-{number} {}\n", SocketAddr::new(address, port))
-            });
+        let servers = self.control_plane.iter().zip(1..).map(|(&address, number)| {
+            let server = SocketAddr::new(address, port);
+            format!("  server control-plane-{number} {server}\n  server unchecked-{number} {server} backup no-check\n")
+        });
         let config = format!(
             "\
 global
@@ -205,6 +206,7 @@ listen upstream
   mode tcp
   bind {LOOPBACK}:{listen}
   balance roundrobin
+  option allbackups
   option tcpka
   option redispatch 1
   retries 5
