@@ -4,7 +4,7 @@ mod input;
 mod stories;
 
 use std::cell::{Cell, RefCell};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -90,15 +90,21 @@ impl Machines {
         self.shell(&format!("{RECONCILE} {options}")).exits(code).json()
     }
 
+    /// Kills it at a random moment of that range, unless it ends sooner.
+    pub fn reconcile_until_killed(&self, life_ms: Range<u64>) -> Ran {
+        let life = Duration::from_millis(self.random.borrow_mut().u64(life_ms)).as_secs_f32();
+        let ran = self.shell(&format!("timeout --foreground --signal KILL {life} {RECONCILE} 2>>log"));
+        self.kills.set(self.kills.get() + u32::from(ran.code == Some(137)));
+        ran
+    }
+
     /// Kills it at random moments and gives the command again, until it ends by itself.
     #[track_caller]
     pub fn reconcile_under_kills(&self) -> Value {
         let start = Instant::now();
         for round in 0.. {
             // The lives grow, since the fifth kill within one step fails it.
-            let life = Duration::from_millis(self.random.borrow_mut().u64(200..3000 + 400 * round));
-            let ran =
-                self.shell(&format!("timeout --foreground --signal KILL {} {RECONCILE} 2>>log", life.as_secs_f32()));
+            let ran = self.reconcile_until_killed(200..3000 + 400 * round);
             if ran.code != Some(137) {
                 // It may have begun with nothing left to do but wait for a service that an earlier one had started.
                 if ran.code != Some(191) {
@@ -106,7 +112,6 @@ impl Machines {
                 }
                 std::thread::sleep(Duration::from_secs(2));
             }
-            self.kills.set(self.kills.get() + u32::from(ran.code == Some(137)));
             assert!(start.elapsed() < Duration::from_secs(900), "it does not end: {ran:?}");
         }
         unreachable!()

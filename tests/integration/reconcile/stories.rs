@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{KUBECTL, Machines};
 use crate::harness::{Background, eventually, within};
 
-const ETCDCTL: &str = "etcdctl --command-timeout 3s --cacert state/clusters/test/pki/etcd/ca.crt \
+const ETCDCTL: &str = "etcdctl --dial-timeout 20s --command-timeout 20s --cacert state/clusters/test/pki/etcd/ca.crt \
     --cert state/clusters/test/etcd-admin.pem --key state/clusters/test/etcd-admin.pem";
 const FILE: &str = "name: test
 service_subnet: 10.96.0.0/16
@@ -59,7 +59,9 @@ impl Machines {
     }
 
     fn members(&self) -> String {
-        self.ok(&format!("{ETCDCTL} --endpoints 10.0.2.12:2379 member list | cut -d, -f3,6 | sort | xargs"))
+        self.ok(&format!(
+            "set -o pipefail; {ETCDCTL} --endpoints 10.0.2.12:2379 member list | cut -d, -f3,6 | sort | xargs"
+        ))
     }
 }
 
@@ -72,9 +74,10 @@ fn blocked(report: &Value) -> Vec<String> {
 #[ignore = "needs test machines: tests/testbed/run reconcile"]
 fn a_cluster_is_made_and_kept_as_described_while_the_reconciler_is_killed() {
     let machines = Machines::network();
-    let stories: [Story; 8] = [
+    let stories: [Story; 9] = [
         ("from nothing", from_nothing),
         ("a second pass", a_second_pass),
+        ("a proxy whose checks all fail", a_proxy_whose_checks_all_fail),
         ("a killed API server", a_killed_api_server),
         ("a changed flag", a_changed_flag),
         ("a replaced control-plane node", a_replaced_node),
@@ -125,6 +128,10 @@ fn from_nothing(it: &Machines) {
 fn a_second_pass(it: &Machines) {
     let processes = || it.ok("pgrep -f '^/usr/local/bin/|kubele[t] -' | xargs");
     let before = (processes(), it.runs().len());
+    for round in 1..=6 {
+        let ran = it.reconcile_until_killed(10..200 * round);
+        assert!(matches!(ran.code, Some(0 | 137)), "{ran:?}");
+    }
     assert_eq!(it.reconcile("", 0)["operations_run"], 0);
     assert_eq!((processes(), it.runs().len()), before);
 
@@ -145,6 +152,16 @@ fn a_second_pass(it: &Machines) {
     it.shell(adopt).exits(193).says("c1 (it runs rivers)");
     it.shell(&format!("{adopt} --adopt")).exits(0).says("Operations run: 1");
     assert_eq!((processes(), it.files("other/snapshots").len()), (before.0, 1));
+}
+
+/// A second proxy, with the first one's configuration but a check that no member passes.
+fn a_proxy_whose_checks_all_fail(it: &Machines) {
+    let config = it.read("machines/10.0.2.11/etc/kubernetes/nodesaga/etcd-rivers/haproxy.cfg");
+    it.write("failing.cfg", config.replace("GET /version", "GET /nothing").replace(":12379", ":12380"));
+    it.machine("on", 11, "sh -c 'haproxy -db -f failing.cfg >failing.log 2>&1 & echo $! >failing.pid'");
+    eventually("every member counts as down", || it.read("failing.log").matches(" is DOWN").count() == 3);
+    assert_eq!(it.machine("on", 11, &format!("{ETCDCTL} --endpoints 127.0.0.1:12380 put through x")), "OK");
+    it.machine("on", 11, "sh -c 'kill $(cat failing.pid)'");
 }
 
 fn a_killed_api_server(it: &Machines) {
@@ -176,7 +193,7 @@ fn a_changed_flag(it: &Machines) {
 }
 
 fn a_replaced_node(it: &Machines) {
-    let put = format!("{ETCDCTL} --endpoints 10.0.2.12:2379,10.0.2.13:2379 put written/$n x >/dev/null 2>&1");
+    let put = format!("timeout 5 {ETCDCTL} --endpoints 10.0.2.12:2379,10.0.2.13:2379 put written/$n x >/dev/null 2>&1");
     let writer = it.repeat(&format!("{put} && echo written/$n >>acknowledged"));
     it.machine("add", 14, "");
     it.edit("cluster.yml", "10.0.2.11, hostname: c1", "10.0.2.14, hostname: c4");
