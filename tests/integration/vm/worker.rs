@@ -17,6 +17,22 @@ nodes:
 ";
 const POD: &str = "{apiVersion: v1, kind: Pod, metadata: {namespace: kube-system, name: web}, spec: {nodeName: n1, containers: [{name: c, image: 'localhost/busybox:1'}]}}";
 
+/// Returns how many operations it took. While it starts pods, the emulated guest can be too slow for a look.
+fn reconcile_patiently(it: &Machines) -> u64 {
+    let mut operations_run = 0;
+    for _ in 0..10 {
+        let ran = it.shell("nodesaga reconcile cluster.yml -o json 2>>log");
+        let report = ran.json();
+        operations_run += report["operations_run"].as_u64().unwrap();
+        if ran.code != Some(191) || !report["blocked"].to_string().contains("no answer in") {
+            assert_eq!(ran.exits(0).json()["phase"], "completed");
+            return operations_run;
+        }
+        eprintln!("again, after {report}");
+    }
+    panic!("the guest never answers in time");
+}
+
 #[test]
 #[ignore = "needs a guest: tests/testbed/run vm"]
 fn the_guest_joins_as_a_worker_and_comes_back_after_a_power_cut() {
@@ -47,7 +63,7 @@ fn the_guest_joins_as_a_worker_and_comes_back_after_a_power_cut() {
             "{KUBECTL} -n kube-system wait --for condition=Ready pod/web --timeout 300s --request-timeout 0"
         ))
     };
-    assert_eq!(it.reconcile("2>>log", 0)["phase"], "completed");
+    assert_ne!(reconcile_patiently(&it), 0);
     assert_eq!(it.ok(&format!("{KUBECTL} get node n1 --no-headers | awk '{{print $2, $5}}'")), "Ready v1.34.3");
     pod_runs();
     assert_eq!(guest("systemd-analyze verify /etc/systemd/system/{rivers,kubelet,kube-proxy}.service 2>&1"), "");
@@ -55,7 +71,7 @@ fn the_guest_joins_as_a_worker_and_comes_back_after_a_power_cut() {
         guest("grep -z NOTE /proc/$(pgrep -x kubelet)/environ | tr -d \"\\0\"; ls -d /var/lib/k\\ *"),
         r#"NOTE=a "b" $c %d \e/var/lib/k 100%$x"#
     );
-    assert_eq!(it.reconcile("", 0)["operations_run"], 0);
+    assert_eq!(reconcile_patiently(&it), 0);
 
     it.ok(&format!("{vm} powercut n1 && {boot}"));
     within(Duration::from_secs(600), Duration::from_secs(15), "all is as described, with no operation", || {
