@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::harness::{BINARY, Background, PROJECT, Ran, World, campaign_size, eventually};
 
-const RECONCILE: &str = "nodesaga reconcile cluster.yml -o json";
+pub const RECONCILE: &str = "nodesaga reconcile cluster.yml -o json";
 pub const KUBECTL: &str = "kubectl --kubeconfig state/clusters/test/admin.conf --request-timeout 10s";
 
 pub struct Machines {

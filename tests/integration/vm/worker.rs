@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::harness::{Background, PROJECT, within};
-use crate::reconcile::{KUBECTL, Machines};
+use crate::reconcile::{KUBECTL, Machines, RECONCILE};
 
 /// QEMU gives the guest 10.0.2.15, and hands what it sends to 10.0.2.100 to its own loopback.
 const FILE: &str = "name: test
@@ -21,10 +21,13 @@ const POD: &str = "{apiVersion: v1, kind: Pod, metadata: {namespace: kube-system
 fn reconcile_patiently(it: &Machines) -> u64 {
     let mut operations_run = 0;
     for _ in 0..10 {
-        let ran = it.shell("nodesaga reconcile cluster.yml -o json 2>>log");
+        let ran = it.shell(&format!("{RECONCILE} 2>>log"));
         let report = ran.json();
         operations_run += report["operations_run"].as_u64().unwrap();
-        if ran.code != Some(191) || !report["blocked"].to_string().contains("no answer in") {
+        let guest_is_late = report["blocked"].as_array().unwrap().iter().any(|blocked| {
+            blocked["targets"][0] == "n1" && blocked["reason"].as_str().unwrap().contains("no answer in")
+        });
+        if ran.code != Some(191) || !guest_is_late {
             assert_eq!(ran.exits(0).json()["phase"], "completed");
             return operations_run;
         }
