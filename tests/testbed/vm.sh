@@ -20,7 +20,11 @@ put() { guest "install -Dm$1 /dev/stdin $(printf %q "$2") && sync"; } # MODE GUE
 await() { # WHAT COMMAND...
   local end=$((SECONDS + 300))
   until "${@:2}" >/dev/null 2>&1; do
-    if ((SECONDS > end)) || ! alive; then die "gave up waiting for $1: see $dir/console.log"; fi
+    if ((SECONDS > end)) || ! alive; then
+      # A test that fails takes the log away with its folder.
+      tail -n 40 "$dir/console.log" >&2 || true
+      die "gave up waiting for $1: see $dir/console.log"
+    fi
     sleep 1
   done
 }
