@@ -48,6 +48,8 @@ build() {
     --include=apt,iproute2,iptables,procps,curl,busybox-static,containerd,runc,containernetworking-plugins,haproxy \
     bookworm "$root"
   cp "$root"/boot/vmlinuz-* "$vm/vmlinuz"
+  chroot "$root" mktirfs -o /initrd -m no -M no --include-modules=virtio_pci,virtio_blk "$(ls "$root/lib/modules")"
+  mv "$root/initrd" "$vm/initrd"
   ssh-keygen -q -t ed25519 -N '' -C testbed -f "$vm/key"
   install -Dm600 "$vm/key.pub" "$root/root/.ssh/authorized_keys"
   configure "$root"
@@ -130,17 +132,17 @@ up() { # PORT...
     'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel error' \
     'ConnectTimeout 30' 'ServerAliveInterval 20' >"$dir/ssh_config"
   local net=user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:$port-:22
-  local cmdline="root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off net.ifnames=0 systemd.hostname=${dir##*/}"
+  local cmdline="root=/dev/vda rootwait rw console=ttyS0 quiet mitigations=off net.ifnames=0 systemd.hostname=${dir##*/}"
   read -ra ports <"$dir/ports"
   for port in "${ports[@]}"; do
     net+=",guestfwd=tcp:10.0.2.100:$port-cmd:socat - TCP:127.0.0.1:$port"
     cmdline+=" systemd.wants=forward@$port.socket"
   done
-  # The kernel has NVMe and ext4 built in, so it needs no initrd.
+  # NVMe would need no initrd, but QEMU 7.2's sometimes stops answering while the guest boots.
   LD_LIBRARY_PATH=$q/lib/x86_64-linux-gnu:$vm/qemu/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$q/lib/x86_64-linux-gnu/qemu \
     "$q/bin/qemu-system-x86_64" -L "$q/share/qemu" -L "$q/share/seabios" -nodefaults -display none \
-    -accel tcg -m "${VM_MEM:-1536}" -smp "${VM_CPUS:-1}" -kernel "$vm/vmlinuz" -append "$cmdline" \
-    -drive "file=$dir/disk.qcow2,if=none,id=disk" -device nvme,drive=disk,serial=root \
+    -accel tcg -m "${VM_MEM:-1536}" -smp "${VM_CPUS:-1}" -kernel "$vm/vmlinuz" -initrd "$vm/initrd" -append "$cmdline" \
+    -drive "file=$dir/disk.qcow2,if=none,id=disk" -device virtio-blk-pci,drive=disk \
     -netdev "$net" -device virtio-net-pci,netdev=net,romfile= -device virtio-rng-pci \
     -chardev "file,id=log,path=$dir/console.log,append=on" -serial chardev:log -daemonize -pidfile "$dir/qemu.pid"
   await ssh guest true
