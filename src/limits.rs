@@ -47,6 +47,9 @@ pub const SECRET_BYTES_MAX: usize = 64 * KIB;
 /// From killing a process tree until it counts as stuck in the kernel.
 pub const KILL_WAIT: Duration = Duration::from_secs(30);
 
+/// For a disk to be flushed after a command.
+pub const FLUSH_WAIT: Duration = Duration::from_secs(5 * 60);
+
 pub const APPROVAL_WAIT: Duration = DAY.saturating_mul(7);
 /// For how long after a boot a resumed run waits for its node to come up.
 pub const STARTUP_MAX: Duration = Duration::from_secs(5 * 60);

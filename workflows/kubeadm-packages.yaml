@@ -26,7 +26,6 @@ steps:
         NEW_MINOR: >-
           s#(/(core(:|%3[Aa])?|[^/ ]*(kubernetes|k8s)[^/ ]*)/stable(:|%3[Aa])?/)v[0-9]+[.][0-9]+#\1v{{ (params.version | trim('v') | split('.'))[:2] | join('.') }}#g
         DEBIAN_FRONTEND: noninteractive
-      sync: true
       script: |
         set -eu
         mkdir -p "$FOLDER" && cd "$FOLDER" && rm -rf ./*.deb sources && mkdir -p sources lists/partial
@@ -53,7 +52,6 @@ steps:
     action: shell
     with:
       env: *env
-      sync: true
       script: |
         set -eu
         mkdir -p "$FOLDER" && cd "$FOLDER" && rm -rf ./*.rpm sources cache && mkdir sources
@@ -87,7 +85,6 @@ steps:
     with:
       env: *env
       killable: false
-      sync: true
       script: |
         set -eu
         cd "$FOLDER"
@@ -106,7 +103,6 @@ steps:
     with:
       env: *env
       killable: false
-      sync: true
       script: rpm --upgrade --replacepkgs --oldpackage "$FOLDER"/*.rpm
     timeout: *timeout
     retry: *retry
@@ -116,7 +112,6 @@ steps:
     action: shell
     with:
       env: *env
-      sync: true
       script: |
         set -eu
         for list in /etc/apt/sources.list /etc/apt/sources.list.d/*.list /etc/apt/sources.list.d/*.sources /etc/yum.repos.d/*.repo; do

@@ -266,7 +266,6 @@ steps:
            + ([] if params.certificate_renewal else ['--certificate-renewal=false'])
            + params.kubeadm_args }}
       killable: false
-      sync: true
     timeout: 30m
     retry: {attempts: 3, delay: "{{ params.kubeadm_retry_delay }}"}
     exit_code: KUBEADM_FAILED

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use uuid::Uuid;
@@ -21,6 +22,8 @@ use crate::workflow::{ExitCode, Span};
 
 /// Short enough that what turns ready is noticed within 100 ms.
 pub(super) const LOOK_INTERVAL: Span = Span::from_millis(50);
+
+const SLOW_FLUSH: Duration = Duration::from_secs(10);
 
 /// Starts or resumes the child run of one call, and drives it as far as it goes.
 #[async_trait(?Send)]
@@ -93,6 +96,7 @@ pub struct Progress {
     /// At its `done_if` or its guards, so it has not acted.
     is_at_checks: Cell<bool>,
     must_finish: Cell<bool>,
+    owes_flush: Cell<bool>,
     is_ending: Arc<AtomicBool>,
     works_off_thread: Cell<bool>,
 }
@@ -180,6 +184,22 @@ impl Attempt {
 
     pub fn is_at_checks(&self) -> bool {
         self.progress.is_at_checks.get()
+    }
+
+    pub(super) fn owe_flush(&self) {
+        self.progress.owes_flush.set(true);
+    }
+
+    /// Puts what its commands have written on the disk.
+    pub async fn flush(&self) {
+        if !self.progress.owes_flush.take() {
+            return;
+        }
+        let mut flush = self.host.machine.flush_disks();
+        if tokio::time::timeout(SLOW_FLUSH, &mut flush).await.is_err() {
+            self.waiting_on("the disks to be flushed".to_owned());
+            flush.await;
+        }
     }
 
     /// From here on the attempt is waited for, and never ended from outside.

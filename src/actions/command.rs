@@ -46,8 +46,8 @@ macro_rules! with_command_options {
             cwd: Option<String>,
             #[serde(default = "only_zero")]
             ok_exit_codes: Vec<i64>,
-            /// Flush the disks before the outcome is recorded.
-            #[serde(default)]
+            /// Flush the disks before the outcome is recorded. A command that writes nothing can do without.
+            #[serde(default = "yes")]
             sync: bool,
             /// If false, the command is waited for and never ended.
             #[serde(default = "yes")]
@@ -152,7 +152,11 @@ impl Action for Shell {
 /// A check that cannot be started, or is killed, has not said no.
 pub async fn is_done(words: Vec<String>, cx: &Attempt) -> Result<bool, Failure> {
     match run(words, Options::default(), cx).await {
-        Ok(_) => Ok(true),
+        Ok(_) => {
+            // What it has found may be the work of an attempt that was killed before its flush.
+            cx.owe_flush();
+            Ok(true)
+        }
         Err(failure) if failure.command_exit_code.is_some() => Ok(false),
         Err(failure) => {
             Err(Failure { message: format!("done_if: {}", failure.message), output: Box::default(), ..failure })
@@ -164,6 +168,9 @@ pub async fn run(words: Vec<String>, options: Options, cx: &Attempt) -> Result<O
     cx.check_not_ending()?;
     if !options.killable {
         cx.commit_to_finishing();
+    }
+    if options.sync {
+        cx.owe_flush();
     }
     let command = Command {
         words,
@@ -178,9 +185,6 @@ pub async fn run(words: Vec<String>, options: Options, cx: &Attempt) -> Result<O
     let mut capture = Capture::default();
     let exit = cx.host.processes.run(&command, &mut |stream, piece| capture.take(stream, piece, cx)).await;
     capture.finish(cx);
-    if options.sync {
-        cx.host.machine.flush_disks().await;
-    }
 
     let program = command.words.first().map_or("", String::as_str);
     let exit = exit?;

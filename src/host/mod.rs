@@ -4,6 +4,7 @@ pub mod child;
 pub mod config;
 mod environment;
 mod files;
+mod flush;
 mod http;
 #[cfg(target_os = "linux")]
 mod linux;

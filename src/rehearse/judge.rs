@@ -139,7 +139,7 @@ impl Judge {
             let fix = "a reboot brings this back; stop what makes it with `hold: true`, and give the step that starts that again `after_reboot: start_over`";
             (step(removal.or(last)), fix)
         } else if kind_of(wrong.fact) == Kind::File && has_rebooted {
-            (step(last), "a power cut loses what a command has not flushed; add `sync: true`")
+            (step(last), "a power cut loses what a command has not flushed; take `sync: false` away")
         } else {
             (step(last), "a reboot undoes it; add `after_reboot: redo`, and no checkpoint after it")
         }

@@ -84,6 +84,10 @@ pub fn attempt(
             }
             (outcome, _) => outcome,
         };
+        // Outside the timeout, which must not depend on how much others have written.
+        if !matches!(outcome, Outcome::Interrupted(_)) {
+            cx.flush().await;
+        }
         cx.mask.outcome(outcome)
     }
 }

@@ -55,8 +55,8 @@ finally: [{id: tidy, action: exec, with: {command: [tidy]}}]",
     },
     Mistake {
         step: "configure",
-        advice: "`sync: true`",
-        steps: "- {id: configure, action: exec, with: {command: [configure]«, sync: true»}}\nCHECK",
+        advice: "`sync: false`",
+        steps: "- {id: configure, action: exec, with: {command: [configure]«}} #», sync: false}}\nCHECK",
     },
     Mistake {
         step: "stop",
@@ -118,7 +118,7 @@ fn a_planted_mistake_is_named_and_replayed_and_its_fix_passes() {
 fn a_mistake_that_takes_two_faults_is_found_with_two() {
     // Only the undo forgets to flush.
     let world = with_steps(
-        "- {id: configure, action: exec, with: {command: [configure], sync: true}, undo: {action: exec, with: {command: [restore]}}}
+        "- {id: configure, action: exec, with: {command: [configure]}, undo: {action: exec, with: {command: [restore]}}}
 finally:
 CHECK",
     );

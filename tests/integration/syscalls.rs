@@ -5,15 +5,42 @@ use std::time::Duration;
 
 use crate::harness::{BINARY, Ran, World, eventually};
 
-fn fsyncs(count: usize, step: &str) -> usize {
+fn calls(count: usize, step: &str) -> String {
     let steps: String = (0..count).map(|id| format!("- {{id: s{id}, {step}}}\n")).collect();
     let world = World::with(&format!("steps:\n{steps}"));
     let traced = world
         .program("strace")
-        .args(["-f", "-qq", "-e", "trace=fsync,fdatasync", "-o", "calls", BINARY, "-q", "run", "w.yaml"])
+        .args([
+            "-f",
+            "-qq",
+            "-e",
+            "trace=fsync,fdatasync,syncfs,exit_group",
+            "-o",
+            "calls",
+            BINARY,
+            "-q",
+            "run",
+            "w.yaml",
+        ])
         .output();
     Ran::from(traced.expect("run this with tests/testbed/run syscalls")).exits(0);
-    world.read("calls").matches("sync(").count()
+    world.read("calls")
+}
+
+fn fsyncs(count: usize, step: &str) -> usize {
+    calls(count, step).matches("sync(").count()
+}
+
+#[test]
+#[ignore = "needs strace: tests/testbed/run syscalls"]
+fn the_disks_are_flushed_between_a_command_and_its_outcome() {
+    let flushed = calls(3, "action: exec, with: {command: ['true']}");
+    let after_each_command: Vec<&str> = flushed.split("exit_group(").skip(1).take(3).collect();
+    assert_eq!(after_each_command.len(), 3);
+    for calls in after_each_command {
+        assert!(calls.rfind("syncfs").is_some_and(|flush| Some(flush) < calls.find("sync(")), "{calls}");
+    }
+    assert!(!calls(3, "action: exec, with: {command: ['true'], sync: false}").contains("syncfs"));
 }
 
 #[test]

@@ -12,7 +12,6 @@ steps:
     action: exec
     with:
       command: [tar, -czf, "{{ params.archive }}.partial", -C, "{{ params.folder }}", .]
-      sync: true
     timeout: 1h
   - id: verify
     action: exec

@@ -137,7 +137,7 @@ impl Machine for Systemd {
     }
 
     async fn flush_disks(&self) {
-        tokio::task::spawn_blocking(rustix::fs::sync).await.ok();
+        self.flusher.flush().await;
     }
 
     async fn install(&self, autostart: &Autostart<'_>) -> Result<(), Failure> {

@@ -1,6 +1,7 @@
 //! Linux with systemd.
 
 mod autostart;
+mod filesystems;
 pub mod os;
 mod process;
 mod remove;
@@ -14,6 +15,7 @@ use std::fs;
 use std::path::Path;
 use std::rc::Rc;
 
+use super::flush::Flusher;
 use super::http::Http;
 use super::{Facts, Files, Host};
 use crate::engine::Failure;
@@ -28,7 +30,8 @@ pub fn host(state_dir: &Path) -> Result<Host, Failure> {
             .unwrap_or_else(|| super::read_boot_id("/proc/sys/kernel/random/boot_id".as_ref()))?,
     };
     let processes = Rc::new(process::Spawner::new());
-    let systemd = Rc::new(systemd::Systemd { processes: processes.clone(), state_dir: state_dir.to_owned() });
+    let flusher = Flusher::new(filesystems::local, filesystems::flush);
+    let systemd = Rc::new(systemd::Systemd { processes: processes.clone(), state_dir: state_dir.to_owned(), flusher });
     let network = Rc::new(Http::default());
     Ok(Host {
         facts,

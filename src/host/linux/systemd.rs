@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::process::Spawner;
 use crate::engine::Failure;
 use crate::host::child::{self, Answer};
+use crate::host::flush::Flusher;
 use crate::host::{Hold, Running, Service, Services, StartType, sync_folder, write_atomically};
 
 pub const UNIT_FOLDER: &str = "/etc/systemd/system";
@@ -18,6 +19,7 @@ const HOLD_FILE: &str = "nodesaga-hold.conf";
 const UNIT_TYPES: [&str; 7] = ["service", "socket", "timer", "path", "mount", "target", "slice"];
 
 pub struct Systemd {
+    pub flusher: Flusher,
     pub processes: Rc<Spawner>,
     pub state_dir: PathBuf,
 }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use super::guests::{Guest, until};
 use crate::harness::campaign_size;
 
-/// Steps that count, in a file of their own, stand on both sides of the reset.
+/// Steps that count, in a file that they do not sync, stand on both sides of the reset.
 const WORKFLOW: &str = "name: counted
 lock: node
 steps:
-- &count {id: before, for_each: 'range(10)', action: shell, with: {script: 'echo $N >>/var/log/count; sync /var/log/count', env: {N: '{{ item }}'}}}
+- &count {id: before, for_each: 'range(10)', action: shell, with: {script: 'echo $N >>/var/log/count', env: {N: '{{ item }}'}}}
 - {id: reset, action: workflow.call, with: {workflow: linux-node-reset, params: {healthz_stable_for: 0s}}}
 - {<<: *count, id: after, for_each: 'range(10, 20)'}";
 

@@ -3,23 +3,27 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::windows::io::AsRawHandle;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
 use async_trait::async_trait;
 use windows_sys::Win32::Foundation::{ERROR_SHUTDOWN_IN_PROGRESS, ERROR_SHUTDOWN_IS_SCHEDULED};
 use windows_sys::Win32::Security::*;
-use windows_sys::Win32::Storage::FileSystem::GetLogicalDrives;
+use windows_sys::Win32::Storage::FileSystem::{GetDriveTypeW, GetLogicalDrives};
 use windows_sys::Win32::System::Shutdown::*;
 
 use super::ffi::{check, check_code, off_thread, wide};
 use super::tasks::Scheduler;
 use super::{acl, identity, os, scm};
 use crate::engine::Failure;
+use crate::host::flush::Flusher;
 use crate::host::{AGENT_TASK, Autostart, Machine, RESUME_TASK, Tasks, write_atomically};
 
+const REGISTRY: &str = "the registry";
+
 pub struct WindowsMachine {
+    pub flusher: Flusher,
     pub tasks: Rc<Scheduler>,
     pub state_dir: PathBuf,
 }
@@ -52,14 +56,24 @@ fn request_restart() -> io::Result<()> {
     }
 }
 
-fn flush_volumes() {
-    identity::flush_registry().ok();
+/// The fixed drives, and the registry.
+pub fn volumes() -> Vec<PathBuf> {
+    const DRIVE_FIXED: u32 = 3;
     // SAFETY: it takes nothing and cannot fail.
     let drives = unsafe { GetLogicalDrives() };
-    for (letter, _) in ('A'..='Z').zip(0..).filter(|&(_, bit)| drives >> bit & 1 == 1) {
-        // Flushing needs the right to write, though nothing is written. A DVD refuses.
-        File::options().write(true).open(format!(r"\\.\{letter}:")).and_then(|volume| volume.sync_all()).ok();
+    let letters = ('A'..='Z').zip(0..).filter(|&(_, bit)| drives >> bit & 1 == 1).map(|(letter, _)| letter);
+    // SAFETY: the text ends with a zero, and outlives the call.
+    let fixed = letters.filter(|letter| unsafe { GetDriveTypeW(wide(format!(r"{letter}:\")).as_ptr()) } == DRIVE_FIXED);
+    fixed.map(|letter| format!(r"\\.\{letter}:").into()).chain([REGISTRY.into()]).collect()
+}
+
+pub fn flush(volume: &Path) -> io::Result<()> {
+    if volume == Path::new(REGISTRY) {
+        identity::flush_registry().ok();
+        return Ok(());
     }
+    // It takes the right to write, which only an administrator has.
+    File::options().write(true).open(volume).map_or(Ok(()), |volume| volume.sync_all())
 }
 
 #[async_trait(?Send)]
@@ -84,7 +98,7 @@ impl Machine for WindowsMachine {
     }
 
     async fn flush_disks(&self) {
-        off_thread(flush_volumes).await;
+        self.flusher.flush().await;
     }
 
     async fn install(&self, autostart: &Autostart<'_>) -> Result<(), Failure> {

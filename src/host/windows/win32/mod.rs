@@ -33,7 +33,11 @@ pub fn host(state_dir: &Path) -> Result<Host, Failure> {
     Ok(Host {
         facts,
         files: Files::real(),
-        machine: Rc::new(machine::WindowsMachine { tasks: tasks.clone(), state_dir: state_dir.to_owned() }),
+        machine: Rc::new(machine::WindowsMachine {
+            flusher: crate::host::flush::Flusher::new(machine::volumes, machine::flush),
+            tasks: tasks.clone(),
+            state_dir: state_dir.to_owned(),
+        }),
         services: Rc::new(services::WindowsServices { holds: state_dir.join("holds") }),
         processes: Rc::new(process::Spawner),
         network: Rc::new(Http::default()),
