@@ -44,7 +44,14 @@ struct History {
 impl History {
     fn begin(workflow: Arc<Workflow>) -> Option<Self> {
         let params = Binder::new(&workflow.definition.params).finish().unwrap_or_else(|_| Object::new());
-        let origin = Origin { id: Uuid::nil(), workflow, params, host_name: String::new(), host_os: Os::Linux };
+        let origin = Origin {
+            id: Uuid::nil(),
+            workflow,
+            params,
+            secrets: Default::default(),
+            host_name: String::new(),
+            host_os: Os::Linux,
+        };
         let mut history = Self { run: Run::new(origin), records: Vec::new(), now: Now::default() };
         history.record(Event::RunStarted.into()).then_some(history)
     }
@@ -56,7 +63,7 @@ impl History {
 
     /// Makes the move that a runner would, if every attempt succeeded at once.
     fn go_on(&mut self) -> bool {
-        let conclude = |unit, outcome| self.run.conclude(unit, outcome, |policy, _| policy.delay);
+        let conclude = |unit, outcome| self.run.conclude(unit, outcome, |policy, _| policy.delay, str::to_owned);
         let entry = match (self.run.decide(&self.now), self.run.in_flight().next()) {
             (Decision::Record(entry), _) => entry,
             (Decision::Conclude(unit, outcome), _) => conclude(unit, outcome),

@@ -18,6 +18,7 @@ mod rehearse;
 mod report;
 mod runner;
 mod text;
+mod url_password;
 mod workflow;
 
 #[doc(hidden)]

@@ -43,6 +43,8 @@ pub const CLOUD_ANSWER_BYTES_MAX: usize = 512 * MIB;
 pub const FETCH_BYTES_MAX: u64 = 16 << 30;
 pub const ERROR_CHARS_MAX: usize = 2000;
 pub const SECRET_BYTES_MAX: usize = 64 * KIB;
+/// Into one text. One with more is not stored in a way that outlives the process.
+pub const REFERENCES_MAX: usize = 1000;
 
 /// From killing a process tree until it counts as stuck in the kernel.
 pub const KILL_WAIT: Duration = Duration::from_secs(30);

@@ -95,6 +95,15 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              undo:
+                default: false
+                description: >-
+                  Has a run that has succeeded undo its steps, if it is `undoable`. A caller that
+                  fails sets this.
+                type: boolean
+                x-kubernetes-validations:
+                - message: an undo cannot be taken back
+                  rule: self || !oldSelf
               workflow:
                 description: The name of a workflow that the node has, and that its agent.yaml allows.
                 maxLength: 100
@@ -168,6 +177,11 @@ spec:
                 maxLength: 2000
                 nullable: true
                 type: string
+              maskedOutputs:
+                description: JSON pointers to the outputs that had a secret.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 format: int64
                 nullable: true
@@ -206,6 +220,9 @@ spec:
                 maxLength: 32
                 nullable: true
                 type: string
+              undoable:
+                description: It has succeeded, has something to undo, and has passed no irreversible step.
+                type: boolean
               waitingOn:
                 maxLength: 2000
                 nullable: true

@@ -34,6 +34,7 @@ pub trait Caller {
     async fn call(&self, with: CallWith, cx: &Attempt) -> Result<Outcome, Failure>;
 }
 
+#[derive(Default)]
 pub struct Identity {
     pub run: Uuid,
     /// The run at the top of the calls.
@@ -79,7 +80,7 @@ pub struct Attempt {
     /// What relative paths are relative to.
     pub cwd: PathBuf,
     pub environment: Environment,
-    pub mask: Mask,
+    pub mask: Rc<Mask>,
     /// Its `with` depends on a secret, in whatever form.
     pub is_given_a_secret: bool,
     pub caller: Option<Box<dyn Caller>>,

@@ -124,6 +124,7 @@ impl Action for Exec {
     const NAME: &'static str = "exec";
     const ABOUT: &'static str = "Runs a program, with no shell.";
     const PATHS: &'static [&'static str] = &["command", "env", "cwd"];
+    const ARGUMENTS: &'static [&'static str] = &["command"];
     type With = ExecWith;
     type Output = Output;
 
@@ -189,16 +190,16 @@ pub async fn run(words: Vec<String>, options: Options, cx: &Attempt) -> Result<O
     let program = command.words.first().map_or("", String::as_str);
     let exit = exit?;
     let (exit_code, command_exit_code) = match exit {
-        Exit::Code(code) if options.ok_exit_codes.contains(&code) => return Ok(capture.output(code)),
+        Exit::Code(code) if options.ok_exit_codes.contains(&code) => return Ok(capture.output(code, cx)),
         Exit::Code(code) => (code, Some(code)),
         Exit::Signal(signal) => (128 + i64::from(signal), None),
     };
     let message = format!("`{program}` {exit}{}", capture.last_words());
-    let output = serde_json::to_value(capture.output(exit_code)).unwrap_or_default().into();
+    let output = serde_json::to_value(capture.output(exit_code, cx)).unwrap_or_default().into();
     Err(Failure { command_exit_code, output, ..Failure::new(message) })
 }
 
-/// Masks a command's output, passes it to the log, and keeps what the outcome needs of it.
+/// Masks a command's output for the log and for its error, and keeps `stdout` as it is.
 #[derive(Default)]
 struct Capture {
     held: [Vec<u8>; 2],
@@ -208,21 +209,22 @@ struct Capture {
 
 impl Capture {
     fn take(&mut self, stream: Stream, piece: &[u8], cx: &Attempt) {
+        if stream == Stream::Stdout {
+            self.stdout.extend_from_slice(&piece[..piece.len().min(OUTPUT_BYTES_MAX + 1 - self.stdout.len())]);
+        }
         let masked = cx.mask.piece(&mut self.held[stream as usize], piece);
         self.keep(stream, &masked, cx);
     }
 
     fn finish(&mut self, cx: &Attempt) {
         for stream in [Stream::Stdout, Stream::Stderr] {
-            self.keep(stream, &cx.mask.bytes(&self.held[stream as usize]), cx);
+            let held = std::mem::take(&mut self.held[stream as usize]);
+            self.keep(stream, &cx.mask.bytes(&held), cx);
         }
     }
 
     fn keep(&mut self, stream: Stream, bytes: &[u8], cx: &Attempt) {
         cx.log(bytes);
-        if stream == Stream::Stdout {
-            self.stdout.extend_from_slice(&bytes[..bytes.len().min(OUTPUT_BYTES_MAX + 1 - self.stdout.len())]);
-        }
         let end = &mut self.ends[stream as usize];
         end.extend_from_slice(&bytes[bytes.len().saturating_sub(LAST_WORDS_BYTES)..]);
         end.drain(..end.len().saturating_sub(LAST_WORDS_BYTES));
@@ -234,9 +236,11 @@ impl Capture {
         end.map(|end| format!(": {}", last_words(&end))).unwrap_or_default()
     }
 
-    fn output(&self, exit_code: i64) -> Output {
+    fn output(&self, exit_code: i64, cx: &Attempt) -> Output {
         let stdout_cut = self.stdout.len() > OUTPUT_BYTES_MAX;
-        let kept = if stdout_cut { &self.stdout[..CUT_STDOUT_BYTES] } else { &self.stdout };
+        // Masked before it is cut, since half a secret is not recognised.
+        let masked = stdout_cut.then(|| cx.mask.bytes(&self.stdout));
+        let kept = masked.as_ref().map_or(&self.stdout[..], |masked| &masked[..masked.len().min(CUT_STDOUT_BYTES)]);
         let stdout = String::from_utf8_lossy(kept).trim().to_owned();
         Output { exit_code, json: parse_json(&stdout).filter(|_| !stdout_cut), stdout, stdout_cut }
     }

@@ -69,6 +69,7 @@ impl Action for Reboot {
     const ABOUT: &'static str = "Reboots the machine. Its output is `boot_id_before` and `boot_id_after`.";
     const TIMEOUT: Span = Span::minutes(15);
     const KIND: ActionKind = ActionKind::Reboot;
+    const ARGUMENTS: &'static [&'static str] = &["command"];
     type With = RebootWith;
     type Output = Outcome;
 

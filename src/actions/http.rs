@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -42,6 +46,26 @@ pub async fn read_authority(file: &str, cx: &Attempt) -> Result<Option<Vec<u8>>,
     if file.is_empty() { Ok(None) } else { read_whole(&cx.locate(file)?).await.map(Some) }
 }
 
+/// The address with the login that this machine has for its host, unless it has one of its own.
+fn with_login(written: &str, cx: &Attempt) -> Result<String, Failure> {
+    let Some(mut url) = Url::parse(written).ok().filter(|_| cx.host.modelled_objects.is_none()) else {
+        return Ok(written.to_owned());
+    };
+    if url.password().is_none() {
+        let login = cx.config.login_for(url.host_str().unwrap_or_default());
+        let login = login.map_err(|invalid| Failure::permanent(invalid.0).before_acting())?;
+        let Some((user, password)) = login.filter(|(user, _)| ["", user].contains(&url.username())) else {
+            return Ok(written.to_owned());
+        };
+        let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        url.set_username(&encoded(&user)).and_then(|()| url.set_password(Some(&encoded(&password)))).ok();
+    }
+    // An answer may quote the request's header.
+    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    cx.mask.learn_derived(&BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<u8>>()).into());
+    Ok(url.into())
+}
+
 fn default_interval() -> Span {
     super::attempt::LOOK_INTERVAL
 }
@@ -64,9 +88,10 @@ impl Action for Wait {
 
     async fn run(with: WaitWith, cx: &Attempt) -> Result<Answer, Failure> {
         let (authority, mut healthy_since) = (read_authority(&with.cacert, cx).await?, None);
+        let url = with_login(&with.url, cx)?;
         cx.waiting_on(format!("{}: no answer yet", with.url));
         loop {
-            let probed = cx.host.network.probe(&with.url, with.request_timeout.0, authority.as_deref()).await;
+            let probed = cx.host.network.probe(&url, with.request_timeout.0, authority.as_deref()).await;
             if !matches!(probed, Ok(200..300)) {
                 healthy_since = None;
             }
@@ -134,12 +159,14 @@ impl Action for Request {
             [("idempotency-key", cx.identity.idempotency_key()), ("traceparent", cx.identity.traceparent.clone())];
         let content_type = with.json.is_some().then(|| ("content-type", "application/json".to_owned()));
         let own = own.into_iter().chain(content_type).map(|(name, value)| (name.to_owned(), value));
+        let has_a_login = with.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
+        let url = if has_a_login { with.url.clone() } else { with_login(&with.url, cx)? };
         let headers = own.chain(with.headers.into_iter().map(|(name, value)| (name.to_lowercase(), value))).collect();
         let body = with.body.or(with.json.map(|json| json.to_string())).map(String::into_bytes);
         let method = with.method.unwrap_or_else(|| if body.is_some() { "POST" } else { "GET" }.to_owned());
 
         let authority = read_authority(&with.cacert, cx).await.map_err(Failure::before_acting)?;
-        let request = HttpRequest { method, url: with.url.clone(), headers, body, authority };
+        let request = HttpRequest { method, url, headers, body, authority };
         let sent = cx.host.network.send(request, OUTPUT_BYTES_MAX).await;
         let (status, bytes) =
             sent.map_err(|failure| Failure { message: format!("{}: {}", with.url, failure.message), ..failure })?;
@@ -184,7 +211,8 @@ pub async fn download(
     cx: &Attempt,
     take: &mut dyn for<'a> FnMut(&'a [u8]) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let downloaded = cx.host.network.download(url, read_authority(cacert, cx).await?.as_deref(), take).await;
+    let downloaded =
+        cx.host.network.download(&with_login(url, cx)?, read_authority(cacert, cx).await?.as_deref(), take).await;
     downloaded.map_err(|failure| Failure { message: format!("cannot fetch {url}: {}", failure.message), ..failure })
 }
 

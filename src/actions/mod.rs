@@ -156,6 +156,8 @@ trait Action: 'static {
     const PATHS: &'static [&'static str] = &[];
     /// Keys of `with` that name the machine to act on.
     const MACHINES: &'static [&'static str] = &[];
+    /// Keys of `with` that become a command's arguments, and so may have no secret.
+    const ARGUMENTS: &'static [&'static str] = &[];
 
     type With: DeserializeOwned + JsonSchema;
     type Output: IntoOutcome;

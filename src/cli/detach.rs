@@ -1,6 +1,7 @@
 //! `--detach`: record the run here, and have a process of its own go on with it.
 
 use std::process::{Command, Stdio};
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -10,16 +11,23 @@ use super::exit::summary;
 use super::{Context, Exit, Outcome};
 use crate::engine::{Pause, State};
 use crate::host::os;
+use crate::journal::RunRow;
 use crate::limits::REQUEST_WAIT;
 use crate::report::RunStatus;
-use crate::runner::{NewRun, RunError, Runner, Site};
+use crate::runner::{RunError, Runner, Site};
 use crate::workflow::Span;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
-pub async fn start(site: &Site, new: NewRun, wait: Span, cx: &Context) -> Outcome {
+/// `enrol` gives the run.
+pub async fn start(
+    site: &Site,
+    wait: Span,
+    cx: &Context,
+    enrol: impl AsyncFnOnce(&Rc<Runner>) -> Result<RunRow, RunError>,
+) -> Outcome {
     Runner::with(site.clone(), async |runner| {
-        let row = runner.enrol(new).await?;
+        let row = enrol(runner).await?;
         let failed = |cause: String| {
             RunError::Host(format!(
                 "run {0} has no runner: {cause}; `{1} resume {0}` goes on with it",

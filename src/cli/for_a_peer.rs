@@ -1,14 +1,15 @@
-//! `read` and `receive`, which nodesaga on another machine gives over ssh. Each takes JSON on stdin.
+//! The commands that nodesaga on another machine gives over ssh. `read` and `receive` take JSON on stdin.
 
 use std::io::{self, Read};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use super::{Context, Exit, Outcome};
+use super::{Context, Exit, Outcome, detach};
 use crate::host::Parcel;
 use crate::limits::RENDERED_BYTES_MAX;
-use crate::runner::RunError;
+use crate::runner::{RunError, operator};
+use crate::workflow::Span;
 
 fn input<T: DeserializeOwned>() -> Result<T, RunError> {
     // Only the place of a fault, since the text may hold a key.
@@ -29,4 +30,11 @@ pub fn receive(cx: &Context) -> Outcome {
     unpacked
         .map(|()| Exit::SUCCESS)
         .map_err(|error| RunError::Host(format!("cannot write to {}: {error}", parcel.folder)))
+}
+
+pub async fn undo(run: &str, wait: Span, cx: &Context) -> Outcome {
+    let (journal, row) = cx.find_run(run).await?;
+    journal.close().await;
+    detach::start(&cx.site(None)?, wait, cx, async |runner| runner.reopen_for_undo(&row, operator(None).who).await)
+        .await
 }

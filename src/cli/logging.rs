@@ -19,6 +19,7 @@ use super::log_file::LogFile;
 use crate::engine::Timestamp;
 use crate::runner::progress;
 use crate::text::printable;
+use crate::url_password;
 
 /// The target of what `--quiet` does not hide: why the exit code is not 0.
 pub const ALWAYS: &str = "result";
@@ -87,6 +88,7 @@ where
         const ERASE: &str = "\r\x1b[K";
         let (mut message, level, target) = (String::new(), *event.metadata().level(), event.metadata().target());
         cx.format_fields(Writer::new(&mut message), event)?;
+        let message = url_password::masked(&message);
         let (prefix, colour) = match (level, target) {
             (Level::ERROR, _) => ("error: ", Some(31)),
             (Level::WARN, _) => ("warning: ", Some(33)),

@@ -139,6 +139,13 @@ enum Command {
     /// Take the files of a `file.send`
     #[command(hide = true)]
     Receive,
+    /// Have a run that has succeeded undo its work, since its caller on another machine has failed
+    #[command(hide = true)]
+    UndoForCaller {
+        run: String,
+        #[arg(long)]
+        wait: workflow::Span,
+    },
     /// List the installed and the shipped workflows
     List,
     /// List the exit codes and their names
@@ -211,6 +218,7 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Reconcile(args) => reconcile::run(args, cx).await,
         Command::Read { action } => for_a_peer::read(&action, cx).await,
         Command::Receive => for_a_peer::receive(cx),
+        Command::UndoForCaller { run, wait } => for_a_peer::undo(&run, wait, cx).await,
         Command::Run(args) => run::run(args, cx).await,
         Command::Resume(args) => resume::run(args, cx).await,
         Command::Status(args) => status::run(args, cx).await,

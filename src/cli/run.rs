@@ -147,7 +147,8 @@ impl Options {
             }
             let new = NewRun { key: self.key.clone(), traceparent: self.traceparent.clone(), ..new };
             if self.detach {
-                return detach::start(&site, new, self.wait.unwrap_or_default(), cx).await;
+                return detach::start(&site, self.wait.unwrap_or_default(), cx, async |runner| runner.enrol(new).await)
+                    .await;
             }
             let driven = Runner::with(site.clone(), async |runner| runner.run(new).await).await?;
             Ok(Exit::report(&driven, &site, cx))

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::run::{Cancel, Trouble};
 use super::time::Deadline;
 use super::unit::{Fatal, Progress, Undone};
-use super::{Event, Interruption, Now, Record, Run, UnitId, Wait};
+use super::{Event, Interruption, Now, Operator, Record, References, Run, UnitId, Wait};
 use crate::workflow::definition::AfterReboot;
 use crate::workflow::{ActionKind, ExitCode, Phase};
 
@@ -27,7 +27,9 @@ impl Run {
             return Err(illegal(format!("it does not follow record {}", self.seq)));
         }
         // The commit that failed may be the one that held the ending.
-        if self.ending.is_some() && !matches!(event, Event::JournalFailed { .. } | Event::Retried { .. }) {
+        let reopens =
+            matches!(event, Event::JournalFailed { .. } | Event::Retried { .. } | Event::UndoRequested { .. });
+        if self.ending.is_some() && !reopens {
             return Err(illegal("the run has ended".to_owned()));
         }
         if record.at.boot != self.last.boot || record.at.uptime_ms < self.last.uptime_ms {
@@ -71,14 +73,15 @@ impl Run {
             }
             Event::RunFailing { error, code } => self.fail_run(Fatal { error: error.clone(), code: code.clone() }),
             Event::JournalFailed { error, phase } => self.unwind_only(error, *phase),
-            Event::CancelRequested { operator, no_undo } => {
-                let reason = operator.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-                let no_undo = *no_undo || self.cancel.as_ref().is_some_and(|cancel| cancel.no_undo);
-                self.cancel = Some(Cancel { description: format!("cancelled by {}{reason}", operator.who), no_undo });
-                self.paused = None;
-                if self.phase == Phase::Main {
-                    self.trouble.get_or_insert(Trouble::Cancelled);
-                }
+            Event::CancelRequested { operator, no_undo } => self.note_cancel(operator, *no_undo),
+            Event::UndoRequested { .. } if !self.ending.as_ref().is_some_and(|ending| ending.undoable) => {
+                return Err("the run has nothing to undo");
+            }
+            Event::UndoRequested { operator } => {
+                // As if the cancel had come just after its last main step.
+                (self.ending, self.cancel, self.rewind_due) = (None, None, None);
+                self.lay_out(Phase::Main);
+                self.note_cancel(operator, false);
             }
             Event::Retried { .. } if self.ending.is_none() => return Err("the run has not ended"),
             Event::Retried { params, .. } => self.retry(params),
@@ -88,6 +91,16 @@ impl Run {
             _ => return Err("it names no step"),
         }
         Ok(())
+    }
+
+    fn note_cancel(&mut self, operator: &Operator, no_undo: bool) {
+        let reason = operator.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let no_undo = no_undo || self.cancel.as_ref().is_some_and(|cancel| cancel.no_undo);
+        self.cancel = Some(Cancel { description: format!("cancelled by {}{reason}", operator.who), no_undo });
+        self.paused = None;
+        if self.phase == Phase::Main {
+            self.trouble.get_or_insert(Trouble::Cancelled);
+        }
     }
 
     fn allows(&self, unit: UnitId, event: &Event) -> bool {
@@ -120,9 +133,9 @@ impl Run {
         match &entry.event {
             Event::SkipRequested { .. } => self.request_skip(id, at),
             Event::StepSkipped => self.skip(id, at),
-            Event::StepExpanded { items, batches, pacing } => {
+            Event::StepExpanded { items, secrets, batches, pacing } => {
                 unit.began.get_or_insert_with(|| at.clone());
-                self.expand(id, items, batches, pacing);
+                self.expand(id, items, secrets, batches, pacing);
             }
             Event::PaceHeld { wait, limit_ms } => {
                 // An approval names the record that asked for it.
@@ -152,19 +165,19 @@ impl Run {
                 self.move_to(id, Progress::Waiting(wait.clone()));
                 self.set_deadline(id, Some(Deadline::after(at, *limit_ms)));
             }
-            Event::AttemptSucceeded { output, has_not_acted } => {
+            Event::AttemptSucceeded { output, secrets, undoable_child, has_not_acted } => {
                 unit.failure = None;
                 unit.may_have_acted = !has_not_acted || unit.may_have_acted_before;
-                self.take_outcome(id, output);
+                self.take_outcome(id, output, secrets, undoable_child.as_ref());
                 self.end(id, Progress::Succeeded, at);
             }
-            Event::AttemptFailed { error, code, output, retry_in_ms, has_not_acted } => {
+            Event::AttemptFailed { error, code, output, secrets, undoable_child, retry_in_ms, has_not_acted } => {
                 unit.failures += 1;
                 unit.failure = Some(Fatal { error: error.clone(), code: code.clone() });
                 if *has_not_acted {
                     self.take_back_attempt(id);
                 }
-                self.take_outcome(id, output);
+                self.take_outcome(id, output, secrets, undoable_child.as_ref());
                 match retry_in_ms {
                     Some(delay_ms) => {
                         self.move_to(id, Progress::Delayed);
@@ -237,23 +250,32 @@ impl Run {
         self.begun.retain(|&begun| begun != id);
     }
 
-    fn take_outcome(&mut self, id: UnitId, output: &Value) {
+    fn take_outcome(&mut self, id: UnitId, output: &Value, secrets: &References, undoable_child: Option<&String>) {
+        self.has_secrets |= !secrets.is_empty();
         let unit = &mut self.units[id];
         unit.interruptions = 0;
+        unit.undoable_child = undoable_child.cloned().or(unit.undoable_child.take());
         if !unit.keeps_output {
-            unit.output = Arc::new(output.clone());
+            (unit.output, unit.secrets) = (Arc::new(output.clone()), secrets.clone());
         }
     }
 
     fn gather_outputs(&mut self, id: UnitId) {
         if let Some(group) = &self.units[id].group {
             let outputs = group.members.iter().map(|&member| Value::clone(&self.units[member].output)).collect();
-            self.units[id].output = Arc::new(outputs);
+            let mut secrets = References::default();
+            group
+                .members
+                .iter()
+                .zip(0..)
+                .for_each(|(&member, place)| secrets.add_under(place, &self.units[member].secrets));
+            (self.units[id].output, self.units[id].secrets) = (Arc::new(outputs), secrets);
         }
     }
 
     pub(super) fn skip(&mut self, id: UnitId, at: &Now) {
-        (self.units[id].output, self.units[id].failure) = (Arc::default(), None);
+        let unit = &mut self.units[id];
+        (unit.output, unit.secrets, unit.failure) = Default::default();
         self.end(id, Progress::Skipped, at);
     }
 

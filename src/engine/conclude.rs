@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Entry, Event, Interruption, Run, UnitId, Wait};
+use super::{Entry, Event, Interruption, References, Run, UnitId, Wait};
 use crate::limits::ERROR_CHARS_MAX;
 use crate::workflow::{ExitCode, Fault, Span};
 
@@ -12,6 +12,8 @@ const EXCERPT_CHARS: usize = 300;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     Succeeded(Value),
+    /// A call's child has succeeded. Its outputs are masked already.
+    Returned(Returned),
     /// `done_if` said so, and the action was not run.
     AlreadyDone,
     Failed(Failure),
@@ -22,6 +24,14 @@ pub enum Outcome {
     Cancelled,
     /// It was cancelled before it had changed anything.
     Withdrawn,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Returned {
+    pub output: Value,
+    pub secrets: References,
+    /// Its key, if it has something to undo.
+    pub undoable_child: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -85,14 +95,30 @@ pub struct RetryPolicy {
 }
 
 impl Run {
-    /// `pick_delay` gets the policy and the number of failed attempts. It brings in the jitter.
+    /// `pick_delay` gets the policy and the number of failed attempts. It brings in the jitter. `mask` is given
+    /// an error before it is cut short, since half a secret is not recognised.
     pub fn conclude(
         &self,
         unit: UnitId,
         outcome: Outcome,
         pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
+        mask: impl Fn(&str) -> String,
     ) -> Entry {
+        let success = |Returned { output, secrets, undoable_child }, has_not_acted| Event::AttemptSucceeded {
+            output,
+            secrets,
+            undoable_child,
+            has_not_acted,
+        };
         let event = match outcome {
+            Outcome::Succeeded(output) => {
+                return self.conclude(
+                    unit,
+                    Outcome::Returned(Returned { output, ..Returned::default() }),
+                    pick_delay,
+                    mask,
+                );
+            }
             Outcome::Cancelled | Outcome::Withdrawn if self.is_being_skipped(unit) => Event::StepSkipped,
             // An undo that has failed in a child is not to be skipped over.
             Outcome::Failed(failure) if self.is_being_skipped(unit) && failure.code != Some(ExitCode::UNDO_FAILED) => {
@@ -102,14 +128,14 @@ impl Run {
             Outcome::Failed(failure) if self.units[unit].group.is_some() => {
                 self.failure_of(unit, Fault::new(failure.message))
             }
-            Outcome::Succeeded(output) => match self.unmet_until(unit, &output) {
-                None => Event::AttemptSucceeded { output, has_not_acted: false },
-                Some(failure) => {
-                    self.attempt_failed(unit, Failure { output: output.into(), ..failure }, true, pick_delay)
-                }
+            Outcome::Returned(returned) => match self.unmet_until(unit, &returned, mask) {
+                None => success(returned, false),
+                Some(failure) => self.attempt_failed(unit, failure, Some(returned), pick_delay),
             },
-            Outcome::AlreadyDone => Event::AttemptSucceeded { output: Value::Null, has_not_acted: true },
-            Outcome::Failed(failure) => self.attempt_failed(unit, failure, false, pick_delay),
+            Outcome::AlreadyDone => success(Returned::default(), true),
+            Outcome::Failed(failure) => {
+                self.attempt_failed(unit, Failure { message: mask(&failure.message), ..failure }, None, pick_delay)
+            }
             Outcome::Waiting(wait, limit) => Event::AttemptWaiting { wait, limit_ms: limit.millis() },
             Outcome::Interrupted(cause) => Event::AttemptInterrupted { cause },
             Outcome::Cancelled => Event::StepCancelled,
@@ -118,13 +144,13 @@ impl Run {
         self.entry(unit, event)
     }
 
-    fn unmet_until(&self, unit: UnitId, output: &Value) -> Option<Failure> {
-        let until = self.step(unit).spec.until.as_ref()?;
-        match self.scope_with_output(unit, output).holds(until) {
+    fn unmet_until(&self, unit: UnitId, returned: &Returned, mask: impl Fn(&str) -> String) -> Option<Failure> {
+        let (until, output) = (self.step(unit).spec.until.as_ref()?, &returned.output);
+        match self.scope_with_output(unit, output, &returned.secrets).holds(until) {
             Ok(true) => None,
             Ok(false) => {
                 let seen: String =
-                    output.get("stdout").unwrap_or(output).to_string().chars().take(EXCERPT_CHARS).collect();
+                    mask(&output.get("stdout").unwrap_or(output).to_string()).chars().take(EXCERPT_CHARS).collect();
                 Some(Failure::new(format!("until: `{until}` is false of {seen}")))
             }
             // Not permanent: what is polled may lack the field until it is ready.
@@ -136,12 +162,12 @@ impl Run {
         &self,
         unit: UnitId,
         failure: Failure,
-        polling: bool,
+        polled: Option<Returned>,
         pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
     ) -> Event {
         let failures = self.units[unit].failures + 1;
         let covers = |policy: &RetryPolicy| match &policy.on_exit_codes {
-            Some(codes) if !polling => failure.command_exit_code.is_some_and(|code| codes.contains(&code)),
+            Some(codes) if polled.is_none() => failure.command_exit_code.is_some_and(|code| codes.contains(&code)),
             _ => true,
         };
         let retry_in_ms = (self.retry_policy(unit).ok().flatten())
@@ -155,7 +181,10 @@ impl Run {
         if failures > 1 && retry_in_ms.is_none() {
             error += &format!(" (after {failures} attempts)");
         }
-        Event::AttemptFailed { error, code, output: *failure.output, retry_in_ms, has_not_acted: failure.has_not_acted }
+        let Returned { output, secrets, undoable_child } =
+            polled.unwrap_or(Returned { output: *failure.output, ..Returned::default() });
+        let has_not_acted = failure.has_not_acted;
+        Event::AttemptFailed { error, code, output, secrets, undoable_child, retry_in_ms, has_not_acted }
     }
 
     pub(super) fn retry_policy(&self, unit: UnitId) -> Result<Option<RetryPolicy>, Fault> {

@@ -8,7 +8,7 @@ use super::unit::Progress;
 use super::{Ending, Entry, Event, Failure, Interruption, Now, Outcome, Run, UnitId, Verdict, Wait};
 use crate::limits::ATTEMPTS_IN_FLIGHT_MAX;
 use crate::workflow::definition::OnInterrupt;
-use crate::workflow::{ActionKind, ExitCode, Fault, Object, Phase, Span};
+use crate::workflow::{ActionKind, ExitCode, Fault, Phase, Span};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Decision {
@@ -241,10 +241,9 @@ impl Run {
             let outputs = Value::Object(self.workflow().definition.outputs.clone());
             return match self.scope(None).render(&outputs) {
                 Ok(outputs) => Event::RunEnded(Ending {
-                    state: Verdict::Succeeded,
-                    code: ExitCode::SUCCESS,
-                    error: None,
                     outputs: outputs.as_object().cloned().unwrap_or_default(),
+                    undoable: self.is_undoable(),
+                    ..Ending::new(Verdict::Succeeded, ExitCode::SUCCESS, None)
                 }),
                 Err(fault) => Event::RunFailing {
                     error: format!("outputs: {fault}"),
@@ -261,6 +260,6 @@ impl Run {
             (None, Trouble::Failed(fatal)) => (Verdict::Failed, fatal.code.clone(), cause),
             (None, Trouble::Cancelled) => (Verdict::Cancelled, ExitCode::CANCELLED, cause),
         };
-        Event::RunEnded(Ending { state, code, error: Some(error), outputs: Object::new() })
+        Event::RunEnded(Ending::new(state, code, Some(error)))
     }
 }

@@ -29,6 +29,7 @@ impl fmt::Display for Event {
             Self::Unpaused { operator } => write!(f, "unpaused by {operator}"),
             Self::RunEnded(ending) => write!(f, "{} ({})", State::from(ending.state).as_str(), ending.code),
             Self::Retried { operator, .. } => write!(f, "retried by {operator}"),
+            Self::UndoRequested { operator } => write!(f, "undo asked for by {operator}"),
             Self::SkipRequested { operator } => write!(f, "skip asked for by {operator}"),
             Self::StepSkipped => write!(f, "skipped"),
             Self::StepExpanded { items, pacing, .. } => {
@@ -57,7 +58,7 @@ impl fmt::Display for Event {
                 Interruption::Crash => "interrupted: its runner died",
                 Interruption::Signal => "interrupted by a signal or a shutdown",
                 Interruption::Operator => "interrupted by an operator",
-                Interruption::Reattach => "going back to its child run",
+                Interruption::Reattach => "going back to its call",
                 Interruption::Withdrawn => "not run: its start could not be recorded",
             }),
             Self::RetryDue => write!(f, "its delay is over"),

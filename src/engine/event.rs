@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Now;
 use super::pace::Pacing;
+use super::{Now, References};
 use crate::workflow::{ExitCode, Object, Phase};
 
 /// An event as the journal holds it.
@@ -78,6 +78,11 @@ pub enum Event {
         operator: Operator,
         params: Object,
     },
+    /// A run that has succeeded is open again, to be undone along with its caller.
+    UndoRequested {
+        #[serde(flatten)]
+        operator: Operator,
+    },
 
     SkipRequested {
         #[serde(flatten)]
@@ -87,6 +92,8 @@ pub enum Event {
     /// The items of a `for_each` and its pace are fixed.
     StepExpanded {
         items: Vec<Value>,
+        #[serde(default, skip_serializing_if = "References::is_empty")]
+        secrets: References,
         /// Under `by`: for each item, the number of its group.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         batches: Vec<u32>,
@@ -127,6 +134,11 @@ pub enum Event {
     },
     AttemptSucceeded {
         output: Value,
+        #[serde(default, skip_serializing_if = "References::is_empty")]
+        secrets: References,
+        /// The key of a child run that has something to undo.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        undoable_child: Option<String>,
         /// `done_if` has found the work done.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         has_not_acted: bool,
@@ -137,6 +149,11 @@ pub enum Event {
         code: ExitCode,
         #[serde(default, skip_serializing_if = "Value::is_null")]
         output: Value,
+        #[serde(default, skip_serializing_if = "References::is_empty")]
+        secrets: References,
+        /// Its child has succeeded, and its `until` is false.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        undoable_child: Option<String>,
         /// Without one, the step has failed.
         #[serde(skip_serializing_if = "Option::is_none")]
         retry_in_ms: Option<u64>,
@@ -236,4 +253,15 @@ pub struct Ending {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "Object::is_empty")]
     pub outputs: Object,
+    #[serde(default, skip_serializing_if = "References::is_empty")]
+    pub secrets: References,
+    /// It has succeeded, has something to undo, and has passed no irreversible step.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undoable: bool,
+}
+
+impl Ending {
+    pub fn new(state: Verdict, code: ExitCode, error: Option<String>) -> Self {
+        Self { state, code, error, outputs: Object::new(), secrets: References::default(), undoable: false }
+    }
 }

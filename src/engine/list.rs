@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::pace::{Move, Next, Pacing, Tally};
-use super::unit::{Fatal, Progress, label_items};
-use super::{Entry, Event, Now, Run, UnitId, Wait};
+use super::unit::{Fatal, Item, Progress, label_items};
+use super::{Entry, Event, Now, References, Run, UnitId, Wait};
 use crate::limits::{APPROVAL_WAIT, ITEMS_MAX};
 use crate::workflow::{Fault, Span};
 
@@ -104,11 +104,21 @@ impl Run {
         };
         let (pacing, keys) = resolve().map_err(|fault: Fault| fault.about("pace"))?;
         let (items, batches) = in_batches(items, &keys);
-        Ok(Event::StepExpanded { items, batches, pacing })
+        Ok(Event::StepExpanded { items, secrets: References::default(), batches, pacing })
     }
 
-    pub(super) fn expand(&mut self, id: UnitId, items: &[Value], batches: &[u32], pacing: &Pacing) {
-        let members: Vec<UnitId> = label_items(items).into_iter().map(|item| self.item_unit(id, item)).collect();
+    pub(super) fn expand(
+        &mut self,
+        id: UnitId,
+        items: &[Value],
+        secrets: &References,
+        batches: &[u32],
+        pacing: &Pacing,
+    ) {
+        let items = label_items(items).into_iter().enumerate();
+        let members: Vec<UnitId> =
+            items.map(|(place, item)| self.item_unit(id, Item { secrets: secrets.under(place), ..item })).collect();
+        self.has_secrets |= !secrets.is_empty();
         for &member in &members {
             self.units[member].member_of = Some(id);
         }

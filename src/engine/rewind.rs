@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::event::Rewind;
 use super::run::Trouble;
-use super::unit::{Fatal, Progress, Unit};
+use super::unit::{Fatal, Progress, Undone, Unit};
 use super::{Interruption, Run, UnitId};
 use crate::workflow::definition::{AfterReboot, OnInterrupt};
 use crate::workflow::{ActionKind, ExitCode, Phase, Step, StepIndex};
@@ -100,6 +100,7 @@ impl Run {
         let state = &mut self.units[unit];
         state.generation +=
             u32::from(state.undone.is_some() || (is_unwinding && state.progress == Progress::Succeeded));
+        state.undoable_child.take_if(|_| state.undone == Some(Undone::Done));
         (state.group, state.undone, state.failure, state.keeps_output) = (None, None, None, false);
         self.reset(unit, Progress::Pending);
     }
@@ -158,13 +159,31 @@ impl Run {
         before
     }
 
+    fn has_an_undo(&self, unit: UnitId) -> bool {
+        let mut undo = self.step(unit).undo.clone().map(|step| &self.workflow().steps[step]);
+        self.units[unit].may_have_acted
+            && undo.any(|step| !step.undoes_a_child || self.units[unit].undoable_child.is_some())
+    }
+
+    /// Whether a caller that fails has to undo this run, once it has succeeded.
+    pub(super) fn is_undoable(&self) -> bool {
+        !self.begun.iter().any(|&unit| self.step(unit).spec.irreversible)
+            && self.begun.iter().any(|&unit| self.has_an_undo(unit))
+    }
+
+    /// For the undo of a call that has none of its own, the key of the child.
+    pub fn child_to_undo(&self, unit: UnitId) -> Option<&str> {
+        let call = self.units[unit].undoes.filter(|_| self.step(unit).undoes_a_child)?;
+        self.units[call].undoable_child.as_deref()
+    }
+
     /// Chains the undo of each step or item that may have acted, newest first.
     pub(super) fn plan_undo(&mut self) {
         self.forget_finally();
         let irreversible = self.before_begun(|step| step.spec.irreversible);
         let mut plan = Vec::new();
         for target in self.begun.clone().into_iter().rev() {
-            if irreversible[self.units[target].step] || !self.units[target].may_have_acted {
+            if irreversible[self.units[target].step] || !self.has_an_undo(target) {
                 continue;
             }
             for step in self.step(target).undo.clone() {

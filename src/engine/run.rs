@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::event::Rewind;
 use super::scope::Board;
 use super::unit::{Fatal, Item, Unit};
-use super::{Ending, Entry, Event, Now, Pause, UnitId};
+use super::{Ending, Entry, Event, Now, Pause, References, UnitId};
 use crate::workflow::definition::Os;
 use crate::workflow::template::Variable;
 use crate::workflow::{Object, Phase, Step, StepIndex, Workflow, params};
@@ -19,6 +19,7 @@ pub struct Origin {
     pub id: Uuid,
     pub workflow: Arc<Workflow>,
     pub params: Object,
+    pub secrets: References,
     pub host_name: String,
     pub host_os: Os,
 }
@@ -41,6 +42,8 @@ pub(super) struct Cancel {
 pub struct Run {
     pub(super) origin: Origin,
     pub(super) params: Variable,
+    /// A parameter, an item or an output has been masked.
+    pub(super) has_secrets: bool,
     pub(super) board: Arc<Board>,
     pub(super) units: Vec<Unit>,
     pub(super) item_units: HashMap<(StepIndex, String), UnitId>,
@@ -86,6 +89,7 @@ impl Run {
     pub fn new(origin: Origin) -> Self {
         let mut run = Self {
             params: params::variable(&origin.workflow.definition.params, &origin.params),
+            has_secrets: !origin.secrets.is_empty(),
             board: Arc::new(Board::new(origin.workflow.clone())),
             units: (0..origin.workflow.steps.len()).map(|step| Unit { step, ..Unit::default() }).collect(),
             origin,

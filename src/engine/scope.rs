@@ -7,11 +7,12 @@ use minijinja::value::{Enumerator, Object as Lookup};
 use serde_json::{Value, json};
 
 use super::run::Trouble;
-use super::{Run, State, UnitId};
+use super::{Reference, References, Run, Source, State, UnitId, Unmasked};
 use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::definition::Guard;
-use crate::workflow::template::{self, Scope, Variable};
-use crate::workflow::{Fault, Object, Phase, Span, Workflow};
+use crate::workflow::params::in_arguments;
+use crate::workflow::template::{self, Scope, Usable, Variable};
+use crate::workflow::{ActionKind, Fault, Object, Phase, Span, Workflow};
 
 /// The value of each secret parameter, or why it could not be read.
 pub type Secrets = BTreeMap<String, Result<String, String>>;
@@ -21,6 +22,14 @@ pub struct Inputs {
     pub done_if: Option<Result<Vec<String>, Fault>>,
     pub guards: Vec<GuardInputs>,
     pub with: Result<Value, Fault>,
+    /// The values in `with` that templates have made from a secret, in whatever way.
+    pub from_secrets: Vec<Value>,
+}
+
+impl Inputs {
+    pub fn of(with: Value) -> Self {
+        Self { done_if: None, guards: Vec::new(), with: Ok(with), from_secrets: Vec::new() }
+    }
 }
 
 pub struct GuardInputs {
@@ -40,6 +49,7 @@ pub(super) struct Board {
 struct Cell {
     state: State,
     output: Arc<Value>,
+    secrets: References,
     error: String,
     converted: OnceLock<Variable>,
 }
@@ -50,58 +60,122 @@ impl Board {
     }
 }
 
-impl Lookup for Board {
+impl Cell {
+    fn variable(&self, secrets: &References) -> Variable {
+        template::map([
+            ("state", Ok(self.state.as_str().into())),
+            ("output", secrets.reveal(&self.output, output_variable)),
+            ("error", Ok((&self.error).into())),
+        ])
+    }
+}
+
+/// Whether a scope follows references, or has what is stored.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum View {
+    Unmasked,
+    Masked,
+}
+
+#[derive(Debug)]
+struct Steps(Arc<Board>, View);
+
+impl Lookup for Steps {
     fn get_value(self: &Arc<Self>, id: &Variable) -> Option<Variable> {
-        let Cell { state, output, error, converted } = &self.cells[self.workflow.find(id.as_str()?)?];
-        let convert = || {
-            Variable::from_pairs([
-                ("state", state.as_str().into()),
-                ("output", output_variable(output)),
-                ("error", error.into()),
-            ])
-        };
-        Some(converted.get_or_init(convert).clone())
+        let cell = &self.0.cells[self.0.workflow.find(id.as_str()?)?];
+        if self.1 == View::Masked && !cell.secrets.is_empty() {
+            return Some(cell.variable(&References::default()));
+        }
+        Some(cell.converted.get_or_init(|| cell.variable(&cell.secrets)).clone())
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(self.workflow.ids().map(Variable::from).collect())
+        Enumerator::Values(self.0.workflow.ids().map(Variable::from).collect())
     }
+}
+
+pub(super) fn is_cut(output: &Object) -> bool {
+    output.get("stdout_cut") == Some(&Value::Bool(true))
 }
 
 /// Half of a command's output must not pass for all of it.
 fn output_variable(output: &Value) -> Variable {
     match output {
         Value::Array(items) => items.iter().map(output_variable).collect(),
-        Value::Object(fields) if fields.get("stdout_cut") == Some(&Value::Bool(true)) => {
+        Value::Object(fields) if is_cut(fields) => {
             let limit = OUTPUT_BYTES_MAX >> 20;
-            let cut =
-                template::unusable(format!("stdout was cut at the limit of {limit} MiB; write it to a file instead"));
-            let fields = fields.iter().map(|(key, value)| (key.as_str(), template::variable(value)));
-            Variable::from_pairs(fields.chain([("stdout", cut.clone()), ("json", cut)]))
+            let cut = Err(format!("stdout was cut at the limit of {limit} MiB; write it to a file instead"));
+            let fields = fields.iter().map(|(key, value)| (key.as_str(), Ok(template::variable(value))));
+            template::map(fields.chain([("stdout", cut.clone()), ("json", cut)]))
         }
         other => template::variable(other),
+    }
+}
+
+/// The parts of `filled` that come out otherwise in a scope that has no secrets.
+fn made_from_secrets(written: &Value, filled: &Value, blind: &Scope) -> Vec<Value> {
+    fn texts_unlike(filled: &Value, other: &Value) -> Vec<Value> {
+        match filled {
+            _ if filled == other => Vec::new(),
+            Value::Array(items) => {
+                items.iter().zip(0..).flat_map(|(item, at)| texts_unlike(item, &other[at])).collect()
+            }
+            Value::Object(entries) => {
+                entries.iter().flat_map(|(key, value)| texts_unlike(value, &other[key])).collect()
+            }
+            Value::String(_) | Value::Number(_) => vec![filled.clone()],
+            _ => Vec::new(),
+        }
+    }
+    match written {
+        Value::Array(items) => {
+            items.iter().zip(0..).flat_map(|(item, at)| made_from_secrets(item, &filled[at], blind)).collect()
+        }
+        Value::Object(entries) => {
+            entries.iter().flat_map(|(key, value)| made_from_secrets(value, &filled[key], blind)).collect()
+        }
+        _ if template::occurs_in(written) => texts_unlike(filled, &blind.render(written).unwrap_or_default()),
+        _ => Vec::new(),
     }
 }
 
 impl Run {
     /// Fills in the step's `done_if`, `guard` and `with`. A secret that is not in `secrets` stays a path.
     pub fn inputs(&self, unit: UnitId, secrets: &Secrets) -> Inputs {
-        let scope = self.build_scope(Some(unit), self.params_with(secrets), None);
-        let spec = &self.step(unit).spec;
+        let step = self.step(unit);
+        let scope_of = |secrets, view| self.build_scope(Some(unit), secrets, view, None);
+        let (scope, none) = (scope_of(secrets, View::Unmasked), Secrets::new());
         let applies = |guard: &Guard| guard.when.as_ref().map_or(Ok(true), |when| scope.holds(when));
-        let guards = spec.guards().iter().filter(|guard| applies(guard) != Ok(false)).map(|guard| GuardInputs {
+        let guards = step.spec.guards().iter().filter(|guard| applies(guard) != Ok(false)).map(|guard| GuardInputs {
             action: guard.action.clone(),
             timeout: self.workflow().actions.get(&guard.action).map(|traits| traits.timeout).unwrap_or_default(),
             with: applies(guard).and_then(|_| self.render_with(&guard.action, &guard.with, &scope)),
         });
-        Inputs {
-            done_if: spec
-                .done_if
-                .as_ref()
-                .map(|command| scope.check_paths(&command.source).and_then(|()| scope.resolve("done_if", command))),
-            guards: guards.collect(),
-            with: self.render_with(&spec.action, &spec.with, &scope),
-        }
+        let done_if = step.spec.done_if.as_ref().map(|command| {
+            scope.check_paths(&command.source)?;
+            let words: Vec<String> = scope.resolve("done_if", command)?;
+            let is_blind_alike = || scope_of(secrets, View::Masked).resolve("", command).as_ref() == Ok(&words);
+            if self.has_secrets && !is_blind_alike() { Err(in_arguments("done_if")) } else { Ok(words) }
+        });
+        // A child is given a secret's path, and reads it for itself.
+        let of_a_call = (step.kind == ActionKind::Call).then(|| scope_of(&none, View::Unmasked));
+        let with = self.render_with(&step.spec.action, &step.spec.with, of_a_call.as_ref().unwrap_or(&scope));
+        let blind = (self.has_secrets || !secrets.is_empty()).then(|| scope_of(&none, View::Masked));
+        let mut from_secrets = Vec::new();
+        let with = with.and_then(|with| {
+            let Some((blind, traits)) = blind.zip(self.workflow().actions.get(&step.spec.action)) else {
+                return Ok(with);
+            };
+            for (key, written) in step.spec.with.iter().filter(|(key, _)| traits.is_template(key)) {
+                let made = made_from_secrets(written, &with[key], &blind);
+                if !made.is_empty() && traits.arguments.contains(key) {
+                    return Err(in_arguments(key));
+                }
+                from_secrets.extend(made);
+            }
+            Ok(with)
+        });
+        Inputs { done_if, guards: guards.collect(), with, from_secrets }
     }
 
     fn render_with(&self, action: &str, written: &Object, scope: &Scope) -> Result<Value, Fault> {
@@ -113,29 +187,32 @@ impl Run {
         Ok(with.into())
     }
 
-    fn params_with(&self, secrets: &Secrets) -> Variable {
-        if secrets.is_empty() {
+    fn params_with(&self, secrets: &Secrets, view: View) -> Variable {
+        if secrets.is_empty() && (view == View::Masked || self.origin.secrets.is_empty()) {
             return self.params.clone();
         }
-        Variable::from_pairs(self.origin.params.keys().map(|name| {
-            let value = match secrets.get(name) {
-                Some(Ok(secret)) => secret.into(),
-                Some(Err(reason)) => template::unusable(reason.clone()),
-                None => self.params.get_attr(name).unwrap_or_default(),
+        template::map(self.origin.params.iter().map(|(name, stored)| {
+            let value = match (secrets.get(name), self.origin.secrets.under(name)) {
+                (Some(Ok(secret)), _) => Ok(secret.into()),
+                (Some(Err(reason)), _) => Err(reason.clone()),
+                (None, inside) if view == View::Unmasked && !inside.is_empty() => {
+                    inside.reveal(stored, output_variable)
+                }
+                (None, _) => Ok(self.params.get_attr(name).unwrap_or_default()),
             };
             (name.as_str(), value)
         }))
     }
 
     pub(super) fn scope(&self, unit: Option<UnitId>) -> Scope {
-        self.build_scope(unit, self.params.clone(), None)
+        self.build_scope(unit, &Secrets::new(), View::Unmasked, None)
     }
 
-    pub(super) fn scope_with_output(&self, unit: UnitId, output: &Value) -> Scope {
-        self.build_scope(Some(unit), self.params.clone(), Some(output))
+    pub(super) fn scope_with_output(&self, unit: UnitId, output: &Value, secrets: &References) -> Scope {
+        self.build_scope(Some(unit), &Secrets::new(), View::Unmasked, Some(secrets.reveal(output, output_variable)))
     }
 
-    fn build_scope(&self, unit: Option<UnitId>, params: Variable, output: Option<&Value>) -> Scope {
+    fn build_scope(&self, unit: Option<UnitId>, secrets: &Secrets, view: View, output: Option<Usable>) -> Scope {
         let outcome = match (&self.trouble, self.phase) {
             (None, Phase::Main) => State::Running,
             (None, _) => State::Succeeded,
@@ -151,21 +228,46 @@ impl Run {
         let host = json!({"name": self.origin.host_name, "os": self.origin.host_os, "boot_id": self.last.boot});
         let item = unit.and_then(|unit| self.units[unit].item.as_ref());
         let always = [
-            ("params", params),
-            ("steps", Variable::from_dyn_object(self.board.clone())),
+            ("params", self.params_with(secrets, view)),
+            ("steps", Variable::from_object(Steps(self.board.clone(), view))),
             ("run", template::variable(&run)),
             ("host", template::variable(&host)),
         ];
-        let item = item.map(|item| ("item", template::variable(&item.value)));
-        let output = output.map(|output| ("output", output_variable(output)));
-        Scope(Variable::from_pairs(always.into_iter().chain(item).chain(output)))
+        let item = item.map(|item| match view {
+            View::Unmasked => ("item", item.secrets.reveal(&item.value, |value| template::variable(value))),
+            View::Masked => ("item", Ok(template::variable(&item.value))),
+        });
+        let output = output.map(|output| ("output", output));
+        Scope(template::map(always.into_iter().map(|(name, value)| (name, Ok(value))).chain(item).chain(output)))
+    }
+
+    fn references(&mut self) -> impl Iterator<Item = &mut Reference> {
+        let of_units = self
+            .units
+            .iter_mut()
+            .flat_map(|unit| unit.item.iter_mut().map(|item| &mut item.secrets).chain([&mut unit.secrets]));
+        let of_ending = self.ending.iter_mut().map(|ending| &mut ending.secrets);
+        of_units.chain(of_ending).chain([&mut self.origin.secrets]).flat_map(|references| &mut references.0)
+    }
+
+    /// Where the secrets are that its records refer to, and that it does not have.
+    pub fn lacking_secrets(&mut self) -> Vec<Source> {
+        self.references().filter(|reference| reference.unmasked.is_none()).filter_map(|it| it.source.clone()).collect()
+    }
+
+    /// Gives it those secrets, or why they cannot be had.
+    pub fn supply_secrets(&mut self, read: impl Fn(&Source) -> Result<String, String>) {
+        for reference in self.references().filter(|reference| reference.unmasked.is_none()) {
+            reference.unmasked = reference.source.as_ref().map(|source| read(source).map(|text| Unmasked(text.into())));
+        }
+        (0..self.workflow().steps.len()).for_each(|step| self.publish(step));
     }
 
     /// Shows a step's new state and output to templates.
     pub(super) fn publish(&mut self, unit: UnitId) {
         let error = self.unit(unit).error.unwrap_or_default().to_owned();
-        let cell =
-            Cell { state: self.unit_state(unit), output: self.units[unit].output.clone(), error, ..Cell::default() };
+        let (output, secrets) = (self.units[unit].output.clone(), self.units[unit].secrets.clone());
+        let cell = Cell { state: self.unit_state(unit), output, secrets, error, converted: OnceLock::new() };
         if let Some(slot) = Arc::make_mut(&mut self.board).cells.get_mut(unit) {
             *slot = cell;
         }

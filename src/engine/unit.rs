@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::list::Group;
 use super::time::Deadline;
-use super::{BootId, Interruption, Now, Wait};
+use super::{BootId, Interruption, Now, References, Wait};
 use crate::limits::NAME_BYTES_MAX;
 use crate::workflow::{ExitCode, StepIndex};
 
@@ -64,6 +64,7 @@ impl Progress {
 pub struct Item {
     pub label: String,
     pub value: Value,
+    pub secrets: References,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -107,6 +108,8 @@ pub(super) struct Unit {
     pub trying_since: Option<Now>,
     /// Its latest attempt follows one that has no outcome.
     pub takes_over: bool,
+    /// For a call, the key of its latest child that has succeeded and has something to undo.
+    pub undoable_child: Option<String>,
     pub skip_requested: bool,
     /// Every attempt that started, in any pass.
     pub attempts: u32,
@@ -126,6 +129,7 @@ pub(super) struct Unit {
     pub reboot_requested: bool,
 
     pub output: Arc<Value>,
+    pub secrets: References,
     /// A step that is redone keeps its first output.
     pub keeps_output: bool,
     pub failure: Option<Fatal>,
@@ -152,7 +156,7 @@ pub fn label_items(values: &[Value]) -> Vec<Item> {
         while !taken.insert(label.clone()) {
             label = format!("{label}#{position}");
         }
-        Item { label, value: value.clone() }
+        Item { label, value: value.clone(), secrets: References::default() }
     });
     labelled.collect()
 }

@@ -80,6 +80,21 @@ impl ConfigDir {
         write_file(&path, text.as_bytes())
     }
 
+    /// The user and the password that `netrc` has for a host. Its `default` would go to any host, and does not count.
+    pub fn login_for(&self, host: &str) -> Result<Option<(String, String)>, Invalid> {
+        let path = self.0.join("netrc");
+        // The parser's own error quotes the file.
+        let unfit = |_| {
+            Invalid(format!(
+                "cannot read {}; write lines of `machine HOST login USER password PASSWORD`",
+                path.display()
+            ))
+        };
+        let logins: netrc::Netrc = read_text(&path)?.parse().map_err(unfit)?;
+        let found = logins.hosts.into_iter().find(|(name, _)| name != "default" && name.eq_ignore_ascii_case(host));
+        Ok(found.map(|(_, login)| (login.login, login.password)))
+    }
+
     pub fn on_boot(&self) -> Result<Vec<String>, Invalid> {
         let mut references = Vec::new();
         for line in read_text(&self.0.join("on-boot"))?.lines().map(str::trim) {

@@ -63,6 +63,7 @@ impl RunRow {
             id: self.id,
             workflow: Arc::new(workflow),
             params: self.start.params.clone(),
+            secrets: self.start.secrets.clone(),
             host_name: self.start.host_name.clone(),
             host_os: self.start.host_os,
         }))

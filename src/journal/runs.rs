@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::witness::{checksum, verify};
 use super::{Journal, JournalError, Result, Retention, events, prune};
-use crate::engine::{Ending, Record, Timestamp};
+use crate::engine::{Ending, Record, References, Timestamp};
 use crate::host::Environment;
 use crate::workflow::definition::Os;
 use crate::workflow::{Frozen, Object};
@@ -42,6 +42,9 @@ impl Bundle {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Start {
     pub params: Object,
+    /// Those that a caller has put into the parameters.
+    #[serde(default, skip_serializing_if = "References::is_empty")]
+    pub secrets: References,
     pub host_name: String,
     pub host_os: Os,
     /// It has a column of its own, since `--force` changes it.
@@ -139,6 +142,15 @@ pub enum Refusal {
     LockHeld(Vec<RunRow>),
 }
 
+/// What opening a run again asks of its lock.
+#[derive(Clone, Copy)]
+pub enum LockRule {
+    /// No other run has had it since.
+    Untouched,
+    Free,
+    Any,
+}
+
 async fn select(connection: &mut SqliteConnection, query: &'static str, argument: &str) -> Result<Vec<RunRow>> {
     sqlx::query(query).bind(argument).fetch_all(connection).await?.iter().map(RunRow::read).collect()
 }
@@ -146,6 +158,7 @@ async fn select(connection: &mut SqliteConnection, query: &'static str, argument
 /// Keeps a start quick after a long time without one.
 const PRUNED_PER_START: u32 = 20;
 const BY_KEY: &str = "SELECT * FROM runs WHERE key = ?";
+const HOLDERS: &str = "SELECT * FROM runs INDEXED BY runs_by_end WHERE ended_us IS NULL AND lock = ? ORDER BY number";
 
 impl Journal {
     /// Adds a run with its first record, unless its key is known or, with `needs_lock`, its lock is held.
@@ -168,9 +181,7 @@ impl Journal {
             }
         }
         if needs_lock {
-            let holders =
-                "SELECT * FROM runs INDEXED BY runs_by_end WHERE ended_us IS NULL AND lock = ? ORDER BY number";
-            let holders = select(&mut transaction, holders, &run.lock).await?;
+            let holders = select(&mut transaction, HOLDERS, &run.lock).await?;
             if !holders.is_empty() {
                 return Ok(Err(Refusal::LockHeld(holders)));
             }
@@ -230,6 +241,20 @@ impl Journal {
         Ok(Some(self.run(parent).await?).filter(|caller| caller.ended.is_none()))
     }
 
+    /// Whether the run has this lock, or one of its callers has.
+    pub async fn is_held_for(&self, lock: &str, run: &RunRow) -> Result<bool> {
+        let mut member = run.clone();
+        while member.lock != lock {
+            let Some(caller) = self.unfinished_caller(&member).await? else { return Ok(false) };
+            member = caller;
+        }
+        Ok(true)
+    }
+
+    pub async fn holder(&self, lock: &str) -> Result<Option<RunRow>> {
+        Ok(self.select(HOLDERS, lock).await?.into_iter().next())
+    }
+
     pub async fn run_with_key(&self, key: &str) -> Result<Option<RunRow>> {
         Ok(self.select(BY_KEY, key).await?.pop())
     }
@@ -267,15 +292,21 @@ impl Journal {
         self.select("SELECT * FROM runs WHERE parent = ? ORDER BY number", &run.id.to_string()).await
     }
 
-    /// Makes an ended run unfinished again with `record`, unless the run that is returned has had its lock since.
-    pub async fn reopen(&self, run: &RunRow, record: &Record) -> Result<Option<RunRow>> {
+    /// Makes an ended run unfinished again with `record`, unless the run that is returned stands in its way.
+    pub async fn reopen(&self, run: &RunRow, record: &Record, lock: LockRule) -> Result<Option<RunRow>> {
         let mut connection = self.connection().await;
         let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
         // An older run can have had it too, since a per-boot run starts whoever holds its lock.
         let later = "SELECT other.* FROM runs AS own JOIN runs AS other USING (lock)
-                     WHERE own.id = ? AND other.parent IS NULL AND other.id != own.id
-                     AND (other.number > own.number OR other.ended_us IS NULL OR other.end_number > own.end_number) LIMIT 1";
-        if let Some(other) = select(&mut transaction, later, &run.id.to_string()).await?.pop() {
+                     WHERE own.id = ? AND other.start ->> 'root' != own.id
+                     AND (other.number > own.number OR other.ended_us IS NULL OR other.end_number > own.end_number)
+                     ORDER BY other.number LIMIT 1";
+        let in_the_way = match lock {
+            LockRule::Untouched => select(&mut transaction, later, &run.id.to_string()).await?,
+            LockRule::Free => select(&mut transaction, HOLDERS, &run.lock).await?,
+            LockRule::Any => Vec::new(),
+        };
+        if let Some(other) = in_the_way.into_iter().next() {
             return Ok(Some(other));
         }
         let (start, sum) = run.seal()?;

@@ -15,14 +15,18 @@ pub struct Vertex<'a> {
     when: Option<&'a str>,
 }
 
+fn written_undo(workflow: &Workflow, step: &Step) -> impl Iterator<Item = usize> {
+    step.undo.clone().filter(|&undo| !workflow.steps[undo].undoes_a_child)
+}
+
 pub fn vertices(workflow: &Workflow) -> Vec<Vertex<'_>> {
     let id = |index: usize| workflow.steps[index].id.as_str();
-    let vertices = workflow.steps.iter().map(|step| Vertex {
+    let vertices = workflow.written().iter().map(|step| Vertex {
         id: &step.id,
         phase: step.phase,
         action: &step.spec.action,
         needs: step.needs.iter().copied().map(id).collect(),
-        undo: step.undo.clone().map(id).collect(),
+        undo: written_undo(workflow, step).map(id).collect(),
         when: step.spec.when.as_deref(),
     });
     vertices.collect()
@@ -49,8 +53,8 @@ pub fn text(workflow: &Workflow) -> String {
 
 /// Each edge, and whether it leads to an undo.
 pub(super) fn edges(workflow: &Workflow) -> impl Iterator<Item = (usize, usize, bool)> {
-    workflow.steps.iter().enumerate().flat_map(|(index, step)| {
-        let undo = std::iter::once(index).chain(step.undo.clone()).zip(step.undo.clone());
+    workflow.written().iter().enumerate().flat_map(|(index, step)| {
+        let undo = std::iter::once(index).chain(step.undo.clone()).zip(written_undo(workflow, step));
         step.needs.iter().map(move |&need| (need, index, false)).chain(undo.map(|(from, to)| (from, to, true)))
     })
 }
@@ -59,7 +63,7 @@ pub(super) fn edges(workflow: &Workflow) -> impl Iterator<Item = (usize, usize, 
 /// labels hold only ids and actions, so nothing needs escaping.
 fn nodes(workflow: &Workflow, frame: [&str; 2], node: impl Fn(usize, &Step) -> String) -> String {
     let of = |finally: bool| -> String {
-        let steps = workflow.steps.iter().enumerate().filter(|(_, step)| (step.phase == Phase::Finally) == finally);
+        let steps = workflow.written().iter().enumerate().filter(|(_, step)| (step.phase == Phase::Finally) == finally);
         steps.map(|(index, step)| node(index, step)).collect()
     };
     let finally = of(true);

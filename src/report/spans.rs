@@ -1,6 +1,6 @@
 //! A run's records as a tree of spans. Each record belongs to exactly one.
 //!
-//! Spans come in the order in which they open, and an ended run's never change. A `retry` only adds
+//! Spans come in the order in which they open, and an ended run's never change. A `retry` or a caller's undo only adds
 //! more, under a run span of its own.
 
 use std::collections::HashMap;
@@ -53,9 +53,14 @@ pub fn of_run<'a>(row: &'a RunRow, records: &'a [Record]) -> Vec<Span<'a>> {
     builder.open(first, SpanKind::Run, row.workflow.clone(), None);
     builder.spans[0].parent = row.start.parent_span.as_deref().and_then(|id| SpanId::from_hex(id).ok());
     for (previous, record) in std::iter::once(first).chain(records).zip(records) {
-        if let Event::Retried { .. } = record.entry.event {
+        let reopened_for = match record.entry.event {
+            Event::Retried { .. } => Some("retry"),
+            Event::UndoRequested { .. } => Some("undo"),
+            _ => None,
+        };
+        if let Some(purpose) = reopened_for {
             builder.steps.clear();
-            builder.run = builder.open(record, SpanKind::Run, format!("{} (retry)", row.workflow), Some(0));
+            builder.run = builder.open(record, SpanKind::Run, format!("{} ({purpose})", row.workflow), Some(0));
         } else if record.at.boot != previous.at.boot {
             // From the last sign of life to the first. When the machine went down in between is not known.
             let reboot = builder.open(record, SpanKind::Reboot, "reboot".to_owned(), Some(builder.run));

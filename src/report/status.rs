@@ -25,6 +25,12 @@ pub struct RunStatus {
     pub ended: Option<Timestamp>,
     pub params: Object,
     pub outputs: Object,
+    /// JSON pointers to the outputs that had a secret.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub masked_outputs: Vec<String>,
+    /// A caller that fails has it undo its work.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undoable: bool,
     pub waiting_on: Option<String>,
     /// The end of what the failed step printed.
     pub last_output: Vec<String>,
@@ -132,6 +138,8 @@ impl RunStatus {
             ended: row.ended,
             params: row.start.params.clone(),
             outputs: ending.map(|ending| ending.outputs.clone()).unwrap_or_default(),
+            masked_outputs: ending.map(|ending| ending.secrets.places()).unwrap_or_default(),
+            undoable: ending.is_some_and(|ending| ending.undoable),
             waiting_on: None,
             last_output: Vec::new(),
             next: None,

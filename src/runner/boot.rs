@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tracing::{error, warn};
 
-use super::recorder::Fallback;
 use super::start::NewRun;
 use super::{Driven, Resume, RunError, Runner, Site, Stopped, open_journal};
 use crate::engine::Verdict;
@@ -162,9 +161,7 @@ impl Runner {
         let bundle = loaded?;
         let params =
             library.config.binder(&bundle.workflow.definition)?.finish().map_err(|fault| fault.in_file(reference))?;
-        let driver = self
-            .begin_regardless(NewRun { bundle, params, key: None, traceparent: None }, None, Fallback::per_boot())
-            .await?;
+        let driver = self.begin_per_boot(NewRun { bundle, params, key: None, traceparent: None }).await?;
         drop(verdict_lock);
         driver.drive().await
     }

@@ -7,7 +7,6 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::child::outcome_of;
 use super::remote::RemoteCaller;
 use crate::actions::{Attempt, CallWith};
 use crate::cluster::Cluster;
@@ -69,7 +68,9 @@ impl RemoteCaller {
             let cancel = self.reason_to_cancel(deadline, cx);
             let found = mirror.iter().next();
             match found {
-                None if sign.exists() => return Err(self.lost_track(&format!("the NodeRun {name} has been deleted"))),
+                None if sign.exists() || self.undoes => {
+                    return Err(self.lost_track(&format!("the NodeRun {name} has been deleted")));
+                }
                 None if cancel.is_some() && deadline <= Instant::now() => return Err(cx.timed_out(cx.timeout)),
                 None if self.only_finishes || cancel.is_some() => return Ok(Outcome::Withdrawn),
                 None => {
@@ -79,6 +80,21 @@ impl RemoteCaller {
                         mirror.expect(created);
                         continue;
                     }
+                }
+                Some(run) if self.undoes && run.is_undoable() => {
+                    let waiting_on = run.status.as_ref().and_then(|status| status.waiting_on.as_deref());
+                    if !run.spec.undo && (self.only_finishes || cancel.is_some()) {
+                        return Ok(Outcome::Withdrawn);
+                    } else if !run.spec.undo {
+                        cluster.patch_as_read(Api::all, run, json!({"spec": {"undo": true}})).await?;
+                    } else if waiting_on.is_none() && agent_deadline <= Instant::now() {
+                        return Err(self.lost_track(&format!("no agent has begun to undo the NodeRun {name}")));
+                    }
+                    cx.waiting_on(format!(
+                        "NodeRun {name} on {}: {}",
+                        self.with.node,
+                        waiting_on.unwrap_or("its agent to undo it")
+                    ));
                 }
                 Some(run) => {
                     if !sign.exists() {
@@ -122,7 +138,7 @@ impl RemoteCaller {
     }
 
     fn outcome_of_node_run(&self, run: &NodeRun, deadline: Instant, cx: &Attempt) -> Outcome {
-        let (node, halt) = (&self.with.node, *self.halt.borrow());
+        let node = &self.with.node;
         let is_withdrawn =
             self.only_finishes || (self.reason_to_cancel(deadline, cx).is_some() && Instant::now() < deadline);
         match run.status.as_ref().and_then(|status| status.ending()) {
@@ -134,12 +150,7 @@ impl RemoteCaller {
                     run.name_any()
                 )))
             }
-            Some(ending) if run.may_have_acted() => outcome_of(
-                &format!("NodeRun {} of {} on {node}", run.name_any(), self.with.workflow),
-                ending,
-                halt,
-                self.only_finishes,
-            ),
+            Some(ending) if run.may_have_acted() => self.outcome_of(&format!("NodeRun {}", run.name_any()), ending, cx),
             Some(ending) if ending.state == Verdict::Failed => Outcome::Failed(
                 Failure::permanent(format!("{node} refuses: {}", ending.error.unwrap_or_default())).before_acting(),
             ),

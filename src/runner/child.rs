@@ -2,10 +2,12 @@
 
 use std::future::pending;
 use std::rc::Rc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 use super::drive::Driver;
 use super::recorder::{Fallback, Recorder};
@@ -13,12 +15,16 @@ use super::start::NewRun;
 use super::supervise::{self, Halt};
 use super::{RunError, Runner, Stopped};
 use crate::actions::{Attempt, CallWith, Caller};
-use crate::engine::{Ending, Failure, Operator, Outcome, Parked, State, UnitId, Verdict, Wait};
-use crate::journal::{Bundle, JournalError, Request, RunRow};
+use crate::cluster::Observer;
+use crate::engine::{Ending, Failure, Interruption, Operator, Outcome, Parked, Returned, State, UnitId, Verdict, Wait};
+use crate::journal::{Bundle, JournalError, LockRule, Request, RunRow};
 use crate::limits::{CALL_DEPTH_MAX, OTHER_RUNNER_WAIT};
-use crate::workflow::definition::AfterReboot;
+use crate::workflow::definition::{AfterReboot, Definition};
 use crate::workflow::document::Node;
+use crate::workflow::params::ParamType;
 use crate::workflow::{ExitCode, Phase, Span};
+
+const LOCK_LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct ChildCaller {
     runner: Rc<Runner>,
@@ -32,6 +38,17 @@ pub struct ChildCaller {
     fallback: Fallback,
     /// The caller no longer goes forward: a child that has begun is finished, but none is begun.
     only_finishes: bool,
+    /// The child has succeeded, and is to undo its work.
+    undoes: bool,
+    /// The step has a `done_if` or a guard.
+    has_checks: bool,
+}
+
+enum Taken {
+    Child(Box<Driver>),
+    /// Another run holds the lock of this name.
+    Locked(String),
+    Withdrawn,
 }
 
 impl ChildCaller {
@@ -42,13 +59,15 @@ impl ChildCaller {
             runner: runner.clone(),
             caller: row.clone(),
             bundle: driver.bundle.clone(),
-            key: format!("{}/{}", row.id, run.call_key(unit)),
+            key: run.child_to_undo(unit).map_or_else(|| format!("{}/{}", row.id, run.call_key(unit)), str::to_owned),
             traceparent: supervise::identity(row, run, unit).traceparent,
             is_redone: run.step(unit).after_reboot == AfterReboot::Redo,
             timeout,
             halt,
-            fallback: Fallback { error: fallback.error.clone(), goes_forward: fallback.goes_forward || !is_main },
+            fallback: Fallback { goes_forward: fallback.goes_forward || !is_main, ..fallback.clone() },
             only_finishes: run.is_halting() || run.is_being_skipped(unit),
+            undoes: run.child_to_undo(unit).is_some(),
+            has_checks: run.step(unit).spec.done_if.is_some() || !run.step(unit).spec.guards().is_empty(),
         }
     }
 
@@ -68,23 +87,34 @@ impl ChildCaller {
         }
     }
 
-    async fn take_child(&self, with: &CallWith) -> Result<Option<Driver>, RunError> {
+    async fn take_child(&self, with: &CallWith, cx: &Attempt) -> Result<Taken, RunError> {
         let found = match self.find_child().await {
+            Err(error) if self.undoes => return Err(RunError::Host(format!("cannot undo its child: {error}"))),
+            Ok((_, None)) if self.undoes => return Err(RunError::Host("its child is not in the journal".to_owned())),
             Err(error) if self.fallback.goes_forward => {
                 self.fallback.note(error);
                 (self.key.clone(), None)
             }
             found => found?,
         };
+        // The cancel may have come while it waited for its turn.
+        let begins_nothing = self.only_finishes || matches!(*self.halt.borrow(), Some(Halt::Cancel { .. }));
         let row = match found {
             (_, Some(row)) => row,
-            // The cancel may have come while it waited for its turn.
-            (_, None) if self.only_finishes || matches!(*self.halt.borrow(), Some(Halt::Cancel { .. })) => {
-                return Ok(None);
-            }
-            (key, None) => return self.begin_child(with, key).await.map(Some),
+            (_, None) if begins_nothing => return Ok(Taken::Withdrawn),
+            (key, None) => return self.begin_child(with, key, cx).await,
         };
         let mut driver = self.runner.take(&row, OTHER_RUNNER_WAIT, self.fallback.clone()).await?;
+        if self.undoes && row.ending.as_ref().is_some_and(|ending| ending.undoable) {
+            let has_to_take = self.runner.has_to_take(&row.lock, &self.caller, &self.fallback).await;
+            let (who, lock) =
+                (format!("run {}", self.caller.short_id()), if has_to_take { LockRule::Free } else { LockRule::Any });
+            if begins_nothing {
+                return Ok(Taken::Withdrawn);
+            } else if driver.reopen_for_undo(who, lock).await?.is_some() {
+                return Ok(Taken::Locked(row.lock));
+            }
+        }
         let run = &driver.recorder.run;
         let is_overdue = self.runner.site.host.now().ms_since(run.last()) >= self.timeout.millis();
         if run.state() == State::Waiting && is_overdue {
@@ -95,14 +125,38 @@ impl ChildCaller {
                 Some(self.cancel_request("its caller has stopped going forward".to_owned(), false));
         }
         driver.recover().await?;
-        Ok(Some(driver))
+        Ok(Taken::Child(driver.into()))
+    }
+
+    /// Returns what has cut the wait short.
+    async fn await_lock(&self, lock: &str, deadline: Instant, cx: &Attempt) -> Result<Option<Outcome>, RunError> {
+        let mut halt = self.halt.clone();
+        while let Some(holder) = self.runner.journal()?.holder(lock).await? {
+            cx.held_up(
+                ExitCode::BUSY,
+                format!("the lock `{lock}`, which run {} of {} holds", holder.short_id(), holder.title()),
+            );
+            let told = *halt.borrow_and_update();
+            match told {
+                Some(Halt::Cancel { .. }) => return Ok(Some(Outcome::Withdrawn)),
+                Some(Halt::Pause) => return Ok(Some(Outcome::Interrupted(Interruption::Reattach))),
+                Some(signal) => return Ok(Some(Outcome::Interrupted(signal.into()))),
+                None if deadline <= Instant::now() => {
+                    return Ok(Some(Outcome::Failed(cx.timed_out(self.timeout).before_acting())));
+                }
+                None => timeout(LOCK_LOOK_INTERVAL, halt.changed()).await.ok(),
+            };
+        }
+        cx.stop_waiting();
+        // What the checks have found may no longer hold, so a new attempt makes them again.
+        Ok(self.has_checks.then_some(Outcome::Interrupted(Interruption::Reattach)))
     }
 
     fn timed_out(&self) -> Request {
         self.cancel_request(format!("the call timed out after {}", self.timeout), false)
     }
 
-    async fn begin_child(&self, with: &CallWith, key: String) -> Result<Driver, RunError> {
+    async fn begin_child(&self, with: &CallWith, key: String, cx: &Attempt) -> Result<Taken, RunError> {
         if self.caller.start.depth >= CALL_DEPTH_MAX {
             return Err(RunError::invalid(format!("calls nest past the limit of {CALL_DEPTH_MAX}")));
         }
@@ -113,10 +167,20 @@ impl ChildCaller {
             None => library.load_from(&with.workflow, self.bundle.folder.as_deref())?,
         };
         let mut binder = library.config.binder(&bundle.workflow.definition)?;
+        if cx.is_given_a_secret {
+            binder.take_passwords();
+        }
         let params = binder.take_map(&Node::from(&Value::Object(with.params.clone()))).and_then(|()| binder.finish());
-        let params = params.map_err(|fault| fault.in_file(&with.workflow))?;
+        let mut params = params.map_err(|fault| fault.in_file(&with.workflow))?;
+        let Definition { params: declared, lock, .. } = &bundle.workflow.definition;
+        let is_a_path = |name: &String| declared.get(name).is_some_and(|param| param.kind == ParamType::Secret);
+        let (lock, secrets) = (
+            lock.clone().unwrap_or_default(),
+            cx.mask.entries(params.iter_mut().filter(|(name, _)| cx.is_given_a_secret && !is_a_path(name))),
+        );
         let new = NewRun { bundle, params, key: Some(key), traceparent: Some(self.traceparent.clone()) };
-        self.runner.begin_regardless(new, Some(&self.caller), self.fallback.clone()).await
+        let begun = self.runner.begin_child(new, secrets, &self.caller, self.fallback.clone()).await?;
+        Ok(begun.map_or(Taken::Locked(lock), |driver| Taken::Child(driver.into())))
     }
 
     fn cancel_request(&self, reason: String, no_undo: bool) -> Request {
@@ -127,10 +191,25 @@ impl ChildCaller {
     }
 }
 
-/// What a child's ending means for its call, wherever the child ran.
-pub(super) fn outcome_of(child: &str, ending: Ending, halt: Option<Halt>, only_finishes: bool) -> Outcome {
+/// What a child's ending means for the undo of its call.
+pub(super) fn outcome_of_undo(child: &str, ending: Ending) -> Outcome {
     match ending.state {
-        Verdict::Succeeded => Outcome::Succeeded(ending.outputs.into()),
+        Verdict::Cancelled => Outcome::Succeeded(Value::Null),
+        _ => Outcome::Failed(Failure::permanent(format!(
+            "{child}: {}",
+            ending.error.as_deref().unwrap_or("it has not been undone")
+        ))),
+    }
+}
+
+/// What a child's ending means for its call, wherever the child ran.
+pub(super) fn outcome_of(child: &str, key: &str, ending: Ending, halt: Option<Halt>, only_finishes: bool) -> Outcome {
+    match ending.state {
+        Verdict::Succeeded => Outcome::Returned(Returned {
+            output: ending.outputs.into(),
+            secrets: ending.secrets,
+            undoable_child: ending.undoable.then(|| key.to_owned()),
+        }),
         Verdict::Cancelled if matches!(halt, Some(Halt::Cancel { .. })) => Outcome::Cancelled,
         _ if only_finishes && [ExitCode::CANCELLED, ExitCode::JOURNAL_ERROR].contains(&ending.code) => {
             Outcome::Cancelled
@@ -149,10 +228,22 @@ impl Caller for ChildCaller {
         self.only_finishes || self.find_child().await.is_ok_and(|(_, child)| child.is_some())
     }
 
-    async fn call(&self, with: CallWith, _: &Attempt) -> Result<Outcome, Failure> {
+    async fn call(&self, with: CallWith, cx: &Attempt) -> Result<Outcome, Failure> {
+        let deadline = Instant::now() + self.timeout.0;
         let drive = async {
-            let _place = self.runner.room.enter(self.caller.start.depth).await;
-            let Some(driver) = self.take_child(&with).await? else { return Ok(None) };
+            let (_place, driver) = loop {
+                let place = self.runner.room.enter(self.caller.start.depth).await;
+                let lock = match self.take_child(&with, cx).await? {
+                    Taken::Child(driver) => break (place, driver),
+                    Taken::Withdrawn => return Ok(Err(Outcome::Withdrawn)),
+                    Taken::Locked(lock) => lock,
+                };
+                // The holder may need the place.
+                drop(place);
+                if let Some(outcome) = self.await_lock(&lock, deadline, cx).await? {
+                    return Ok(Err(outcome));
+                }
+            };
             let (to_child, is_paused, mut halt) =
                 (driver.to_self.clone(), driver.caller_is_paused.clone(), self.halt.clone());
             let pass_on_halts = async {
@@ -179,12 +270,15 @@ impl Caller for ChildCaller {
                 biased;
                 never = pass_on_halts => never,
                 never = time_out => never,
-                driven = Box::pin(driver.drive()) => driven.map(Some),
+                driven = Box::pin(driver.drive()) => driven.map(Ok),
             }
         };
         let driven = match drive.await {
-            Ok(Some(driven)) => driven,
-            Ok(None) => return Ok(Outcome::Withdrawn),
+            Ok(Ok(driven)) => driven,
+            Ok(Err(outcome)) => return Ok(outcome),
+            Err(RunError::Journal(error)) if self.undoes => {
+                return Err(Failure::permanent(format!("cannot undo its child: {error}")));
+            }
             // An error of the journal is never a step's failure.
             Err(RunError::Journal(error)) => {
                 self.fallback.note(error);
@@ -198,7 +292,16 @@ impl Caller for ChildCaller {
         Ok(match driven.stopped {
             Stopped::Ended(ending) => {
                 let child = format!("run {} of {}", driven.row.short_id(), driven.row.workflow);
-                outcome_of(&child, ending, *self.halt.borrow(), self.only_finishes)
+                match self.undoes {
+                    true => outcome_of_undo(&child, ending),
+                    false => outcome_of(
+                        &child,
+                        driven.row.key.as_deref().unwrap_or_default(),
+                        ending,
+                        *self.halt.borrow(),
+                        self.only_finishes,
+                    ),
+                }
             }
             Stopped::Parked(parked, wake_ms) => {
                 let wait = if parked == Parked::Reboot { Wait::ChildReboot } else { Wait::ChildPerson };

@@ -19,12 +19,15 @@ mod requests;
 mod resume;
 mod retry;
 mod room;
+mod secrets;
 mod ssh;
 mod start;
 mod supervise;
 mod sweep;
+mod undo;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use tokio::sync::watch;
@@ -37,6 +40,7 @@ pub use operator::Moved;
 pub use resume::Resume;
 pub use start::NewRun;
 
+use crate::actions::Mask;
 use crate::cluster::Sessions;
 use crate::engine::Operator;
 use crate::host::os::{self, StopSignals};
@@ -66,6 +70,8 @@ pub struct Runner {
     /// It has resumed a run of an earlier boot, and has not yet seen the node come up.
     awaits_startup: Cell<bool>,
     room: room::Room,
+    /// By the run at the top of the calls.
+    masks: RefCell<HashMap<uuid::Uuid, Rc<Mask>>>,
 }
 
 impl Runner {
@@ -92,7 +98,14 @@ impl Runner {
             }
             sender.closed().await;
         });
-        Ok(Rc::new(Self { site, journal, signal, awaits_startup: false.into(), room: room::Room::new() }))
+        Ok(Rc::new(Self {
+            site,
+            journal,
+            signal,
+            awaits_startup: false.into(),
+            room: room::Room::new(),
+            masks: RefCell::default(),
+        }))
     }
 
     pub fn journal(&self) -> Result<&Journal, JournalError> {

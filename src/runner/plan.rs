@@ -307,15 +307,15 @@ impl Planner<'_> {
     }
 
     async fn read(&mut self, step: &Step, label: &str, item: Option<&Value>, with: Object) -> Left {
-        let unknown = match self.site.read(&step.spec.action, with.clone().into()).await {
-            Ok(output) => {
+        let unknown = match self.site.read_masking(&step.spec.action, with.clone().into()).await {
+            Ok((output, is_masked)) => {
                 let holds = |until: &String| {
                     self.known(step, item, |scope| scope.with("output", &output).holds(until)) == Ok(Some(true))
                 };
                 if step.spec.until.as_ref().is_none_or(holds) {
                     self.note(step, label, Verdict::Read, with.into(), None);
                     self.plan.steps.last_mut().iter_mut().for_each(|read| read.output = Some(output.clone()));
-                    return (Some("succeeded"), Some(output));
+                    return (Some("succeeded"), Some(output).filter(|_| !is_masked));
                 }
                 "its `until` is not true yet".to_owned()
             }

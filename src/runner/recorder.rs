@@ -7,9 +7,10 @@ use tracing::warn;
 
 use super::progress::announce_in;
 use super::{RunError, Runner, delay};
+use crate::actions::Mask;
 use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Run, UnitId, Verdict};
 use crate::journal::{JournalError, Mark, RunRow};
-use crate::workflow::{ExitCode, Object, Phase, Span};
+use crate::workflow::{ExitCode, Phase, Span};
 
 /// How a run meets a journal that fails.
 #[derive(Clone, Default)]
@@ -18,6 +19,8 @@ pub struct Fallback {
     pub error: Rc<OnceCell<JournalError>>,
     /// The run brings a node back, so it goes forward unrecorded instead of unwinding.
     pub goes_forward: bool,
+    /// It or a caller of it is per-boot, and so waits for no lock.
+    pub is_per_boot: bool,
 }
 
 impl Fallback {
@@ -27,7 +30,7 @@ impl Fallback {
     }
 
     pub fn per_boot() -> Self {
-        Self { goes_forward: true, ..Self::default() }
+        Self { goes_forward: true, is_per_boot: true, ..Self::default() }
     }
 }
 
@@ -36,6 +39,7 @@ pub struct Recorder {
     pub row: RunRow,
     pub run: Run,
     pub fallback: Fallback,
+    pub mask: Rc<Mask>,
     uncommitted: Vec<Record>,
     /// Attempts whose intent is among the uncommitted records, with their timeouts.
     intents: Vec<(UnitId, Span)>,
@@ -46,14 +50,16 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(runner: Rc<Runner>, row: RunRow, run: Run, fallback: Fallback) -> Self {
         let (uncommitted, intents, committed_phase) = (Vec::new(), Vec::new(), run.phase());
-        Self { runner, row, run, fallback, uncommitted, intents, committed_phase, is_recording: true }
+        let mask = runner.mask_of(row.start.root);
+        Self { runner, row, run, fallback, mask, uncommitted, intents, committed_phase, is_recording: true }
     }
 
     pub fn is_recording(&self) -> bool {
         self.is_recording
     }
 
-    pub fn record(&mut self, entry: Entry) -> Result<(), RunError> {
+    pub fn record(&mut self, mut entry: Entry) -> Result<(), RunError> {
+        self.mask.event(&mut entry.event);
         let record = Record { seq: self.run.seq() + 1, at: self.runner.site.host.now(), entry };
         self.run
             .apply(&record)
@@ -66,7 +72,7 @@ impl Recorder {
     }
 
     pub fn conclude(&mut self, unit: UnitId, outcome: Outcome) -> Result<(), RunError> {
-        self.record(self.run.conclude(unit, outcome, delay::pick))
+        self.record(self.run.conclude(unit, outcome, delay::pick, |text| self.mask.text(text)))
     }
 
     /// Commits, and returns the attempts that may now act. `None` means that the journal has just
@@ -105,15 +111,7 @@ impl Recorder {
         }
         self.run.recovery(&self.runner.site.host.now()).into_iter().try_for_each(|entry| self.record(entry))?;
         let error = Some("the journal failed, and the run went on to its end unrecorded".to_owned());
-        self.record(
-            Event::RunEnded(Ending {
-                state: Verdict::Failed,
-                code: ExitCode::JOURNAL_ERROR,
-                error,
-                outputs: Object::new(),
-            })
-            .into(),
-        )
+        self.record(Event::RunEnded(Ending::new(Verdict::Failed, ExitCode::JOURNAL_ERROR, error)).into())
     }
 
     fn mark(&self, mark: Mark) {

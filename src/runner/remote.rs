@@ -14,14 +14,15 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::child::outcome_of;
+use super::child::{outcome_of, outcome_of_undo};
 use super::drive::Driver;
 use super::ssh::{Link, Lost, Remote};
 use super::supervise::Halt;
 use crate::actions::{Attempt, CallWith, Caller, Via};
 use crate::cluster::Observer;
-use crate::engine::{Failure, Outcome, UnitId};
+use crate::engine::{Ending, Failure, Outcome, UnitId};
 use crate::host::{sha256, write_atomically};
+use crate::url_password;
 use crate::workflow::{ExitCode, Span};
 
 /// How long one connection waits for the run. It is also how stale `status` here can be.
@@ -38,6 +39,8 @@ pub struct RemoteCaller {
     pub(super) takes_over: bool,
     /// The caller no longer goes forward: a run that has begun is finished, but none is begun.
     pub(super) only_finishes: bool,
+    /// The run has succeeded, and is to undo its work.
+    pub(super) undoes: bool,
     /// What the first look found, which a guard and the call both need.
     first_look: RefCell<Option<Result<Option<Remote>, Failure>>>,
 }
@@ -47,7 +50,10 @@ impl RemoteCaller {
         let (id, run) = (driver.recorder.row.id, &driver.recorder.run);
         Self {
             with,
-            key: Uuid::new_v5(&id, run.call_key(unit).as_bytes()).to_string(),
+            key: run
+                .child_to_undo(unit)
+                .map_or_else(|| Uuid::new_v5(&id, run.call_key(unit).as_bytes()).to_string(), str::to_owned),
+            undoes: run.child_to_undo(unit).is_some(),
             halt,
             takes_over: run.unit(unit).takes_over,
             only_finishes: run.is_halting() || run.is_being_skipped(unit),
@@ -134,6 +140,46 @@ impl RemoteCaller {
         }
     }
 
+    pub(super) fn outcome_of(&self, run: &str, mut ending: Ending, cx: &Attempt) -> Outcome {
+        let child = format!("{run} of {} on {}", self.with.workflow, self.with.node);
+        if self.undoes {
+            return outcome_of_undo(&child, ending);
+        }
+        ending.secrets.0.extend(cx.mask.entries(&mut ending.outputs).0);
+        outcome_of(&child, &self.key, ending, *self.halt.borrow(), self.only_finishes)
+    }
+
+    async fn undo(&self, cx: &Attempt) -> Result<Outcome, Failure> {
+        let (link, deadline) = (Link::new(&self.with, cx)?, Instant::now() + cx.timeout.0);
+        let found = self.insist(cx, async || link.find(&self.key).await).await?;
+        let gone = || Failure::permanent(format!("{} no longer has the run of {}", self.with.node, self.with.workflow));
+        let mut run = found.ok_or_else(gone)?;
+        loop {
+            let is_called_off = self.only_finishes || matches!(*self.halt.borrow(), Some(Halt::Cancel { .. }));
+            match run.ending() {
+                Some(ending) if !ending.undoable => {
+                    return Ok(self.outcome_of(&format!("run {}", run.short_id), ending, cx));
+                }
+                Some(_) if is_called_off => return Ok(Outcome::Withdrawn),
+                _ if deadline <= Instant::now() => return Err(self.lost_track(&cx.timed_out(cx.timeout).message)),
+                _ => {}
+            }
+            let asked_at = Instant::now();
+            match self.insist(cx, async || link.undo(run.id, WATCH_FOR).await).await? {
+                Ok(now) if now.ending().is_some() => {
+                    return Ok(self.outcome_of(&format!("run {}", now.short_id), now.ending().ok_or_else(gone)?, cx));
+                }
+                Ok(now) => {
+                    cx.waiting_on(format!("run {} on {}: {}", now.short_id, self.with.node, now.doing()));
+                    run = now;
+                }
+                Err(refusal) if refusal.code == Some(ExitCode::BUSY) => cx.held_up(ExitCode::BUSY, refusal.message),
+                Err(refusal) => return Err(refusal),
+            }
+            tokio::time::sleep_until(asked_at + BETWEEN_TRIES).await;
+        }
+    }
+
     async fn drive(&self, cx: &Attempt) -> Result<Outcome, Failure> {
         let (link, deadline) = (Link::new(&self.with, cx)?, Instant::now() + cx.timeout.0);
         let mut known = self.look_first(cx).await?;
@@ -146,8 +192,7 @@ impl RemoteCaller {
             }
             match (&known, cancel) {
                 (Some(run), _) if let Some(ending) = run.ending() => {
-                    let child = format!("run {} of {} on {}", run.short_id, self.with.workflow, self.with.node);
-                    return Ok(outcome_of(&child, ending, *self.halt.borrow(), self.only_finishes));
+                    return Ok(self.outcome_of(&format!("run {}", run.short_id), ending, cx));
                 }
                 (None, Some(_)) if deadline <= Instant::now() => return Err(cx.timed_out(cx.timeout)),
                 (None, _) if self.only_finishes || cancel.is_some() => return Ok(Outcome::Withdrawn),
@@ -199,6 +244,10 @@ impl Caller for RemoteCaller {
     }
 
     async fn call(&self, _: CallWith, cx: &Attempt) -> Result<Outcome, Failure> {
+        if cx.is_given_a_secret || url_password::is_in(&self.with.params.clone().into()) {
+            let advice = "a secret cannot go to another machine in a call; give a `secret` parameter the path of a file there, which `file.send` can write";
+            return Err(Failure::permanent(advice).before_acting());
+        }
         let mut halt = self.halt.clone();
         let signalled = async {
             match halt.wait_for(|halt| matches!(halt, Some(Halt::Signal(_)))).await.ok().and_then(|halt| *halt) {
@@ -207,7 +256,8 @@ impl Caller for RemoteCaller {
             }
         };
         tokio::select! {
-            outcome = self.drive(cx), if self.with.via == Via::Ssh => outcome,
+            outcome = self.drive(cx), if self.with.via == Via::Ssh && !self.undoes => outcome,
+            outcome = self.undo(cx), if self.with.via == Via::Ssh && self.undoes => outcome,
             outcome = self.drive_by_agent(cx), if self.with.via == Via::Agent => outcome,
             // The node goes on by itself, and whoever resumes this run finds it by its key.
             signal = signalled => Ok(Outcome::Interrupted(signal.into())),

@@ -147,6 +147,9 @@ impl Runner {
 impl Driver {
     /// Ends what the last runner left running, and records what has happened since.
     pub(super) async fn recover(&mut self) -> Result<(), RunError> {
+        if self.recorder.run.ending().is_none() || self.recorder.row.parent.is_some() {
+            self.recall_secrets().await;
+        }
         let Recorder { runner, row, run, .. } = &self.recorder;
         if run.ending().is_some() {
             return Ok(());

@@ -7,7 +7,7 @@ use super::progress::announce;
 use super::recorder::Fallback;
 use super::{RunError, Runner};
 use crate::engine::{Event, Operator, Record, Run, Verdict};
-use crate::journal::RunRow;
+use crate::journal::{LockRule, RunRow};
 use crate::workflow::Object;
 use crate::workflow::params::Binder;
 
@@ -57,7 +57,7 @@ impl Runner {
             return refuse(&format!("step {step} has already gone by the old value of `{name}`; start a new run"));
         }
         let record = Record { seq, at: self.site.host.now(), entry: Event::Retried { operator, params }.into() };
-        if let Some(other) = self.journal()?.reopen(&reopened, &record).await? {
+        if let Some(other) = self.journal()?.reopen(&reopened, &record, LockRule::Untouched).await? {
             return Err(RunError::Busy(format!(
                 "cannot retry run {id}: run {} of {} has had the lock `{}` since, so its steps may no longer hold; start a new run",
                 other.short_id(),

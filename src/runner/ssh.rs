@@ -4,7 +4,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::actions::{Attempt, CallWith};
-use crate::engine::{Ending, Failure, Verdict};
+use crate::engine::{Ending, Failure, References, Verdict};
 use crate::host::ssh::{Answer, Login, Question, is_word_of};
 use crate::workflow::{ExitCode, Object, Span};
 
@@ -39,6 +39,10 @@ pub struct Remote {
     exit_name: Option<String>,
     error: Option<String>,
     outputs: Object,
+    #[serde(default)]
+    masked_outputs: Vec<String>,
+    #[serde(default)]
+    undoable: bool,
     waiting_on: Option<String>,
     #[serde(default)]
     steps: Vec<RemoteStep>,
@@ -54,7 +58,8 @@ impl Remote {
     pub fn ending(&self) -> Option<Ending> {
         let state: Verdict = serde_json::from_value(self.state.clone().into()).ok()?;
         let code = ExitCode { number: self.exit_code?, name: self.exit_name.clone()?.into() };
-        Some(Ending { state, code, error: self.error.clone(), outputs: self.outputs.clone() })
+        let (outputs, secrets) = (self.outputs.clone(), References::of_another_machine(self.masked_outputs.clone()));
+        Some(Ending { state, code, error: self.error.clone(), outputs, secrets, undoable: self.undoable })
     }
 
     pub fn doing(&self) -> String {
@@ -117,7 +122,16 @@ impl<'a> Link<'a> {
             "--wait",
             &wait,
         ];
-        let answer = self.ask(&words, input).await?;
+        self.watch(&words, input).await
+    }
+
+    /// Has a run that has succeeded undo its work, and waits a while for that.
+    pub async fn undo(&self, id: Uuid, wait: Span) -> Result<Result<Remote, Failure>, Lost> {
+        self.watch(&["undo-for-caller", &id.to_string(), "--wait", &wait.to_string()], "").await
+    }
+
+    async fn watch(&self, words: &[&str], input: &str) -> Result<Result<Remote, Failure>, Lost> {
+        let answer = self.ask(words, input).await?;
         let refusal =
             [ExitCode::INVALID, ExitCode::BUSY].into_iter().find(|code| i64::from(code.number) == answer.code);
         match refusal {

@@ -11,9 +11,9 @@ use super::drive::Driver;
 use super::library::Library;
 use super::progress::announce;
 use super::recorder::{Fallback, Recorder};
-use super::supervise::read_secret;
+use super::secrets::read_secret;
 use super::{Driven, Resume, RunError, Runner, Site};
-use crate::engine::{Ending, Event, Record};
+use crate::engine::{Ending, Event, Record, References};
 use crate::host::Environment;
 use crate::journal::{Bundle, JournalError, Refusal, RunRow, Start, trace};
 use crate::limits::OTHER_RUNNER_WAIT;
@@ -113,15 +113,34 @@ impl Runner {
         }
     }
 
-    /// Begins a child or a per-boot run, whoever holds its lock.
-    pub(super) async fn begin_regardless(
+    /// Begins a per-boot run, whoever holds its lock.
+    pub(super) async fn begin_per_boot(self: &Rc<Self>, mut new: NewRun) -> Result<Driver, RunError> {
+        let row = self.new_row(&mut new, None)?;
+        self.begin(row.clone(), new.bundle.into(), Fallback::per_boot(), false).await?.map_err(|_| busy(&row))
+    }
+
+    /// `None` if its lock is held.
+    pub(super) async fn begin_child(
         self: &Rc<Self>,
         mut new: NewRun,
-        caller: Option<&RunRow>,
+        secrets: References,
+        caller: &RunRow,
         fallback: Fallback,
-    ) -> Result<Driver, RunError> {
-        let row = self.new_row(&mut new, caller)?;
-        self.begin(row.clone(), new.bundle.into(), fallback, false).await?.map_err(|_| busy(&row))
+    ) -> Result<Option<Driver>, RunError> {
+        let mut row = self.new_row(&mut new, Some(caller))?;
+        row.start.secrets = secrets;
+        let needs_lock = self.has_to_take(&row.lock, caller, &fallback).await;
+        match self.begin(row.clone(), new.bundle.into(), fallback, needs_lock).await? {
+            Ok(driver) => Ok(Some(driver)),
+            Err(Refusal::LockHeld(_)) => Ok(None),
+            Err(_) => Err(busy(&row)),
+        }
+    }
+
+    /// Whether a child of `caller` has to wait for this lock. A node that is on its way back does not.
+    pub(super) async fn has_to_take(&self, lock: &str, caller: &RunRow, fallback: &Fallback) -> bool {
+        let is_held = async { self.journal()?.is_held_for(lock, caller).await };
+        !fallback.is_per_boot && fallback.error.get().is_none() && matches!(is_held.await, Ok(false))
     }
 
     fn new_row(&self, new: &mut NewRun, caller: Option<&RunRow>) -> Result<RunRow, Invalid> {
@@ -130,16 +149,18 @@ impl Runner {
         let cwd = caller.map_or_else(here, |caller| caller.start.cwd.clone());
         self.site.check_fit(definition, &mut new.params, cwd.as_ref())?;
         let (trace_id, parent_span) = trace::join(id, new.traceparent.as_deref());
-        let own_lock = definition.lock.as_ref().unwrap_or(&definition.name);
+        // A lock by default would keep a list from calling one workflow for several items at once.
+        let lock = definition.lock.as_ref().or(caller.map(|caller| &caller.lock)).unwrap_or(&definition.name);
         Ok(RunRow {
             number: 0,
             id,
             workflow: definition.name.clone(),
-            lock: caller.map_or(own_lock, |caller| &caller.lock).clone(),
+            lock: lock.clone(),
             key: new.key.take(),
             parent: caller.map(|caller| caller.id),
             start: Start {
                 params: std::mem::take(&mut new.params),
+                secrets: References::default(),
                 host_name: facts.name.clone(),
                 host_os: facts.os,
                 machine_id: facts.machine_id.clone(),

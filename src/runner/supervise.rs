@@ -7,19 +7,17 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::Runner;
 use super::child::ChildCaller;
 use super::director::Scene;
 use super::drive::Driver;
 use super::recorder::Recorder;
 use super::remote::RemoteCaller;
-use crate::actions::{self, Attempt, CallWith, Caller, Identity, Mask, Progress};
-use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, Secrets, UnitId};
+use super::{Runner, secrets};
+use crate::actions::{self, Attempt, CallWith, Caller, Identity};
+use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, UnitId};
 use crate::host::StopSignal;
-use crate::host::read_bounded;
 use crate::journal::{RunRow, trace};
-use crate::limits::{KILL_WAIT, SECRET_BYTES_MAX};
-use crate::workflow::params::ParamType;
+use crate::limits::KILL_WAIT;
 use crate::workflow::{ActionKind, Span, document};
 
 const REBOOT_REQUEST_MAX: Span = Span::minutes(2);
@@ -88,7 +86,7 @@ pub fn attempt(
         if !matches!(outcome, Outcome::Interrupted(_)) {
             cx.flush().await;
         }
-        cx.mask.outcome(outcome)
+        outcome
     }
 }
 
@@ -113,11 +111,7 @@ pub async fn request_reboot(driver: &Driver, unit: UnitId) -> Result<(), Failure
         async { actions::request_reboot(&with, &cx).await.map_or_else(Outcome::Failed, |()| Outcome::AlreadyDone) };
     let runner = &driver.recorder.runner;
     // The shutdown that was asked for may end the command that asked for it, or signal this process.
-    match runner
-        .unless_signalled(bounded(request, &cx, REBOOT_REQUEST_MAX.0, halt))
-        .await
-        .map(|outcome| cx.mask.outcome(outcome))
-    {
+    match runner.unless_signalled(bounded(request, &cx, REBOOT_REQUEST_MAX.0, halt)).await {
         Ok(Outcome::Failed(failure)) if !cx.host.machine.is_shutting_down().await => Err(failure),
         _ => Ok(()),
     }
@@ -167,16 +161,9 @@ async fn bounded(
 }
 
 fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<Option<Halt>>) -> (Attempt, Inputs) {
-    let Recorder { runner, row, run, .. } = &driver.recorder;
-    let secrets = read_secrets(run);
-    let is_call = run.step(unit).kind == ActionKind::Call;
-    let mut inputs = run.inputs(unit, &secrets);
-    let without_secrets = (!secrets.is_empty()).then(|| run.inputs(unit, &Secrets::new()).with);
-    let is_given_a_secret = without_secrets.as_ref().is_some_and(|with| *with != inputs.with);
-    if let Some(with) = without_secrets.filter(|_| is_call) {
-        // A child's parameters are stored, so it is given a secret's path and reads it for itself.
-        inputs.with = with;
-    }
+    let Recorder { row, run, mask, .. } = &driver.recorder;
+    let inputs = run.inputs(unit, &secrets::read_all(run, mask));
+    inputs.from_secrets.iter().for_each(|value| mask.learn_derived(value));
     let caller = || -> Box<dyn Caller> {
         match remote_call(&inputs) {
             Some(with) => Box::new(RemoteCaller::new(driver, unit, with, halt.clone())),
@@ -184,20 +171,24 @@ fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<
         }
     };
     let cx = Attempt {
-        host: runner.site.host.clone(),
-        state: runner.site.state.clone(),
-        config: runner.site.library.config.clone(),
-        sessions: runner.site.sessions.clone(),
         identity: identity(row, run, unit),
-        timeout,
-        cwd: working_folder(&driver.recorder),
-        environment: row.start.environment.clone(),
-        mask: Mask::new(&secrets),
-        is_given_a_secret,
-        caller: is_call.then(caller),
-        progress: Progress::default(),
+        is_given_a_secret: !inputs.from_secrets.is_empty(),
+        caller: (run.step(unit).kind == ActionKind::Call).then(caller),
+        ..outside_any_step(&driver.recorder, timeout)
     };
     (cx, inputs)
+}
+
+/// For what a run does on its own account.
+pub fn outside_any_step(recorder: &Recorder, timeout: Span) -> Attempt {
+    let Recorder { runner, row, mask, .. } = recorder;
+    Attempt {
+        identity: Identity { run: row.id, root: row.start.root, step: row.workflow.clone(), ..Identity::default() },
+        cwd: working_folder(recorder),
+        environment: row.start.environment.clone(),
+        mask: mask.clone(),
+        ..runner.site.outside_any_run(timeout)
+    }
 }
 
 pub fn identity(row: &RunRow, run: &Run, unit: UnitId) -> Identity {
@@ -222,29 +213,4 @@ fn working_folder(recorder: &Recorder) -> PathBuf {
     } else {
         recorder.runner.site.state.run(recorder.row.id).path().to_owned()
     }
-}
-
-/// Every secret is read for every attempt, since a step can print one that it does not name.
-fn read_secrets(run: &Run) -> Secrets {
-    let declared = run.workflow().definition.params.iter().filter(|(_, param)| param.kind == ParamType::Secret);
-    let paths = declared.filter_map(|(name, _)| Some((name, run.origin().params.get(name)?.as_str()?)));
-    paths.map(|(name, path)| (name.clone(), read_secret(name, path))).collect()
-}
-
-/// The error leaves the path out, since someone may have typed the secret itself in its place.
-pub fn read_secret(name: &str, path: &str) -> Result<String, String> {
-    let unreadable =
-        |cause: String| format!("cannot read the secret `{name}`: {cause}; give it as the path of a text file");
-    if path.is_empty() {
-        return Ok(String::new());
-    }
-    // It is read again for each attempt, and a pipe would be empty or never answer.
-    if Path::new(path).metadata().is_ok_and(|file| !file.is_file()) {
-        return Err(unreadable("it is not a regular file".to_owned()));
-    }
-    let bytes = read_bounded(path.as_ref(), SECRET_BYTES_MAX).map_err(|error| unreadable(error.to_string()))?;
-    if bytes.len() > SECRET_BYTES_MAX {
-        return Err(unreadable(format!("it is over the limit of {} KiB", SECRET_BYTES_MAX >> 10)));
-    }
-    Ok(document::decode(&bytes).map_err(|fault| unreadable(fault.message))?.trim_end_matches('\n').to_owned())
 }

@@ -40,9 +40,15 @@ pub struct ActionTraits {
     pub paths: Vec<String>,
     /// Keys of `with` that name a machine, and that no template may leave empty.
     pub machines: Vec<String>,
+    /// Keys of `with` that become a command's arguments, which every user of the machine can read.
+    pub arguments: Vec<String>,
 }
 
 impl ActionTraits {
+    pub fn is_template(&self, key: &String) -> bool {
+        !self.verbatim.contains(key) && !self.expressions.contains(key)
+    }
+
     /// Fills in one value of a `with`.
     pub fn render(&self, key: &String, value: &Value, scope: &Scope) -> Result<Value, Fault> {
         match value.as_str() {

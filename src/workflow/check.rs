@@ -7,6 +7,7 @@ use super::document::{self, Kind, Node};
 use super::names::Names;
 use super::{ActionKind, ActionTraits, Catalog, Fault, Frozen, Phase, Share, Step, Window, Workflow, codes, template};
 use crate::limits::{ITEMS_MAX, NAME_BYTES_MAX, STEPS_MAX};
+use crate::url_password;
 
 #[derive(Debug)]
 pub struct Checked {
@@ -56,6 +57,9 @@ pub fn parse(bytes: &[u8], catalog: &dyn Catalog) -> Result<Checked, Fault> {
     if let Some(list) = nodes.iter().filter_map(|step| step.get("for_each")).find(|list| list.items().len() > ITEMS_MAX)
     {
         return Err(Fault::new(format!("for_each: over the limit of {ITEMS_MAX} items")).at(list.line));
+    }
+    if let Some((_, line)) = root.scalars().into_iter().find(|(text, _)| url_password::is_spelt_out_in(text)) {
+        return Err(Fault::new(url_password::REFUSAL).at(line));
     }
     let definition: Definition = root.read()?;
     check_header(&definition, &root)?;
@@ -238,6 +242,9 @@ impl StepChecker<'_> {
         let Some(traits) = self.workflow.actions.get(action) else { return Ok(()) };
         let names = Names { workflow: self.workflow, local: self.item() };
         for entry in with.entries() {
+            if traits.arguments.contains(&entry.key) {
+                names.check_no_secret(&entry.key, &entry.value)?;
+            }
             if traits.expressions.contains(&entry.key) {
                 names.check_expression(&entry.value)?;
             } else if !traits.verbatim.contains(&entry.key) {
@@ -317,7 +324,11 @@ impl StepChecker<'_> {
                     }
                     _ => names(&[]).check_templates(&key.value),
                 })?,
-                "timeout" | "retry" | "done_if" => names(item).check_templates(&entry.value)?,
+                "timeout" | "retry" => names(item).check_templates(&entry.value)?,
+                "done_if" => {
+                    names(item).check_templates(&entry.value)?;
+                    names(item).check_no_secret("done_if", &entry.value)?;
+                }
                 _ => {}
             }
         }

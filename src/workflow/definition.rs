@@ -84,7 +84,7 @@ impl fmt::Display for Os {
 }
 
 /// Keys that are not set are left out of the journal, where a workflow may have 20,000 steps.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StepDefinition {
     /// Letters, digits, `_` and `-`. Required, except in an undo, where it is `STEP.undo` or `STEP.undo.N`.
@@ -128,7 +128,8 @@ pub struct StepDefinition {
     /// A checkpoint, and no step that it needs is undone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub irreversible: bool,
-    /// Runs after a failure or a cancel, if an attempt of the step may have acted.
+    /// Runs after a failure or a cancel, if an attempt of the step may have acted. For a call the default is that
+    /// its child undoes its work, and `[]` is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<OneOrMany<StepDefinition>>,
     /// The failure is recorded, and does not fail the run.

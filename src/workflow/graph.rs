@@ -45,6 +45,8 @@ pub struct Step {
     pub needs: Vec<StepIndex>,
     pub dependents: Vec<StepIndex>,
     pub undo: Range<StepIndex>,
+    /// Nobody has written it: it is the undo of a call that has none, and has the call's child undo its work.
+    pub undoes_a_child: bool,
 }
 
 impl Step {
@@ -57,7 +59,7 @@ impl Step {
 pub struct Workflow {
     /// Without its steps, which are below.
     pub definition: Definition,
-    /// The main steps, then the `finally` steps, then each main step's undo steps.
+    /// The main steps, then the `finally` steps, then each main step's undo steps, and last those that undo a child.
     pub steps: Vec<Step>,
     pub actions: BTreeMap<String, ActionTraits>,
     codes: BTreeMap<String, u8>,
@@ -80,6 +82,11 @@ impl Workflow {
         for (phase, specs) in [(Phase::Main, main), (Phase::Finally, finally)] {
             specs.into_iter().try_for_each(|spec| workflow.add(phase, spec, None))?;
         }
+        let has_no_undo =
+            |step: &Step| step.phase == Phase::Main && step.spec.undo.is_none() && !step.spec.irreversible;
+        let is_bare_call =
+            |&index: &StepIndex| workflow.steps[index].kind == ActionKind::Call && has_no_undo(&workflow.steps[index]);
+        let bare_calls: Vec<StepIndex> = (0..workflow.steps.len()).filter(is_bare_call).collect();
         for index in 0..workflow.steps.len() {
             workflow.link(index)?;
             workflow.add_undo(index)?;
@@ -89,6 +96,7 @@ impl Workflow {
                 workflow.steps[index].runs_alone = true;
             }
         }
+        bare_calls.into_iter().try_for_each(|call| workflow.add_undo_of_child(call))?;
         workflow.refuse_cycles()?;
         Ok(workflow)
     }
@@ -137,6 +145,7 @@ impl Workflow {
             needs: Vec::new(),
             dependents: Vec::new(),
             undo: 0..0,
+            undoes_a_child: false,
             spec,
         });
         Ok(())
@@ -151,6 +160,24 @@ impl Workflow {
         }
         self.steps[index].undo = first..first + count;
         Ok(())
+    }
+
+    /// It reaches the child as the call did.
+    fn add_undo_of_child(&mut self, index: StepIndex) -> Result<(), StepFault> {
+        let (call, undo) = (&self.steps[index], self.steps.len());
+        let mut with = call.spec.with.clone();
+        with.remove("params");
+        let (action, timeout, runs_alone) = (call.spec.action.clone(), call.spec.timeout.clone(), call.runs_alone);
+        let spec = StepDefinition { action, with, timeout, ..StepDefinition::default() };
+        self.add(Phase::Undo, spec, Some(format!("{}.undo", call.id)))?;
+        (self.steps[undo].undoes_a_child, self.steps[undo].runs_alone) = (true, runs_alone);
+        self.steps[index].undo = undo..undo + 1;
+        Ok(())
+    }
+
+    /// The steps that are in the file.
+    pub fn written(&self) -> &[Step] {
+        &self.steps[..self.steps.partition_point(|step| !step.undoes_a_child)]
     }
 
     fn link(&mut self, index: StepIndex) -> Result<(), StepFault> {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::document::Node;
+use super::params::{ParamType, in_arguments};
 use super::{Fault, Workflow, template};
 
 const RUN_FIELDS: [&str; 4] = ["id", "outcome", "error", "undo_failed"];
@@ -26,6 +27,19 @@ impl Names<'_> {
         node.scalars().into_iter().filter(|(text, _)| template::is_template(text)).try_for_each(|(text, line)| {
             template::template_names(text).and_then(|names| self.check_all(names)).map_err(|fault| fault.at(line))
         })
+    }
+
+    /// For what becomes a command's arguments.
+    pub fn check_no_secret(&self, key: &str, node: &Node) -> Result<(), Fault> {
+        let is_secret = |name: &String| {
+            let param = name
+                .strip_prefix("params.")
+                .and_then(|rest| self.workflow.definition.params.get(rest.split('.').next()?));
+            param.is_some_and(|param| param.kind == ParamType::Secret)
+        };
+        let reads_one = |text| template::template_names(text).is_ok_and(|names| names.iter().any(is_secret));
+        let found = node.scalars().into_iter().find(|(text, _)| template::is_template(text) && reads_one(text));
+        found.map_or(Ok(()), |(_, line)| Err(in_arguments(key).at(line)))
     }
 
     fn check_all(&self, names: HashSet<String>) -> Result<(), Fault> {

@@ -10,6 +10,7 @@ use super::template::{self, Variable};
 use super::version::Version;
 use super::{Fault, Object, Span};
 use crate::limits::NESTING_MAX;
+use crate::url_password;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -65,6 +66,13 @@ impl ParamType {
     }
 }
 
+/// The refusal of a secret in a command's arguments.
+pub fn in_arguments(key: &str) -> Fault {
+    let advice = if key == "done_if" { "ask in a step of its own, which has `env`" } else { "pass it in `env`" };
+    Fault::new(format!("it has a secret, and every user of the machine can read a command's arguments; {advice}"))
+        .about(key)
+}
+
 /// Keeps a version as it was typed.
 fn version(text: &str) -> Result<Value, Fault> {
     let unfit = || Fault::new(format!("`{text}` is not a version; write one such as `1.30` or `v1.33.4`"));
@@ -83,11 +91,17 @@ pub fn variable(declared: &IndexMap<String, Param>, values: &Object) -> Variable
 pub struct Binder<'a> {
     declared: &'a IndexMap<String, Param>,
     given: Object,
+    takes_passwords: bool,
 }
 
 impl<'a> Binder<'a> {
     pub fn new(declared: &'a IndexMap<String, Param>) -> Self {
-        Self { declared, given: Object::new() }
+        Self { declared, given: Object::new(), takes_passwords: false }
+    }
+
+    /// For the values still to come, which are going to be masked.
+    pub fn take_passwords(&mut self) {
+        self.takes_passwords = true;
     }
 
     /// Takes each entry of a map.
@@ -111,6 +125,9 @@ impl<'a> Binder<'a> {
         let param = self.declared.get(name).ok_or_else(|| Fault::unknown("parameter", name, known()))?;
         // What comes as JSON has not met the limit of a file, and the journal could not read it back.
         let within_limit = |value| match document::depth(&value) {
+            ..=NESTING_MAX if !self.takes_passwords && url_password::is_in(&value) => {
+                Err(Fault::new(url_password::REFUSAL))
+            }
             ..=NESTING_MAX => Ok(value),
             _ => Err(document::too_deep()),
         };

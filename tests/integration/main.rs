@@ -4,6 +4,8 @@
 mod actions;
 mod boot;
 mod boundaries;
+mod call_locks;
+mod call_undo;
 mod calls;
 mod cluster;
 mod commands;
@@ -30,6 +32,7 @@ mod reconcile;
 mod rehearsal;
 mod remote;
 mod reports;
+mod secrets;
 mod syscalls;
 mod telemetry;
 mod views;

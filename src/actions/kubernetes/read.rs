@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::TIMEOUT;
 use crate::actions::{Action, Attempt};
@@ -79,7 +79,8 @@ fn core_api() -> String {
 
 impl Action for Get {
     const NAME: &'static str = "kubernetes.get";
-    const ABOUT: &'static str = "Gives one object, or null. It is stored in the journal, so do not get a Secret.";
+    const ABOUT: &'static str =
+        "Gives one object, or null. The values of a Secret are masked, and reach later steps by reference.";
     const TIMEOUT: Span = Span::minutes(1);
     const ONLY_READS: bool = true;
     type With = GetWith;
@@ -87,12 +88,19 @@ impl Action for Get {
 
     async fn run(with: GetWith, cx: &Attempt) -> Result<Value, Failure> {
         let GetWith { api_version, kind, name, namespace, kubeconfig, if_present } = with;
+        let again = json!({"kind": kind, "name": name, "namespace": namespace, "kubeconfig": kubeconfig});
         let object = ObjectRef { api_version, kind, name, namespace }.checked()?;
-        let found = match (&cx.host.modelled_objects, kubeconfig) {
+        let mut found = match (&cx.host.modelled_objects, kubeconfig) {
             (Some(objects), _) => object.find_among(objects),
             (None, Some(file)) => object.get_once(&source(&file, String::new(), cx)?).await?,
             (None, None) => object.get(&cx.cluster().await?).await?,
         };
+        if let Some(secret) = found.as_mut().filter(|_| object.api_version == core_api() && object.kind == "Secret") {
+            // kubectl keeps another copy of the values there.
+            let annotations = secret.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+            annotations.map(|all| all.shift_remove("kubectl.kubernetes.io/last-applied-configuration"));
+            secret["data"].as_object().inspect(|data| cx.mask.learn_object(&again, data));
+        }
         match found {
             None if !if_present => Err(Failure::new(format!("there is no {} `{}`", object.kind, object.name))),
             found => Ok(found.unwrap_or_default()),

@@ -69,7 +69,7 @@ impl Standing<'_> {
 
 /// As much of a text as a status may hold.
 pub fn clip(text: &str) -> String {
-    format!("{text:.ERROR_CHARS_MAX$}")
+    format!("{:.ERROR_CHARS_MAX$}", crate::url_password::masked(text))
 }
 
 pub fn read_time(text: &str) -> Option<Timestamp> {

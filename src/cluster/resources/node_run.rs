@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Condition, any_map, unchanging};
 use crate::cluster::Cluster;
-use crate::engine::{Ending, Verdict};
+use crate::engine::{Ending, References, Verdict};
 use crate::limits::{ERROR_CHARS_MAX, NAME_BYTES_MAX};
 use crate::workflow::{ExitCode, Object};
 
@@ -51,6 +51,10 @@ pub struct NodeRunSpec {
     /// A cancel undoes nothing.
     #[serde(default)]
     pub no_undo: bool,
+    /// Has a run that has succeeded undo its steps, if it is `undoable`. A caller that fails sets this.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self || !oldSelf", "message": "an undo cannot be taken back"}]))]
+    pub undo: bool,
     /// The W3C Trace Context that the run is a part of.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512))]
@@ -95,6 +99,12 @@ pub struct NodeRunStatus {
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "any_map::read")]
     #[schemars(schema_with = "any_map::schema")]
     pub outputs: Option<Object>,
+    /// JSON pointers to the outputs that had a secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masked_outputs: Vec<String>,
+    /// It has succeeded, has something to undo, and has passed no irreversible step.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undoable: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -117,6 +127,8 @@ impl NodeRunStatus {
             code: ExitCode { number, name: self.exit_name.clone().unwrap_or_default().into() },
             error: self.error.clone(),
             outputs: self.outputs.clone().unwrap_or_default(),
+            secrets: References::of_another_machine(self.masked_outputs.clone()),
+            undoable: self.undoable,
         })
     }
 
@@ -135,6 +147,11 @@ impl NodeRun {
     /// version that it has read, so one that is called off while it has none can never begin.
     pub fn is_over(&self) -> bool {
         self.status.as_ref().map_or(self.is_called_off(), |status| status.verdict().is_some())
+            && !(self.spec.undo && self.is_undoable())
+    }
+
+    pub fn is_undoable(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.undoable)
     }
 
     /// Of one that is over: the node may have been changed.

@@ -26,6 +26,7 @@ impl Simulation {
     fn new(workflow: &str) -> Self {
         let origin = Origin {
             id: Uuid::nil(),
+            secrets: Default::default(),
             workflow: Arc::new(compiled(workflow)),
             params: Object::new(),
             host_name: "node".to_owned(),
@@ -45,7 +46,7 @@ impl Simulation {
     }
 
     fn conclude(&mut self, unit: UnitId, outcome: Outcome) {
-        self.record(self.run.conclude(unit, outcome, |policy, _| policy.delay));
+        self.record(self.run.conclude(unit, outcome, |policy, _| policy.delay, str::to_owned));
     }
 
     /// Makes every move that needs no time and no outcome.
@@ -66,6 +67,9 @@ impl Simulation {
         match step.kind {
             ActionKind::Reboot => Outcome::Waiting(Wait::Reboot, Span::minutes(10)),
             _ if step.spec.action == "sleep" => Outcome::Waiting(Wait::Sleep { times_out: false }, Span::minutes(1)),
+            ActionKind::Call if !unit.is_multiple_of(3) => {
+                Outcome::Returned(super::Returned { undoable_child: Some("key".to_owned()), ..Default::default() })
+            }
             _ => Outcome::Succeeded(json!(self.run.unit(unit).attempts)),
         }
     }

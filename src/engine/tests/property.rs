@@ -62,6 +62,50 @@ fn a_run_whose_journal_fails_never_succeeds_and_loses_no_finally_step() {
 }
 
 #[test]
+fn a_run_that_has_succeeded_is_undone_whole_for_its_caller() {
+    let mut undone = 0;
+    for seed in 0..seeds() {
+        let rng = &mut Rng::with_seed(seed);
+        let text = generate(rng).to_string();
+        let (mut simulation, ending) = drive(&text, rng, None);
+        if !ending.undoable {
+            continue;
+        }
+        let operator = Operator { who: "root".to_owned(), reason: None };
+        simulation.record(Event::UndoRequested { operator }.into());
+        let ending = (0..2000).find_map(|_| simulation.move_on_well(seed)).unwrap();
+        assert_eq!(ending.state, Verdict::Cancelled, "seed {seed}: {text}");
+        let run = &simulation.run;
+        for unit in run.listed_units().into_iter().filter(|&unit| run.step(unit).phase != Phase::Main) {
+            let may_have_failed_before =
+                run.step(unit).phase == Phase::Finally && run.step(unit).spec.continue_on_error;
+            assert!(
+                may_have_failed_before || matches!(run.unit(unit).state, State::Succeeded | State::Skipped),
+                "seed {seed}: {text}"
+            );
+            undone += usize::from(run.step(unit).phase == Phase::Undo);
+        }
+    }
+    assert!(undone > 20);
+}
+
+impl Simulation {
+    /// One move, in which nothing goes wrong.
+    fn move_on_well(&mut self, seed: u64) -> Option<Ending> {
+        let idle = self.settle();
+        let running = self.run.in_flight().next();
+        match (idle, running) {
+            (Decision::Ended(ending), _) => return Some(ending),
+            (_, Some(unit)) => self.conclude(unit, self.good_outcome(unit)),
+            (Decision::Wait(Some(ms)), None) => self.pass_time(ms),
+            (Decision::Park(Parked::Reboot, _), None) => self.reboot(),
+            (stuck, None) => panic!("seed {seed}: stuck at {stuck:?}"),
+        }
+        None
+    }
+}
+
+#[test]
 fn whatever_is_skipped_a_retried_run_ends_with_every_step_done() {
     let operator = Operator { who: "root".to_owned(), reason: None };
     for seed in 0..seeds() / 3 {
@@ -79,16 +123,7 @@ fn whatever_is_skipped_a_retried_run_ends_with_every_step_done() {
             {
                 simulation.record(simulation.run.entry(unit, Event::SkipRequested { operator: operator.clone() }));
             }
-            let idle = simulation.settle();
-            let running = simulation.run.in_flight().next();
-            match (idle, running) {
-                (Decision::Ended(ending), _) => return Some(ending),
-                (_, Some(unit)) => simulation.conclude(unit, simulation.good_outcome(unit)),
-                (Decision::Wait(Some(ms)), None) => simulation.pass_time(ms),
-                (Decision::Park(Parked::Reboot, _), None) => simulation.reboot(),
-                (stuck, None) => panic!("seed {seed}: stuck at {stuck:?}: {text}"),
-            }
-            None
+            simulation.move_on_well(seed)
         });
         let run = &simulation.run;
         let is_done = |&unit: &UnitId| {
@@ -198,6 +233,8 @@ struct Judge<'a> {
     /// For each label, its attempts: those that may have acted, and those that found the work done.
     attempts: HashMap<String, (u32, u32)>,
     undone: Vec<String>,
+    /// The undo steps of the calls that have a child to undo.
+    children: HashSet<String>,
     boot: u32,
     failing: bool,
     cancelled: bool,
@@ -207,13 +244,14 @@ struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     fn new(workflow: &'a Workflow) -> Self {
-        let (seen, begun, attempts, undone) = Default::default();
+        let (seen, begun, attempts, undone, children) = Default::default();
         Self {
             workflow,
             seen,
             begun,
             attempts,
             undone,
+            children,
             boot: 0,
             failing: false,
             cancelled: false,
@@ -264,6 +302,7 @@ impl<'a> Judge<'a> {
                     self.failing |= phase == Phase::Main;
                 }
                 (None, Event::Rewound { to: Rewind::StartOver, .. }) => {
+                    self.children.retain(|undo| !matches!(self.seen.get(undo), Some(Seen::Succeeded { .. })));
                     self.seen.clear();
                     self.undone.clear();
                     (self.failing, self.undo_failed, phase) = (self.cancelled, false, Phase::Main);
@@ -279,6 +318,9 @@ impl<'a> Judge<'a> {
         let (acted, found_done) = self.attempts.entry(label.to_owned()).or_default();
         match event {
             Event::AttemptStarted { .. } => *acted += 1,
+            Event::AttemptSucceeded { undoable_child: Some(_), .. } => {
+                self.children.insert(format!("{}.undo{}", step.id, &label[step.id.len()..]));
+            }
             Event::AttemptSucceeded { has_not_acted: true, .. } => (*acted, *found_done) = (*acted - 1, 1),
             Event::AttemptFailed { has_not_acted: true, .. } => {
                 *acted -= 1;
@@ -381,6 +423,7 @@ impl<'a> Judge<'a> {
                 let item = label.find('[').map_or("", |start| &label[start..]);
                 self.step(label).undo.clone().map(move |undo| format!("{}{item}", self.workflow.steps[undo].id))
             })
+            .filter(|undo| !self.step(undo).undoes_a_child || self.children.contains(undo))
             .collect();
         let undone: Vec<String> = self
             .undone

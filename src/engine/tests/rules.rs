@@ -217,7 +217,12 @@ fn finally_comes_after_the_undo_of_a_redo_that_fails() {
 #[test]
 fn an_impossible_history_is_an_error() {
     let mut simulation = Simulation::new(&format!("name: w\nexit_codes: {{A: 10, B: 11}}\n{SAGA}"));
-    let succeeded = Event::AttemptSucceeded { output: json!(null), has_not_acted: false };
+    let succeeded = Event::AttemptSucceeded {
+        output: json!(null),
+        secrets: Default::default(),
+        undoable_child: None,
+        has_not_acted: false,
+    };
     for (seq, step, event) in
         [(2, Some("a"), succeeded.clone()), (2, Some("x"), succeeded), (3, None, Event::RunResumed)]
     {

@@ -6,6 +6,7 @@
 use std::future::pending;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::rc::Rc;
 use std::time::Duration;
 
 use kube::Resource;
@@ -180,6 +181,12 @@ impl<'a> Carrier<'a> {
     }
 
     async fn follow(&mut self, mut found: Found, site: &Site, quick_look: Duration) -> Result<Next, RunError> {
+        if found.status.undoable && matches!(&self.wish, Wish::Present(run) if run.spec.undo) {
+            write_file(&self.note(), b"").map_err(|invalid| RunError::Host(invalid.0))?;
+            let reopen = async |runner: &Rc<Runner>| runner.reopen_for_undo(&found.row, "the agent".to_owned()).await;
+            Runner::with(site.clone(), reopen).await?;
+            return self.start_runner(Some(found.row.id)).map(|()| Next::LookIn(QUICK_LOOK));
+        }
         if found.status.exit_code.is_some() {
             return Ok(self.end(status::of_run(&found.status, found.rebooted)).await);
         }

@@ -126,5 +126,5 @@ impl Agent<'_> {
 }
 
 fn is_due(run: &NodeRun) -> bool {
-    run.status.as_ref().map_or(!run.spec.suspend || run.is_called_off(), |status| status.verdict().is_none())
+    run.status.as_ref().map_or(!run.spec.suspend || run.is_called_off(), |_| !run.is_over())
 }

@@ -46,6 +46,8 @@ pub fn of_run(run: &RunStatus, rebooted: Option<bool>) -> NodeRunStatus {
         ended: run.ended.map(Timestamp::to_seconds),
         rebooted,
         outputs: (fits && run.state == State::Succeeded).then(|| run.outputs.clone()),
+        masked_outputs: if fits { run.masked_outputs.clone() } else { Vec::new() },
+        undoable: run.undoable,
         ..NodeRunStatus::default()
     }
 }

@@ -122,6 +122,10 @@ impl<'a> Scene<'a> {
     }
 
     fn fill(&self, plan: &mut Plan<'a>) -> Result<(), Fault> {
+        // Every node could read it in the NodeRuns.
+        if crate::url_password::is_in(&self.rollout.spec.params.clone().into()) {
+            return Err(Fault::new(crate::url_password::REFUSAL).about("params"));
+        }
         let spec = &self.rollout.spec;
         self.roster.selector.as_ref().map_err(|error| Fault::new(format!("nodeSelector: {error}")))?;
         let (mut lists, down) = (self.lists(), &self.roster.sets.down);

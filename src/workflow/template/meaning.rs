@@ -134,3 +134,23 @@ fn order_words(left: &str, right: &str) -> Option<Ordering> {
     let is_date = |text: &str| shape(text).starts_with("0000-00-00");
     (!has_digits || shape(left) == shape(right) || (is_date(left) && is_date(right))).then(|| left.cmp(right))
 }
+
+/// The places of `keys` from the least to the greatest, if all are texts that stand for numbers, versions or durations.
+pub fn ranking(keys: &[Variable]) -> Result<Option<Vec<usize>>, Error> {
+    fn by<T: Ord>(keys: &[Variable], read: impl Fn(&str) -> Option<T>) -> Option<Vec<usize>> {
+        let read: Vec<T> = keys.iter().map(|key| read(key.as_str()?)).collect::<Option<_>>()?;
+        let mut places: Vec<usize> = (0..keys.len()).collect();
+        places.sort_by_key(|&place| &read[place]);
+        Some(places)
+    }
+    let as_numbers = by(keys, text_as_number).filter(|_| !keys.iter().any(is_typed));
+    match (as_numbers, by(keys, Version::parse)) {
+        (Some(as_numbers), Some(as_versions)) if as_numbers != as_versions => Err(Error::new(
+            ErrorKind::InvalidOperation,
+            "the list has one order as numbers and another as versions; put `| map('float')` or `| map('version')` first",
+        )),
+        (as_numbers, as_versions) => {
+            Ok(as_numbers.or(as_versions).or_else(|| by(keys, |text| text.parse::<Span>().ok())))
+        }
+    }
+}

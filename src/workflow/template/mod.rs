@@ -2,6 +2,7 @@
 
 mod meaning;
 mod program;
+mod unusable;
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use meaning::typed;
+pub use unusable::{Usable, map};
 
 use super::definition::Templated;
 use super::{Fault, document};
@@ -150,11 +152,6 @@ pub fn variable(value: &impl serde::Serialize) -> Variable {
     Serde(value).into()
 }
 
-/// A variable that fails whatever uses it.
-pub fn unusable(reason: String) -> Variable {
-    Error::new(ErrorKind::InvalidOperation, reason).into()
-}
-
 /// The variables of one evaluation.
 pub struct Scope(pub Variable);
 
@@ -181,7 +178,8 @@ impl Scope {
         let parsed = unfolded.as_deref().map_or(Ok(parsed), machinery::parse_expr)?;
         let mut generator = CodeGenerator::new("", unfolded.as_deref().unwrap_or(expression));
         generator.compile_expr(&parsed);
-        to_json(&self.run(&ENVIRONMENT, generator, is_condition)?.0.unwrap_or_default())
+        let value = self.run(&ENVIRONMENT, generator, is_condition)?.0.unwrap_or_default();
+        unusable::unless_one_is_met(|| to_json(&value))
     }
 
     /// Returns the value of an expression, and what a template has printed.
@@ -194,7 +192,11 @@ impl Scope {
         let ((mut program, mut blocks), mut printed) = (generator.finish(), String::new());
         blocks.values_mut().chain([&mut program]).for_each(|program| program::patch(program, is_condition));
         let mut output = machinery::make_string_output(&mut printed);
-        let value = machinery::eval(environment, &program, self.0.clone(), &blocks, &mut output, AutoEscape::None)?.0;
+        let evaluate = || {
+            machinery::eval(environment, &program, self.0.clone(), &blocks, &mut output, AutoEscape::None)
+                .map(|(value, _)| value)
+        };
+        let value = unusable::unless_one_is_met(evaluate)?;
         drop(output);
         Ok((value, printed))
     }
@@ -377,6 +379,13 @@ mod tests {
             ("a < b and a != b", "apple", "pear"),
             ("a == true and b != 0", "yes", "none"),
             ("[a, 9] < [b, 10]", "1", "1"),
+            ("[a, b] | max == a and [a, b] | min == b and [a, b] | sort == [b, a]", "10", "9"),
+            (
+                "([{'v': a}, {'v': b}] | sort(attribute='v', reverse=true))[0].v == b and [v, '1.30'] | max != v",
+                "v1.9.2",
+                "v1.30.0",
+            ),
+            ("[a, b, 'A'] | sort == ['A', b, a] and ['10m', '5m', '1h'] | min == '5m'", "node-2", "node-10"),
             ("'3' < 10 and '3' == 3 and not 'false'", "", ""),
             ("a < b", "2026-01-09T10:00:00+02:00", "2026-01-09T09:00:00.5Z"),
             ("a != b != 'x' and 3 == a == '3' in [3] and (v | split('.'))[1] == 9", "3", "node-10"),
@@ -388,6 +397,7 @@ mod tests {
         }
         let in_doubt = [
             ("a < b", "1.9", "1.30", "`| version`"),
+            ("[a, b] | max", "1.9", "1.30", "`| map('version')`"),
             ("v < 1.30", "", "", "in quotes"),
             ("v == 1.9", "", "", "in quotes"),
             ("d > 300", "", "", "in quotes"),
@@ -416,6 +426,21 @@ mod tests {
                     ["a < b", "a <= b", "a > b", "a >= b"].map(|condition| holds(condition, &spell(a), &spell(b)));
                 assert_eq!(answers, [a < b, a <= b, a > b, a >= b].map(Ok), "{} and {}", spell(a), spell(b));
             }
+        }
+    }
+
+    #[test]
+    fn a_value_that_cannot_be_had_fails_whatever_reads_it() {
+        let item = map([("lost", Err("it is gone".to_owned())), ("kept", Ok(1.into()))]);
+        let render = |source| Scope(map([("list", Ok(vec![item.clone()].into()))])).render(&json!(source));
+        assert_eq!(render("{{ list[0].kept }} {{ list[0] | list }}"), Ok(json!(r#"1 ["lost","kept"]"#)));
+        for source in [
+            "{{ list }}",
+            "a {{ list | tojson }}",
+            "{{ list | map(attribute='lost') | join | upper }}",
+            "{{ list[0] ~ '' }}",
+        ] {
+            assert!(render(source).unwrap_err().message.ends_with(": it is gone"), "{source}");
         }
     }
 

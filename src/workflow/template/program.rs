@@ -2,12 +2,15 @@
 
 use std::cmp::Ordering;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use minijinja::machinery::{Instruction as I, Instructions, Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, Error, ErrorKind, State};
+use minijinja::value::Kwargs;
+use minijinja::{Environment, Error, ErrorKind, State, filters};
 
 use super::Variable;
-use super::meaning::{is_equal, is_in, is_true, order, typed};
+use super::meaning::{is_equal, is_in, is_true, order, ranking, typed};
 use crate::workflow::version::Version;
 
 type Comparison = fn(&Variable, &Variable) -> Result<bool, Error>;
@@ -40,6 +43,19 @@ fn operands(
     Ok(vec![new_right, new_left, right])
 }
 
+/// `None` for a list that MiniJinja's own filters order rightly.
+fn sorted(list: &Variable, attribute: Option<&str>) -> Result<Option<Vec<Variable>>, Error> {
+    let items: Vec<Variable> = list.try_iter()?.collect();
+    let key_of = |item: &Variable| {
+        attribute
+            .iter()
+            .flat_map(|path| path.split('.'))
+            .fold(item.clone(), |value, name| value.get_attr(name).unwrap_or_default())
+    };
+    let places = ranking(&items.iter().map(key_of).collect::<Vec<_>>())?;
+    Ok(places.map(|places| places.into_iter().map(|place| items[place].clone()).collect()))
+}
+
 pub fn equip(environment: &mut Environment<'static>) {
     for (names, compare) in COMPARISONS {
         names.iter().for_each(|&name| {
@@ -63,6 +79,30 @@ pub fn equip(environment: &mut Environment<'static>) {
     environment.add_filter("version", |value: Variable| {
         let text = value.as_str().filter(|text| Version::parse(text).is_some());
         text.map(typed).ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "`version` takes text such as '1.30'"))
+    });
+    environment.add_filter("sort", |state: &State, list: Variable, options: Kwargs| {
+        match sorted(&list, options.peek("attribute")?)? {
+            Some(items) if options.peek::<Option<bool>>("reverse")? == Some(true) => {
+                Ok(items.into_iter().rev().collect())
+            }
+            Some(items) => Ok(items.into()),
+            None => filters::sort(state, list, options),
+        }
+    });
+    environment.add_filter("min", |state: &State, list: Variable, options: Kwargs| {
+        sorted(&list, options.peek("attribute")?)?
+            .and_then(|items| items.into_iter().next())
+            .map_or_else(|| filters::min(state, list, options), Ok)
+    });
+    environment.add_filter("max", |state: &State, list: Variable, options: Kwargs| {
+        sorted(&list, options.peek("attribute")?)?
+            .and_then(|mut items| items.pop())
+            .map_or_else(|| filters::max(state, list, options), Ok)
+    });
+    environment.add_filter("b64encode", |text: &str| BASE64_STANDARD.encode(text));
+    environment.add_filter("b64decode", |text: &str| {
+        let decoded = BASE64_STANDARD.decode(text.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        decoded.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "`b64decode` takes text in base64"))
     });
     for (word, value) in [("yes", true), ("no", false), ("on", true), ("off", false)] {
         environment.add_global(word, value);

@@ -9,6 +9,7 @@ mod fleet;
 mod hooks;
 pub mod kubelet;
 mod rollouts;
+mod secrets;
 mod upgrade;
 mod worker;
 

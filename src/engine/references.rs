@@ -1,0 +1,146 @@
+//! A stored value has `***` in place of each secret, and beside it a reference that says where to get that again. These
+//! types are journal format.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::workflow::template::{self, Usable, Variable};
+
+pub const MASKED: &str = "***";
+
+/// Where a secret is kept.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "in", rename_all = "snake_case")]
+pub enum Store {
+    /// That of a `secret` parameter.
+    File { path: String },
+    /// One key of a Kubernetes Secret, with the `with` of the `kubernetes.get` that gives it.
+    Object { with: Value, key: String, is_decoded: bool },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    #[serde(flatten)]
+    pub store: Store,
+    /// How it is written, such as `plain` or `base64`.
+    pub form: String,
+}
+
+/// A value that is known to this process alone.
+#[derive(Clone, PartialEq)]
+pub struct Unmasked(pub Value);
+
+impl fmt::Debug for Unmasked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASKED)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reference {
+    /// A JSON pointer into the masked value.
+    pub at: String,
+    /// Of the `***` in the text there. Without one, the reference stands for all that is there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<usize>,
+    /// Without one, it is lost with the process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    #[serde(skip)]
+    pub unmasked: Option<Result<Unmasked, String>>,
+}
+
+/// Those into one text are in the order of their offsets.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct References(pub Vec<Reference>);
+
+fn pointer_to(key: impl fmt::Display) -> String {
+    format!("/{}", key.to_string().replace('~', "~0").replace('/', "~1"))
+}
+
+impl Reference {
+    fn unmasked(&self) -> Result<&Value, String> {
+        const LOST: &str = "it had a password or a part of a secret, which is not stored, and so is lost over a resume; \
+                            make it a `secret` parameter, or read it in the step that needs it";
+        match &self.unmasked {
+            Some(Ok(Unmasked(value))) => Ok(value),
+            Some(Err(reason)) => Err(reason.clone()),
+            None => Err(LOST.to_owned()),
+        }
+    }
+}
+
+impl References {
+    /// For the outputs of a run on another machine.
+    pub fn of_another_machine(places: Vec<String>) -> Self {
+        let reason = "it has a secret, which stays on the machine that has read it";
+        let withheld = |at| Reference { at, offset: None, source: None, unmasked: Some(Err(reason.to_owned())) };
+        Self(places.into_iter().map(withheld).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The pointers to what has been masked.
+    pub fn places(&self) -> Vec<String> {
+        let mut places: Vec<String> = self.0.iter().map(|reference| reference.at.clone()).collect();
+        places.dedup();
+        places
+    }
+
+    /// Those into one entry or item, as seen from there.
+    pub fn under(&self, key: impl fmt::Display) -> Self {
+        if self.is_empty() {
+            return Self::default();
+        }
+        let prefix = pointer_to(key);
+        let inside = self.0.iter().filter_map(|reference| {
+            let rest = reference.at.strip_prefix(&prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+            Some(Reference { at: rest.to_owned(), ..reference.clone() })
+        });
+        // One that stands for the whole stands for each part.
+        let of_the_whole = self.0.iter().filter(|reference| reference.at.is_empty()).map(|reference| {
+            let part = |Unmasked(whole): Unmasked| Unmasked(whole.pointer(&prefix).cloned().unwrap_or_default());
+            Reference { unmasked: reference.unmasked.clone().map(|whole| whole.map(part)), ..reference.clone() }
+        });
+        Self(inside.chain(of_the_whole).collect())
+    }
+
+    /// Adds those into one entry or item.
+    pub fn add_under(&mut self, key: impl fmt::Display, inner: &Self) {
+        let moved = |reference: &Reference| Reference { at: pointer_to(&key) + &reference.at, ..reference.clone() };
+        self.0.extend(inner.0.iter().map(moved));
+    }
+
+    /// The value as it was before it was masked.
+    pub(super) fn reveal(&self, masked: &Value, convert: fn(&Value) -> Variable) -> Usable {
+        if let Some(whole) = self.0.iter().find(|reference| reference.at.is_empty() && reference.offset.is_none()) {
+            return whole.unmasked().map(convert);
+        }
+        match masked {
+            _ if self.is_empty() => Ok(convert(masked)),
+            Value::String(text) => self.fill(text).map(Variable::from),
+            Value::Array(items) => {
+                items.iter().enumerate().map(|(place, item)| self.under(place).reveal(item, convert)).collect()
+            }
+            Value::Object(entries) if !super::scope::is_cut(entries) => Ok(template::map(
+                entries.iter().map(|(key, value)| (key.as_str(), self.under(key).reveal(value, convert))),
+            )),
+            _ => Ok(convert(masked)),
+        }
+    }
+
+    fn fill(&self, masked: &str) -> Result<String, String> {
+        let (mut text, mut done) = (String::new(), 0);
+        for reference in &self.0 {
+            let offset = reference.offset.unwrap_or_default();
+            text += masked.get(done..offset).unwrap_or_default();
+            text += reference.unmasked()?.as_str().unwrap_or_default();
+            done = offset.saturating_add(MASKED.len());
+        }
+        Ok(text + masked.get(done..).unwrap_or_default())
+    }
+}

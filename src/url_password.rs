@@ -1,0 +1,72 @@
+//! Finds the passwords in URLs, in text that may have anything else too.
+
+use std::ops::Range;
+
+use memchr::memmem;
+
+use crate::engine::MASKED;
+
+const SEPARATOR: &[u8] = b"://";
+/// A token can be long.
+const AUTHORITY_BYTES_MAX: usize = 4096;
+
+pub const REFUSAL: &str = "a URL has a password, which would be stored; put it into the file `netrc` in the configuration \
+                           folder, or into a parameter of type `secret`";
+
+fn ends_authority(byte: u8) -> bool {
+    byte <= b' ' || b"/?#\"<>\\`".contains(&byte)
+}
+
+pub fn find_all(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    memmem::find_iter(text, SEPARATOR).filter_map(|separator| {
+        let start = separator + SEPARATOR.len();
+        let length = text[start..].iter().take(AUTHORITY_BYTES_MAX).take_while(|&&byte| !ends_authority(byte)).count();
+        let authority = &text[start..start + length];
+        let at = authority.iter().rposition(|&byte| byte == b'@')?;
+        let colon = authority[..at].iter().position(|&byte| byte == b':')?;
+        let password = &authority[colon + 1..at];
+        // `docker://nginx:1.27@sha256:...` is a tag and a digest.
+        let is_an_image = authority[at..].starts_with(b"@sha256:") || authority[at..].starts_with(b"@sha512:");
+        (!password.is_empty() && password != MASKED.as_bytes() && !is_an_image).then_some(start + colon + 1..start + at)
+    })
+}
+
+pub fn is_in(value: &serde_json::Value) -> bool {
+    find_all(value.to_string().as_bytes()).next().is_some()
+}
+
+/// As [`is_in`], for what a person has written, where a variable or a template may stand for the password.
+pub fn is_spelt_out_in(text: &str) -> bool {
+    find_all(text.as_bytes()).any(|password| !text[password].starts_with(['$', '{', '%', '\'']))
+}
+
+/// Where a URL begins whose password may be yet to come.
+pub fn unfinished(text: &[u8]) -> Option<usize> {
+    let open = text.iter().rev().take(AUTHORITY_BYTES_MAX).take_while(|&&byte| !ends_authority(byte)).count();
+    let before = &text[..text.len() - open];
+    if before.ends_with(SEPARATOR) {
+        return Some(before.len() - SEPARATOR.len());
+    }
+    [&SEPARATOR[..2], &SEPARATOR[..1]].iter().find(|part| text.ends_with(part)).map(|part| text.len() - part.len())
+}
+
+pub fn masked(text: &str) -> String {
+    let (mut masked, mut done) = (String::new(), 0);
+    for password in find_all(text.as_bytes()) {
+        masked.extend([&text[done..password.start], MASKED]);
+        done = password.end;
+    }
+    masked + &text[done..]
+}
+
+#[test]
+fn only_a_password_is_masked() {
+    let text = "https://me:p@ss:é@host:8443/a:b@c redis://:pw@db \"mysql://u:pw@tcp(db)/k3s\"";
+    assert_eq!(masked(text), "https://me:***@host:8443/a:b@c redis://:***@db \"mysql://u:***@tcp(db)/k3s\"");
+    let plain = "ssh://git@host:22/x http://[::1]:80?to=a@b docker://nginx:1.27@sha256:ab https://me:@host a:b@c ://";
+    assert_eq!(masked(plain), plain);
+    assert!(
+        is_spelt_out_in("curl https://me:pw@host")
+            && !is_spelt_out_in("curl https://me:$PW@host https://me:{{a}}@host")
+    );
+}
