@@ -45,9 +45,13 @@ pub fn is_path(reference: &str) -> bool {
 
 /// Whether a shipped workflow calls it by name. The resets are jobs of their own, as the providers are.
 fn is_a_shipped_part(name: &str) -> bool {
-    let is_called =
-        |text: &str| text.split("workflow: ").skip(1).any(|rest| rest.split([',', '}', '\n']).next() == Some(name));
-    !name.ends_with("-node-reset") && !name.starts_with("upgrade-") && SHIPPED.iter().any(|(_, text)| is_called(text))
+    let calls_it = |text: &str| {
+        workflow::parse(text.as_bytes(), &Actions)
+            .is_ok_and(|checked| checked.calls.iter().any(|call| call.workflow == name))
+    };
+    let is_a_job = name.ends_with("-node-reset") || name.starts_with("upgrade-");
+    let is_shipped = SHIPPED.iter().any(|(shipped, _)| *shipped == name);
+    is_shipped && !is_a_job && SHIPPED.iter().any(|(_, text)| text.contains(name) && calls_it(text))
 }
 
 fn has_extension(path: &Path) -> bool {
