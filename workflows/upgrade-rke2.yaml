@@ -50,6 +50,19 @@ steps:
     action: program.find
     with: {names: [rke2, /usr/local/bin/rke2, /opt/rke2/bin/rke2]}
 
+  - id: not_a_package_s
+    action: shell
+    with:
+      env: {FILE: "{{ steps.present.output.path }}"}
+      sync: false
+      script: |
+        package=$(rpm --query --queryformat '%{NAME}' --file "$(readlink -f "$FILE")" 2>/dev/null) || exit 0
+        grep -qsE "^exclude(pkgs)? *=.*($package|rke2-?\*)" /etc/yum.repos.d/*.repo /etc/dnf/dnf.conf /etc/yum.conf || {
+          echo "$FILE belongs to the package $package, whose next update would take the node back; add exclude=rke2-* to its repository" >&2
+          exit 1
+        }
+    exit_code: ARTIFACT_UNUSABLE
+
   - id: fetch
     when: params.stage == 'prepare'
     action: file.fetch

@@ -106,5 +106,19 @@ fn dnf(node: &Guest) {
         node.ok(&format!("cat {file}")),
         format!("{}[cri-o]\nname=c\nenabled=0\nbaseurl={CRI_O}/rpm/", kubernetes.replace("33", "34"))
     );
+    rke2_s_check_of_its_package(node, file);
     node.ok(&format!("rpm --erase --justdb kubeadm kubelet kubectl && rm {file}"));
+}
+
+/// That one step, with the kubelet in the place of RKE2.
+fn rke2_s_check_of_its_package(node: &Guest, repository: &str) {
+    let provider = include_str!("../../../workflows/upgrade-rke2.yaml");
+    let step = provider.split("\n\n").find(|step| step.contains("id: not_a_package_s")).unwrap();
+    let present = "  - {id: present, action: program.find, with: {names: [kubelet]}}";
+    node.put(
+        "/root/rke2.yaml",
+        &format!("name: rke2\nexit_codes: {{ARTIFACT_UNUSABLE: 165}}\nsteps:\n{present}\n{step}\n"),
+    );
+    node.ok(&format!("nodesaga run /root/rke2.yaml && sed -i /^exclude/d {repository}"));
+    node.ssh("nodesaga run /root/rke2.yaml").exits(165).says("belongs to the package kubelet");
 }
