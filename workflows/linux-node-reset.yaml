@@ -85,28 +85,39 @@ steps:
         timeout: "{{ params.cleanup_timeout }}"
 
   - id: remove_cni_links
-    description: delete the pods' network namespaces and the links that CNI made
-    action: shell
+    description: delete the pods' network namespaces and rules, and the links that CNI made
+    action: workflow.call
     with:
-      env: {PREFIX: "{{ params.cni_namespace_prefix }}", LINKS: "{{ params.cni_links | join(' ') }}"}
-      script: |
-        set -eu
-        for namespace in /run/netns/"${PREFIX:?would match every namespace}"*; do
-          [ ! -e "$namespace" ] || ip netns delete "${namespace##*/}"
-        done
-        set -f
-        for link in $LINKS; do
-          [ ! -e "/sys/class/net/$link" ] || ip link delete dev "$link"
-        done
+      workflow: node-remove-network
+      params:
+        # Those of single pods. One that is left would go on sending a host port to an address that is gone.
+        chains: CNI-DN-|CNI-[0-9a-f]
+        links: "{{ params.cni_links }}"
+        namespace_prefix: "{{ params.cni_namespace_prefix }}"
+        data_folder: "{{ steps.layout.output.data_folder }}"
     timeout: "{{ params.cleanup_timeout }}"
-    retry: {attempts: 3}
     exit_code: CNI_CLEANUP_FAILED
 
   - id: remove_cni_state
     description: remove the addresses and results that CNI has stored
+    when: not steps.remove_cni_links.output.other_networks | default([])
     for_each: params.cni_state
     action: file.remove
     with: {path: "{{ item }}"}
+    timeout: "{{ params.cleanup_timeout }}"
+    exit_code: CNI_CLEANUP_FAILED
+
+  - id: remove_own_cni_state
+    description: do that for the pods' networks alone, if Podman or nerdctl has some too
+    when: steps.remove_cni_links.output.other_networks | default([])
+    for_each: params.cni_state
+    action: shell
+    with:
+      env: {FOLDER: "{{ item }}", OTHERS: "{{ steps.remove_cni_links.output.other_networks | join(' ') }}"}
+      script: |
+        set -f
+        for network in $OTHERS; do set -- "$@" ! -name "$network" ! -name "$network-*"; done
+        [ ! -d "$FOLDER" ] || find "$FOLDER" -mindepth 1 -maxdepth 1 "$@" -exec rm -rf --one-file-system {} +
     timeout: "{{ params.cleanup_timeout }}"
     exit_code: CNI_CLEANUP_FAILED
 

@@ -1,7 +1,7 @@
 name: node-remove-network
 description: >-
-  Remove what kube-proxy and the CNI plugins have set up on a Linux machine that has left its
-  cluster, so that it forwards nothing there.
+  Remove what kube-proxy and the CNI plugins have set up on a Linux machine whose pods are gone. What
+  Podman and nerdctl have set up with CNI stays.
 os: linux
 lock: node
 
@@ -15,27 +15,41 @@ params:
     type: list
     default: [cni0, cbr0, kube-bridge, kube-ipvs0, nodelocaldns, flannel.1, flannel-v6.1, flannel-wg, flannel-wg-v6,
               vxlan.calico, vxlan-v6.calico, cilium_host, cilium_vxlan, cilium_wg0]
+  namespace_prefix: {type: string, default: cni-, description: Of the names in /run/netns.}
 
 steps:
+  - id: others
+    action: shell
+    with:
+      sync: false
+      script: |
+        for file in $(grep -rls -e cni-podman -e nerdctl /etc/cni/net.d); do
+          grep -o '"name" *: *"[^"]*"' "$file" | head -n 1 | cut -d '"' -f 4
+        done
+
   # Rule by rule, since writing a table back whole would lose what another program has changed meanwhile.
   - id: rules
     action: shell
     with:
-      env: {CHAINS: "{{ params.chains }}", DATA: "{{ params.data_folder }}"}
+      env: {CHAINS: "{{ params.chains }}", DATA: "{{ params.data_folder }}", OTHERS: &others "{{ steps.others.output.stdout }}"}
       script: |
         set -eu
         PATH=$PATH:/usr/sbin:/sbin${DATA:+:$DATA/data/current/bin/aux}
         has() { command -v "$1" >/dev/null; }
+        # The chains of CNI do not say whose they are.
+        [ -z "$OTHERS" ] || CHAINS=$(echo "$CHAINS" | tr '|' '\n' | grep -v '^CNI-' | paste -sd '|')
+        [ -n "$CHAINS" ] || exit 0
         # kube-proxy brings its own iptables, and may have taken either backend.
         for tool in iptables-nft ip6tables-nft iptables-legacy ip6tables-legacy iptables ip6tables; do
           has $tool-save && saved=$($tool-save 2>/dev/null) || continue
           changes=$(printf '%s\n' "$saved" | awk -v ours="^(${CHAINS:?})" '
             /^\*/ { table = $0; rules = flush = drop = "" }
             /^:/ && substr($1, 2) ~ ours { flush = flush "-F " substr($1, 2) "\n"; drop = drop "-X " substr($1, 2) "\n" }
-            /^-A / && $2 !~ ours && (($(NF-1) ~ /^-[jg]$/ && $NF ~ ours) || /--comment "?cali:/) { rules = rules "-D" substr($0, 3) "\n" }
+            /^-A / && $2 !~ ours && (($(NF-1) ~ /^-[jg]$/ && $NF ~ ours) || (ours ~ /cali-/ && /--comment "?cali:/)) { rules = rules "-D" substr($0, 3) "\n" }
             /^COMMIT/ && rules flush != "" { print table "\n" rules flush drop "COMMIT" }')
           [ -z "$changes" ] || printf '%s\n' "$changes" | $tool-restore --noflush
         done
+        case $CHAINS in *KUBE-*) ;; *) exit 0 ;; esac
         for family in ip ip6; do
           ! has nft || ! nft list table $family kube-proxy >/dev/null 2>&1 || nft delete table $family kube-proxy
         done
@@ -45,10 +59,16 @@ steps:
   - id: links
     action: shell
     with:
-      env: {LINKS: "{{ params.links | join(' ') }}"}
+      env: {LINKS: "{{ params.links | join(' ') }}", PREFIX: "{{ params.namespace_prefix }}", OTHERS: *others}
       script: |
         set -eu
-        for namespace in /run/netns/cni-*; do [ ! -e "$namespace" ] || ip netns delete "${namespace##*/}"; done
+        for namespace in /run/netns/"${PREFIX:?would match every namespace}"*; do
+          # No pod has a process left, so one that is in use is another's.
+          [ ! -e "$namespace" ] || [ -n "${OTHERS:+$(ip netns pids "${namespace##*/}")}" ] || ip netns delete "${namespace##*/}"
+        done
         set -f
         for link in $LINKS; do [ ! -e "/sys/class/net/$link" ] || ip link delete dev "$link"; done
     retry: {attempts: 3}
+
+outputs:
+  other_networks: "{{ steps.others.output.stdout | split }}"

@@ -3,7 +3,5 @@ services:
   kubelet: {start_type: disabled}
 things: {rules: 1, cni-links: 1}
 lost_at_reboot: [rules, cni-links]
-commands:
-  - {contains: restore --noflush, removes: [rules]}
 expect:
   success: {things: {rules: 0, cni-links: 0}}

@@ -27,6 +27,8 @@ commands:
   - {contains: containers delete, needs: containerd, removes: [pods]}
   - {contains: kill -KILL, removes: [pods]}
   - {contains: still run in pods, only_reads: true}
+  - {contains: cni-podman, only_reads: true}
+  - {contains: restore --noflush, removes: [rules]}
   - {contains: ip link delete, removes: [cni-links]}
   - {contains: crictl, needs: containerd}
   - {contains: ctr, needs: containerd}

@@ -22,6 +22,7 @@ fn a_real_node_comes_back_whatever_interrupts_its_reset() {
         &[
             ("refusals", refusals),
             ("a power cut after the pods are removed", power_cut),
+            ("what is left of a host port, and Podman", network_of_others),
             ("a runner killed on the same boot", killed_runner),
             ("a kubelet in a crash loop", crash_loop),
             ("start types, mounts and a full disk", host_actions),
@@ -67,6 +68,25 @@ fn power_cut(node: &Guest) {
     assert_eq!(node.ok(&untouched), before);
     node.assert_no_stale_address();
     node.assert_healthy();
+}
+
+fn network_of_others(node: &Guest) {
+    let stale = "iptables -t nat -N CNI-DN-0a && iptables -t nat -A PREROUTING -p tcp -j CNI-DN-0a";
+    node.ok(&format!("{stale} && iptables -N CNI-ADMIN && nodesaga reset --yes"));
+    assert_eq!(node.ok("iptables-save | grep -o -e CNI-DN-0a -e CNI-ADMIN"), "CNI-ADMIN");
+
+    // As Podman 3 has it.
+    node.put(
+        "/etc/cni/net.d/87-podman-bridge.conflist",
+        r#"{"cniVersion": "0.4.0", "name": "podman", "plugins": [{"type": "bridge", "bridge": "cni-podman0"}]}"#,
+    );
+    let theirs = "/var/lib/cni/networks/podman/10.88.0.2 /var/lib/cni/results/podman-1-eth0";
+    node.ok(&format!("mkdir -p /var/lib/cni/networks/podman /var/lib/cni/results && touch {theirs} /var/lib/cni/results/pods-gone-eth0"));
+    node.ok(&format!("{stale} && ip netns add cni-theirs && ip netns add cni-gone"));
+    node.ok("systemd-run --unit theirs ip netns exec cni-theirs sleep 1000 && nodesaga reset --yes");
+    node.ok(&format!("ls {theirs} /run/netns/cni-theirs && iptables -t nat -S CNI-DN-0a"));
+    node.ok("test ! -e /run/netns/cni-gone && test ! -e /var/lib/cni/results/pods-gone-eth0");
+    node.ok("systemctl stop theirs && ip netns delete cni-theirs && rm /etc/cni/net.d/87-*");
 }
 
 fn killed_runner(node: &Guest) {
