@@ -60,7 +60,7 @@ fn no_ended_step_runs_again_none_is_lost_and_none_overlaps() {
 fn kill_at_least(count: u64, seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let (mut kills, mut runs, mut repeated_starts) = (0, 0, 0);
-    while kills < count {
+    while kills < count || (repeated_starts == 0 && runs < 10) {
         runs += 1;
         let flaky = "action: exec, with: {command: [sh, step.sh, 2]}, retry: {attempts: 3, delay: 10ms, jitter: 0.5}";
         let world =

@@ -118,7 +118,7 @@ fn a_planted_mistake_is_named_and_replayed_and_its_fix_passes() {
 fn a_mistake_that_takes_two_faults_is_found_with_two() {
     // Only the undo forgets to flush.
     let world = with_steps(
-        "- {id: configure, action: exec, with: {command: [configure]}, undo: {action: exec, with: {command: [restore]}}}
+        "- {id: configure, action: exec, with: {command: [configure]}, undo: {action: exec, with: {command: [restore], sync: false}}}
 finally:
 CHECK",
     );
@@ -172,7 +172,7 @@ fn a_windows_node_comes_up_although_boot_dies_before_its_reset() {
 
 #[test]
 fn a_linux_reset_that_starts_over_and_fails_at_once_starts_the_kubelet() {
-    World::new().run("rehearse linux-node-reset --case reboot@42 --case fail@layout#2").exits(0).says("layout_again");
+    World::new().run("rehearse linux-node-reset --case reboot@58 --case fail@layout#2").exits(0).says("layout_again");
 }
 
 /// With `NODESAGA_TEST_FAULTS=2`, this is the long campaign.

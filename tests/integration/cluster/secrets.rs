@@ -22,7 +22,7 @@ steps:
   with: {password: '{{ steps.get.output.data.password | b64decode }}', address: 'https://me:{{ params.token }}@db'}
 - {id: there, action: workflow.call, with: {workflow: job, node: n1, via: agent}}
 - {id: hang, HANG}
-- {id: ask, action: http.request, with: {url: '{{ params.url }}', body: '{{ steps.made.output }}'}, retry: {attempts: 2, delay: 0s}}
+- {id: ask, action: http.request, with: {url: '{{ params.url }}', json: '{{ steps.made.output }}'}, retry: {attempts: 2, delay: 0s}}
 - id: use
   action: shell
   with:
