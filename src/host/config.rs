@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{read_bounded, write_atomically};
+use super::{os, read_bounded, write_atomically};
 use crate::limits::DOCUMENT_BYTES_MAX;
 use crate::workflow::definition::Definition;
 use crate::workflow::params::Binder;
@@ -83,6 +83,12 @@ impl ConfigDir {
     /// The user and the password that `netrc` has for a host. Its `default` would go to any host, and does not count.
     pub fn login_for(&self, host: &str) -> Result<Option<(String, String)>, Invalid> {
         let path = self.0.join("netrc");
+        if path.metadata().ok().and_then(|file| os::permissions_of(&file)).is_some_and(|mode| mode & 0o004 != 0) {
+            return Err(Invalid(format!(
+                "every user can read the passwords in {0}; run `chmod 600 {0}`",
+                path.display()
+            )));
+        }
         // The parser's own error quotes the file.
         let unfit = |_| {
             Invalid(format!(

@@ -7,7 +7,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use reqwest::redirect::{self, Policy};
+use reqwest::header::LOCATION;
+use reqwest::redirect::Policy;
 use reqwest::{Client, Method, RequestBuilder, Url};
 
 use super::{HttpRequest, Network, tls};
@@ -15,6 +16,7 @@ use crate::engine::Failure;
 
 /// How long a download may stall. The step's timeout bounds the whole of it.
 const STALL_MAX: Duration = Duration::from_secs(60);
+const REDIRECTS_MAX: u32 = 10;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Route {
@@ -46,7 +48,7 @@ impl Http {
         if let Some(client) = self.clients.borrow().get(&route) {
             return Ok(client.request(method, url));
         }
-        // Plain HTTP wants root certificates only for a redirect, and a node may have none.
+        // Plain HTTP wants root certificates only for a proxy, and a node may have none.
         let client = build_client(&route, route.loopback && !route.tls)
             .or_else(|error| if route.tls { Err(error) } else { build_client(&route, true) })?;
         Ok(self.clients.borrow_mut().entry(route).or_insert(client).request(method, url))
@@ -57,11 +59,11 @@ fn build_client(route: &Route, without_roots: bool) -> Result<Client, Failure> {
     tls::install_tls_provider();
     // No idle connections: a probe has to reach the process that listens now.
     let mut builder = Client::builder().pool_max_idle_per_host(0).connect_timeout(STALL_MAX);
-    // Following a redirect would hand a request's token to any host, and take a login page for a sign of health.
-    builder = match route.is_download {
-        true => builder.read_timeout(STALL_MAX).redirect(Policy::custom(follow_unless_downgraded)),
-        false => builder.redirect(Policy::none()),
-    };
+    // reqwest would hand a login on to another host at the second redirect.
+    builder = builder.redirect(Policy::none());
+    if route.is_download {
+        builder = builder.read_timeout(STALL_MAX);
+    }
     if route.loopback {
         builder = builder.no_proxy();
     }
@@ -73,11 +75,16 @@ fn build_client(route: &Route, without_roots: bool) -> Result<Client, Failure> {
     builder.user_agent(concat!("nodesaga/", env!("CARGO_PKG_VERSION"))).build().map_err(describe)
 }
 
-fn follow_unless_downgraded(redirect: redirect::Attempt<'_>) -> redirect::Action {
-    if redirect.url().scheme() != "https" && redirect.previous().iter().any(|url| url.scheme() == "https") {
-        return redirect.error("it redirects from https to http, where anyone on the way could change the answer");
+/// Only the origin that was asked first gets its login.
+fn redirected(first: &Url, last: &Url, location: &str) -> Result<Url, Failure> {
+    let mut next = last.join(location).map_err(|_| Failure::new("it redirects to what is no address"))?;
+    if last.scheme() == "https" && next.scheme() != "https" {
+        return Err(Failure::new("it redirects from https to http, where anyone on the way could change the answer"));
     }
-    Policy::default().redirect(redirect)
+    if next.origin() == first.origin() {
+        next.set_username(first.username()).and_then(|()| next.set_password(first.password())).ok();
+    }
+    Ok(next)
 }
 
 /// The innermost cause is the one that helps: "connection refused".
@@ -130,7 +137,17 @@ impl Network for Http {
         authority: Option<&[u8]>,
         sink: &mut dyn for<'a> FnMut(&'a [u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let mut response = self.request(Method::GET, url, true, authority)?.send().await.map_err(describe)?;
+        let get = async |url: &str| self.request(Method::GET, url, true, authority)?.send().await.map_err(describe);
+        let mut response = get(url).await?;
+        let first = Url::parse(url).map_err(|error| Failure::permanent(error.to_string()))?;
+        for redirects in 0.. {
+            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            let Some(location) = location.map(|location| String::from_utf8_lossy(location.as_bytes())) else { break };
+            if redirects == REDIRECTS_MAX {
+                return Err(Failure::new(format!("it redirects more than {REDIRECTS_MAX} times")));
+            }
+            response = get(redirected(&first, response.url(), &location)?.as_str()).await?;
+        }
         if !response.status().is_success() {
             return Err(Failure::new(format!("the server answered {}", response.status())));
         }

@@ -342,7 +342,7 @@ pub fn serve(answer: impl Fn(usize) -> (u16, &'static str) + Send + 'static) -> 
     serve_requests(move |number, _| (answer(number).0, answer(number).1.to_owned()))
 }
 
-/// `answer` is also given the whole request.
+/// `answer` is also given the whole request. A body that is an address is where a redirect leads.
 pub fn serve_requests(answer: impl Fn(usize, &str) -> (u16, String) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/", listener.local_addr().unwrap());
@@ -360,9 +360,10 @@ pub fn serve_requests(answer: impl Fn(usize, &str) -> (u16, String) + Send + 'st
                 request += &String::from_utf8_lossy(&piece[..length]);
             }
             let (status, body) = answer(number, &request);
+            let location = if body.starts_with("http://") { &body } else { "/moved" };
             write!(
                 stream,
-                "HTTP/1.1 {status} X\r\nLocation: /moved\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                "HTTP/1.1 {status} X\r\nLocation: {location}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
                 body.len()
             )
             .ok();

@@ -202,6 +202,8 @@ fn a_password_from_netrc_or_a_secret_is_sent_and_not_stored() {
         "config/netrc",
         "\u{feff}# ours\r\nmachine 127.0.0.1 login me password \"hunter2 #%41\"\r\ndefault login a password b\r\n",
     );
+    world.run("run w.yaml").exits(1).says("chmod 600");
+    fs::set_permissions(world.path("config/netrc"), fs::Permissions::from_mode(0o600)).unwrap();
     let ran = world.run("run w.yaml").exits(1).says("http://you:***@127.0.0.1");
     let logins: Vec<String> = requests
         .try_iter()
@@ -211,4 +213,20 @@ fn a_password_from_netrc_or_a_secret_is_sent_and_not_stored() {
     assert_eq!(logins, [mine, mine, mine, yours]);
     assert!(!ran.stderr.contains("hunter2"));
     ["hunter2", mine, yours].iter().for_each(|planted| world.assert_kept_from(planted));
+}
+
+#[test]
+fn a_login_follows_no_redirect_to_another_server() {
+    let other = serve_requests(|number, request| (if number < 2 { 302 } else { 200 }, request.to_lowercase()));
+    let first = serve_requests(move |number, request| match (request.contains("Basic "), number) {
+        (false, _) => (401, String::new()),
+        (true, 0) => (302, String::new()),
+        (true, _) => (302, other.clone()),
+    });
+    let url = first.replace("//", "//me:{{ params.token }}@");
+    let world = World::with(&format!("{TOKEN}\nsteps: [{{id: get, action: http.get, with: {{url: '{url}'}}}}]"));
+    world.write("token", "hunter2");
+    let status = world.run("run w.yaml -o json").exits(0).json();
+    let last_request = step(&status, "get")["output"]["body"].as_str().unwrap();
+    assert!(last_request.starts_with("get /moved") && !last_request.contains("authorization"), "{last_request}");
 }

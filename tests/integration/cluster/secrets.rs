@@ -62,6 +62,7 @@ fn a_planted_secret_is_found_nowhere_after_a_failure_a_retry_and_a_resume() {
     );
     cluster.write("token", "pl4nted-in-a-file\n");
     cluster.write("config/netrc", "machine 127.0.0.1 login me password pl4nted-in-netrc\n");
+    cluster.shell("chmod 600 config/netrc").exits(0);
     cluster.write("config/proxy", "http://me:pl4nted-in-a-url@proxy\n");
     cluster.workflow("w", WORKFLOW);
     let (sender, requests) = mpsc::channel();
