@@ -95,7 +95,7 @@ pub async fn request_reboot(with: &Value, cx: &Attempt) -> Result<(), Failure> {
 
 pub struct Call;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CallWith {
     /// A name, or a path from the calling file's folder.

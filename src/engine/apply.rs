@@ -254,7 +254,13 @@ impl Run {
         self.has_secrets |= !secrets.is_empty();
         let unit = &mut self.units[id];
         unit.interruptions = 0;
-        unit.undoable_child = undoable_child.cloned().or(unit.undoable_child.take());
+        if let Some(key) = undoable_child {
+            // One that is done again takes the place of those whose work a reboot has undone.
+            if std::mem::replace(&mut unit.undoable_children.1, unit.round) != unit.round {
+                unit.undoable_children.0.clear();
+            }
+            unit.undoable_children.0.push(key.clone());
+        }
         if !unit.keeps_output {
             (unit.output, unit.secrets) = (Arc::new(output.clone()), secrets.clone());
         }

@@ -100,7 +100,9 @@ impl Run {
         let state = &mut self.units[unit];
         state.generation +=
             u32::from(state.undone.is_some() || (is_unwinding && state.progress == Progress::Succeeded));
-        state.undoable_child.take_if(|_| state.undone == Some(Undone::Done));
+        if state.undone == Some(Undone::Done) {
+            state.undoable_children.0.clear();
+        }
         (state.group, state.undone, state.failure, state.keeps_output) = (None, None, None, false);
         self.reset(unit, Progress::Pending);
     }
@@ -162,7 +164,7 @@ impl Run {
     fn has_an_undo(&self, unit: UnitId) -> bool {
         let mut undo = self.step(unit).undo.clone().map(|step| &self.workflow().steps[step]);
         self.units[unit].may_have_acted
-            && undo.any(|step| !step.undoes_a_child || self.units[unit].undoable_child.is_some())
+            && undo.any(|step| !step.undoes_a_child || !self.units[unit].undoable_children.0.is_empty())
     }
 
     /// Whether a caller that fails has to undo this run, once it has succeeded.
@@ -171,10 +173,10 @@ impl Run {
             && self.begun.iter().any(|&unit| self.has_an_undo(unit))
     }
 
-    /// For the undo of a call that has none of its own, the key of the child.
-    pub fn child_to_undo(&self, unit: UnitId) -> Option<&str> {
-        let call = self.units[unit].undoes.filter(|_| self.step(unit).undoes_a_child)?;
-        self.units[call].undoable_child.as_deref()
+    /// For the undo of a call that has none of its own, the keys of the children, oldest first.
+    pub fn children_to_undo(&self, unit: UnitId) -> &[String] {
+        let call = self.units[unit].undoes.filter(|_| self.step(unit).undoes_a_child);
+        call.map_or(&[], |call| &self.units[call].undoable_children.0)
     }
 
     /// Chains the undo of each step or item that may have acted, newest first.

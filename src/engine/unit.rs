@@ -108,8 +108,8 @@ pub(super) struct Unit {
     pub trying_since: Option<Now>,
     /// Its latest attempt follows one that has no outcome.
     pub takes_over: bool,
-    /// For a call, the key of its latest child that has succeeded and has something to undo.
-    pub undoable_child: Option<String>,
+    /// For a call, the keys of the children that have succeeded and have something to undo, and their round.
+    pub undoable_children: (Vec<String>, u32),
     pub skip_requested: bool,
     /// Every attempt that started, in any pass.
     pub attempts: u32,

@@ -52,21 +52,27 @@ enum Taken {
 }
 
 impl ChildCaller {
-    pub fn new(driver: &Driver, unit: UnitId, timeout: Span, halt: watch::Receiver<Option<Halt>>) -> Self {
+    pub fn new(
+        driver: &Driver,
+        unit: UnitId,
+        to_undo: Option<&String>,
+        timeout: Span,
+        halt: watch::Receiver<Option<Halt>>,
+    ) -> Self {
         let Recorder { runner, row, run, fallback, .. } = &driver.recorder;
         let is_main = run.step(unit).phase == Phase::Main;
         Self {
             runner: runner.clone(),
             caller: row.clone(),
             bundle: driver.bundle.clone(),
-            key: run.child_to_undo(unit).map_or_else(|| format!("{}/{}", row.id, run.call_key(unit)), str::to_owned),
+            key: to_undo.map_or_else(|| format!("{}/{}", row.id, run.call_key(unit)), String::clone),
             traceparent: supervise::identity(row, run, unit).traceparent,
             is_redone: run.step(unit).after_reboot == AfterReboot::Redo,
             timeout,
             halt,
             fallback: Fallback { goes_forward: fallback.goes_forward || !is_main, ..fallback.clone() },
             only_finishes: run.is_halting() || run.is_being_skipped(unit),
-            undoes: run.child_to_undo(unit).is_some(),
+            undoes: to_undo.is_some(),
             has_checks: run.step(unit).spec.done_if.is_some() || !run.step(unit).spec.guards().is_empty(),
         }
     }

@@ -46,14 +46,18 @@ pub struct RemoteCaller {
 }
 
 impl RemoteCaller {
-    pub fn new(driver: &Driver, unit: UnitId, with: CallWith, halt: watch::Receiver<Option<Halt>>) -> Self {
+    pub fn new(
+        driver: &Driver,
+        unit: UnitId,
+        to_undo: Option<&String>,
+        with: CallWith,
+        halt: watch::Receiver<Option<Halt>>,
+    ) -> Self {
         let (id, run) = (driver.recorder.row.id, &driver.recorder.run);
         Self {
             with,
-            key: run
-                .child_to_undo(unit)
-                .map_or_else(|| Uuid::new_v5(&id, run.call_key(unit).as_bytes()).to_string(), str::to_owned),
-            undoes: run.child_to_undo(unit).is_some(),
+            key: to_undo.map_or_else(|| Uuid::new_v5(&id, run.call_key(unit).as_bytes()).to_string(), String::clone),
+            undoes: to_undo.is_some(),
             halt,
             takes_over: run.unit(unit).takes_over,
             only_finishes: run.is_halting() || run.is_being_skipped(unit),

@@ -12,6 +12,7 @@ use super::director::Scene;
 use super::drive::Driver;
 use super::recorder::Recorder;
 use super::remote::RemoteCaller;
+use super::undo::InTurn;
 use super::{Runner, secrets};
 use crate::actions::{self, Attempt, CallWith, Caller, Identity};
 use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, UnitId};
@@ -164,11 +165,15 @@ fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<
     let Recorder { row, run, mask, .. } = &driver.recorder;
     let inputs = run.inputs(unit, &secrets::read_all(run, mask));
     inputs.from_secrets.iter().for_each(|value| mask.learn_derived(value));
-    let caller = || -> Box<dyn Caller> {
+    let one_caller = |to_undo| -> Box<dyn Caller> {
         match remote_call(&inputs) {
-            Some(with) => Box::new(RemoteCaller::new(driver, unit, with, halt.clone())),
-            None => Box::new(ChildCaller::new(driver, unit, timeout, halt.clone())),
+            Some(with) => Box::new(RemoteCaller::new(driver, unit, to_undo, with, halt.clone())),
+            None => Box::new(ChildCaller::new(driver, unit, to_undo, timeout, halt.clone())),
         }
+    };
+    let caller = || match run.children_to_undo(unit) {
+        [] => one_caller(None),
+        keys => Box::new(InTurn(keys.iter().rev().map(Some).map(one_caller).collect())),
     };
     let cx = Attempt {
         identity: identity(row, run, unit),

@@ -2,12 +2,16 @@
 
 use std::rc::Rc;
 
+use async_trait::async_trait;
+use serde_json::Value;
+
 use super::drive::Driver;
 use super::progress::announce;
 use super::recorder::Fallback;
 use super::start::busy;
 use super::{RunError, Runner};
-use crate::engine::{Event, Operator, Record};
+use crate::actions::{Attempt, CallWith, Caller};
+use crate::engine::{Event, Failure, Operator, Outcome, Record};
 use crate::journal::{JournalError, LockRule, RunRow};
 use crate::limits::OTHER_RUNNER_WAIT;
 
@@ -50,5 +54,25 @@ impl Driver {
         recorder.run.apply(&record).map_err(|illegal| JournalError::Damaged(illegal.to_string()))?;
         recorder.row = row;
         Ok(None)
+    }
+}
+
+/// Undoes several children of one call. One that has been undone only says so again.
+pub struct InTurn(pub Vec<Box<dyn Caller>>);
+
+#[async_trait(?Send)]
+impl Caller for InTurn {
+    async fn is_settled_on_calling(&self, _: &Attempt) -> bool {
+        true
+    }
+
+    async fn call(&self, with: CallWith, cx: &Attempt) -> Result<Outcome, Failure> {
+        for caller in &self.0 {
+            match caller.call(with.clone(), cx).await? {
+                Outcome::Succeeded(_) => {}
+                other => return Ok(other),
+            }
+        }
+        Ok(Outcome::Succeeded(Value::Null))
     }
 }

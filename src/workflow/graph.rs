@@ -162,13 +162,13 @@ impl Workflow {
         Ok(())
     }
 
-    /// It reaches the child as the call did.
+    /// It reaches the child as the call did, but not within its timeout, since the child's lock may be held by now.
     fn add_undo_of_child(&mut self, index: StepIndex) -> Result<(), StepFault> {
         let (call, undo) = (&self.steps[index], self.steps.len());
         let mut with = call.spec.with.clone();
         with.remove("params");
-        let (action, timeout, runs_alone) = (call.spec.action.clone(), call.spec.timeout.clone(), call.runs_alone);
-        let spec = StepDefinition { action, with, timeout, ..StepDefinition::default() };
+        let (action, runs_alone) = (call.spec.action.clone(), call.runs_alone);
+        let spec = StepDefinition { action, with, ..StepDefinition::default() };
         self.add(Phase::Undo, spec, Some(format!("{}.undo", call.id)))?;
         (self.steps[undo].undoes_a_child, self.steps[undo].runs_alone) = (true, runs_alone);
         self.steps[index].undo = undo..undo + 1;

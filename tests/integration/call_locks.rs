@@ -81,3 +81,18 @@ fn a_lock_that_a_caller_has_is_not_waited_for_nor_is_any_at_boot() {
     world.run(&format!("boot --with {}", world.path("w.yaml").display())).exits(0);
     assert!(world.read("effects") == "x\n");
 }
+
+#[test]
+fn its_undo_waits_for_the_lock_past_the_timeout_of_the_call() {
+    let world = held("timeout: 3s");
+    world.run("cancel holder").exits(0);
+    world.edit("w.yaml", "3s}]", "3s}, {id: ask, action: approve}]");
+    world.run("run w.yaml").exits(241);
+    world.run("run holder.yaml").exits(241);
+    let caller = world.spawn("cancel w");
+    await_the_wait(&world);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    world.run("approve holder").exits(0);
+    caller.wait().exits(0);
+    assert_eq!(world.effects(), "x h x.undo");
+}

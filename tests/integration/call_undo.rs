@@ -54,9 +54,9 @@ fn items_grandchildren_and_a_child_whose_until_is_false_are_undone() {
     world.run("run w.yaml").exits(1);
     assert_eq!(world.effects(), "before x x x.undo x.undo before.undo");
 
-    let world = failing_after(CHILD, "until: 'false'");
+    let world = failing_after(CHILD, "until: 'false', retry: {attempts: 2, delay: 0s}");
     world.run("run w.yaml").exits(1);
-    assert_eq!(world.effects(), "before x y f y.undo x.undo f before.undo");
+    assert_eq!(world.effects(), "before x y f x y f y.undo x.undo f y.undo x.undo f before.undo");
 }
 
 #[test]
