@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use crate::engine::MASKED;
-
+pub const MASKED: &str = "***";
 const SEPARATOR: &[u8] = b"://";
 /// A token can be long.
 const AUTHORITY_BYTES_MAX: usize = 4096;
+/// A user's name this long, with no password, is a token, as GitHub takes them.
+const TOKEN_BYTES_MIN: usize = 30;
 
 pub const REFUSAL: &str = "a URL has a password, which would be stored; put it into the file `netrc` in the configuration \
                            folder, or into a parameter of type `secret`";
@@ -23,11 +24,18 @@ pub fn find_all(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         let length = text[start..].iter().take(AUTHORITY_BYTES_MAX).take_while(|&&byte| !ends_authority(byte)).count();
         let authority = &text[start..start + length];
         let at = authority.iter().rposition(|&byte| byte == b'@')?;
-        let colon = authority[..at].iter().position(|&byte| byte == b':')?;
-        let password = &authority[colon + 1..at];
+        let is_a_token =
+            at >= TOKEN_BYTES_MIN && (text[..separator].ends_with(b"https") || text[..separator].ends_with(b"http"));
+        let from =
+            authority[..at].iter().position(|&byte| byte == b':').map(|colon| colon + 1).or(is_a_token.then_some(0))?;
+        let password = &authority[from..at];
+        // `http://host:80,ops@example.com` is a list.
+        let digits = password.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let is_a_port = (1..=5).contains(&digits) && matches!(password.get(digits), Some(b',' | b';'));
         // `docker://nginx:1.27@sha256:...` is a tag and a digest.
         let is_an_image = authority[at..].starts_with(b"@sha256:") || authority[at..].starts_with(b"@sha512:");
-        (!password.is_empty() && password != MASKED.as_bytes() && !is_an_image).then_some(start + colon + 1..start + at)
+        (!password.is_empty() && password != MASKED.as_bytes() && !is_an_image && !is_a_port)
+            .then_some(start + from..start + at)
     })
 }
 
@@ -37,7 +45,9 @@ pub fn is_in(value: &serde_json::Value) -> bool {
 
 /// As [`is_in`], for what a person has written, where a variable or a template may stand for the password.
 pub fn is_spelt_out_in(text: &str) -> bool {
-    find_all(text.as_bytes()).any(|password| !text[password].starts_with(['$', '{', '%', '\'']))
+    let is_a_variable =
+        |password: &str| password.starts_with(['$', '{', '\'']) || password == "%s" || password.ends_with('%');
+    find_all(text.as_bytes()).any(|password| !is_a_variable(&text[password]))
 }
 
 /// Where a URL begins whose password may be yet to come.
@@ -65,6 +75,11 @@ fn only_a_password_is_masked() {
     assert_eq!(masked(text), "https://me:***@host:8443/a:b@c redis://:***@db \"mysql://u:***@tcp(db)/k3s\"");
     let plain = "ssh://git@host:22/x http://[::1]:80?to=a@b docker://nginx:1.27@sha256:ab https://me:@host a:b@c ://";
     assert_eq!(masked(plain), plain);
+    assert_eq!(
+        masked(&format!("https://{}@host http://a:80,me@b", "t".repeat(40))),
+        "https://***@host http://a:80,me@b"
+    );
+    assert!(is_spelt_out_in("https://me:%40pw@host") && !is_spelt_out_in("https://me:%PW%@host"));
     assert!(
         is_spelt_out_in("curl https://me:pw@host")
             && !is_spelt_out_in("curl https://me:$PW@host https://me:{{a}}@host")

@@ -42,7 +42,7 @@ impl Listing {
                 verbatim: A::VERBATIM.iter().map(|&key| key.to_owned()).collect(),
                 expressions: A::EXPRESSIONS.iter().map(|&key| key.to_owned()).collect(),
                 paths: A::PATHS.iter().map(|&key| key.to_owned()).collect(),
-                arguments: A::ARGUMENTS.iter().map(|&key| key.to_owned()).collect(),
+                arguments: A::ARGUMENTS.iter().chain(&["done_if"]).map(|&key| key.to_owned()).collect(),
                 machines: A::MACHINES.iter().map(|&key| key.to_owned()).collect(),
             },
             schema: schema_of::<A::With>,

@@ -62,7 +62,7 @@ fn with_login(written: &str, cx: &Attempt) -> Result<String, Failure> {
     }
     // An answer may quote the request's header.
     let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    cx.mask.learn_derived(&BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<u8>>()).into());
+    cx.mask.learn_text(BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<u8>>()));
     Ok(url.into())
 }
 

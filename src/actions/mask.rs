@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 
 use base64::Engine;
@@ -11,8 +11,9 @@ use memchr::memmem;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::engine::{Event, MASKED, Reference, References, Source, Store, Unmasked, Wait};
-use crate::limits::{REFERENCES_MAX, SECRET_BYTES_MAX};
+use crate::engine::{Derived, Event, MASKED, Reference, References, Source, Store, Unmasked, Wait};
+use crate::host::sha256;
+use crate::limits::{ATTEMPTS_IN_FLIGHT_MAX, REFERENCES_MAX, SECRET_BYTES_MAX};
 use crate::url_password;
 use crate::workflow::Object;
 
@@ -22,6 +23,9 @@ const IN_QUERY: &AsciiSet = &IN_ANY_PART.add(b'\'');
 const IN_PATH: &AsciiSet = &IN_ANY_PART.add(b'`').add(b'{').add(b'}');
 /// A shorter part of a secret, such as `true` or `{`, gives nothing away and would be found everywhere.
 const PART_BYTES_MIN: usize = 6;
+/// Keys that a Secret often has beside its password. Their values, such as `postgres`, are names of other things too.
+const NAMING_KEYS: [&str; 9] =
+    ["user", "username", "host", "hostname", "port", "database", "dbname", "namespace", "region"];
 
 fn escaped(text: &str) -> String {
     let quoted = Value::from(text).to_string();
@@ -56,6 +60,10 @@ fn forms(secret: &str) -> Vec<(String, String)> {
     whole.map(named).into_iter().chain(parts).filter(|(_, text)| !text.is_empty()).collect()
 }
 
+fn check_of(secret: &str) -> u16 {
+    u16::from_str_radix(&sha256(secret)[..4], 16).unwrap_or_default()
+}
+
 struct Pattern {
     text: String,
     source: Option<Source>,
@@ -66,6 +74,9 @@ struct Pattern {
 pub struct Mask {
     secrets: RefCell<HashMap<Store, String>>,
     patterns: RefCell<Vec<Pattern>>,
+    /// What has been made from secrets. A list can make thousands, so only the latest are looked for inside other text.
+    derived: RefCell<HashSet<String>>,
+    latest_derived: RefCell<VecDeque<Pattern>>,
 }
 
 impl Mask {
@@ -76,9 +87,11 @@ impl Mask {
         }
         let (mut patterns, mut seen) = (self.patterns.borrow_mut(), HashSet::new());
         patterns.iter_mut().for_each(|pattern| drop(pattern.source.take_if(|source| source.store == store)));
+        let check = check_of(secret);
         let forms = forms(secret).into_iter().filter(|(_, text)| seen.insert(text.clone()));
-        patterns
-            .extend(forms.map(|(form, text)| Pattern { text, source: Some(Source { store: store.clone(), form }) }));
+        patterns.extend(
+            forms.map(|(form, text)| Pattern { text, source: Some(Source { store: store.clone(), form, check }) }),
+        );
     }
 
     /// `data` is that of a Kubernetes Secret, and `with` how it was got.
@@ -86,16 +99,34 @@ impl Mask {
         for (key, encoded) in data.iter().filter_map(|(key, value)| Some((key, value.as_str()?))) {
             let store = |is_decoded| Store::Object { with: with.clone(), key: key.clone(), is_decoded };
             self.learn(store(false), encoded);
+            let is_a_name =
+                key.rsplit(['_', '-', '.']).next().is_some_and(|word| NAMING_KEYS.contains(&&*word.to_lowercase()));
             let decoded = BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-            decoded.filter(|text| text.trim().len() >= PART_BYTES_MIN).inspect(|text| self.learn(store(true), text));
+            decoded
+                .filter(|text| text.trim().len() >= PART_BYTES_MIN && !is_a_name)
+                .inspect(|text| self.learn(store(true), text));
         }
     }
 
-    /// For what a template has made from a secret, and so may have changed past recognition.
-    pub fn learn_derived(&self, value: &Value) {
-        let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
-        if text.len() >= PART_BYTES_MIN && self.find(text.as_bytes()).is_empty() {
-            self.patterns.borrow_mut().push(Pattern { text, source: None });
+    /// Takes those in which a template has changed a secret past recognition.
+    pub fn learn_derived(&self, derived: &Derived) {
+        for text in &derived.texts {
+            let masked = self.text(text);
+            if masked.trim() != MASKED && !derived.blind.contains(&masked) {
+                self.learn_text(text.clone());
+            }
+        }
+    }
+
+    /// For a secret that no store has.
+    pub fn learn_text(&self, text: String) {
+        let pattern = Pattern { text: text.trim().to_owned(), source: None };
+        if pattern.text.len() >= PART_BYTES_MIN {
+            self.derived.borrow_mut().insert(text);
+            let mut latest = self.latest_derived.borrow_mut();
+            latest.retain(|known| known.text != pattern.text);
+            latest.push_front(pattern);
+            latest.truncate(2 * ATTEMPTS_IN_FLIGHT_MAX);
         }
     }
 
@@ -103,14 +134,17 @@ impl Mask {
         self.secrets.borrow().contains_key(store)
     }
 
-    pub fn look_up(&self, Source { store, form }: &Source) -> Option<String> {
-        forms(self.secrets.borrow().get(store)?).into_iter().find(|(name, _)| name == form).map(|(_, text)| text)
+    /// `None` if the store's value has changed.
+    pub fn look_up(&self, Source { store, form, check }: &Source) -> Option<String> {
+        let forms = forms(self.secrets.borrow().get(store).filter(|secret| check_of(secret) == *check)?);
+        forms.into_iter().find(|(name, _)| name == form).map(|(_, text)| text)
     }
 
     /// The secrets in `text`, in order. Two that overlap count as one, which no store has.
     fn find(&self, text: &[u8]) -> Vec<(Range<usize>, Option<Source>)> {
-        let patterns = self.patterns.borrow();
-        let known = patterns.iter().flat_map(|pattern| {
+        let (patterns, derived) = (self.patterns.borrow(), self.latest_derived.borrow());
+        let fitting = patterns.iter().chain(derived.iter()).filter(|pattern| pattern.text.len() <= text.len());
+        let known = fitting.flat_map(|pattern| {
             memmem::find_iter(text, &pattern.text)
                 .map(|start| (start..start + pattern.text.len(), pattern.source.as_ref()))
         });
@@ -147,6 +181,9 @@ impl Mask {
         let has_one = |text: &str| !self.find(text.as_bytes()).is_empty();
         let mut references = References::default();
         match value {
+            Value::String(text) if self.derived.borrow().contains(text) => {
+                references.0.push(whole(std::mem::replace(value, MASKED.into())));
+            }
             Value::String(text) => {
                 let found = self.find(text.as_bytes());
                 if found.is_empty() {
@@ -193,12 +230,10 @@ impl Mask {
         references
     }
 
-    /// Everything is recorded through this. What has references is masked already.
+    /// Everything is recorded through this. The output of a success has been masked before it is judged.
     pub fn event(&self, event: &mut Event) {
         match event {
-            Event::AttemptSucceeded { output, secrets, .. } | Event::AttemptFailed { output, secrets, .. }
-                if secrets.is_empty() =>
-            {
+            Event::AttemptFailed { output, secrets, .. } if secrets.is_empty() => {
                 *secrets = self.value(output);
             }
             Event::StepExpanded { items, secrets, .. } => {
@@ -223,7 +258,9 @@ impl Mask {
             (held.len().saturating_sub(text.len() - 1)..held.len())
                 .find(|&start| text.as_bytes().starts_with(&held[start..]))
         };
-        let open = self.patterns.borrow().iter().filter_map(unfinished).chain(url_password::unfinished(held)).min();
+        let (patterns, derived) = (self.patterns.borrow(), self.latest_derived.borrow());
+        let open =
+            patterns.iter().chain(derived.iter()).filter_map(unfinished).chain(url_password::unfinished(held)).min();
         let mut cut = open.unwrap_or(held.len());
         // The end of one secret can look like the beginning of another, and a password is known only by its URL.
         while cut < held.len() {

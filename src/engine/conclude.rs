@@ -12,7 +12,7 @@ const EXCERPT_CHARS: usize = 300;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     Succeeded(Value),
-    /// A call's child has succeeded. Its outputs are masked already.
+    /// It has succeeded, and its output has been masked.
     Returned(Returned),
     /// `done_if` said so, and the action was not run.
     AlreadyDone,
@@ -127,6 +127,14 @@ impl Run {
             // A `for_each` that waits for an approval has no attempt to fail.
             Outcome::Failed(failure) if self.units[unit].group.is_some() => {
                 self.failure_of(unit, Fault::new(failure.message))
+            }
+            // Now, while no later step has relied on it.
+            Outcome::Returned(returned) if let Some(reader) = self.would_be_stranded(unit, &returned.secrets) => {
+                let message = format!(
+                    "step {reader} needs this output, which has a password or a part of a secret and so would be lost \
+                     over a resume; back a file up with `file.copy`, or have that step make the value itself"
+                );
+                self.attempt_failed(unit, Failure::permanent(message), Some(returned), pick_delay)
             }
             Outcome::Returned(returned) => match self.unmet_until(unit, &returned, mask) {
                 None => success(returned, false),

@@ -115,9 +115,9 @@ impl Run {
         batches: &[u32],
         pacing: &Pacing,
     ) {
-        let items = label_items(items).into_iter().enumerate();
+        let (items, under) = (label_items(items).into_iter().enumerate(), secrets.split());
         let members: Vec<UnitId> =
-            items.map(|(place, item)| self.item_unit(id, Item { secrets: secrets.under(place), ..item })).collect();
+            items.map(|(place, item)| self.item_unit(id, Item { secrets: under(&place), ..item })).collect();
         self.has_secrets |= !secrets.is_empty();
         for &member in &members {
             self.units[member].member_of = Some(id);

@@ -6,6 +6,7 @@
 mod apply;
 mod conclude;
 mod decide;
+mod derived;
 mod describe;
 mod event;
 mod list;
@@ -24,6 +25,7 @@ mod view;
 
 pub use conclude::{Failure, Outcome, RetryPolicy, Returned};
 pub use decide::{Decision, Parked};
+pub use derived::Derived;
 pub use event::{Ending, Entry, Event, Interruption, Operator, Pause, Record, Verdict, Wait};
 pub use list::ListProgress;
 pub use references::{MASKED, Reference, References, Source, Store, Unmasked};

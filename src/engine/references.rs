@@ -1,14 +1,14 @@
 //! A stored value has `***` in place of each secret, and beside it a reference that says where to get that again. These
 //! types are journal format.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use crate::url_password::MASKED;
 use crate::workflow::template::{self, Usable, Variable};
-
-pub const MASKED: &str = "***";
 
 /// Where a secret is kept.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub struct Source {
     pub store: Store,
     /// How it is written, such as `plain` or `base64`.
     pub form: String,
+    /// Of the store's value: enough to tell that it has changed, and too little to find it from.
+    pub check: u16,
 }
 
 /// A value that is known to this process alone.
@@ -91,22 +93,24 @@ impl References {
         places
     }
 
-    /// Those into one entry or item, as seen from there.
-    pub fn under(&self, key: impl fmt::Display) -> Self {
-        if self.is_empty() {
-            return Self::default();
+    /// Gives for each entry or item those into it, as seen from there.
+    pub(super) fn split(&self) -> impl Fn(&dyn fmt::Display) -> Self {
+        let mut parts: HashMap<&str, Self> = HashMap::new();
+        for reference in &self.0 {
+            let end = reference.at.match_indices('/').nth(1).map_or(reference.at.len(), |(end, _)| end);
+            let (part, at) = reference.at.split_at(end);
+            parts.entry(part).or_default().0.push(Reference { at: at.to_owned(), ..reference.clone() });
         }
-        let prefix = pointer_to(key);
-        let inside = self.0.iter().filter_map(|reference| {
-            let rest = reference.at.strip_prefix(&prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
-            Some(Reference { at: rest.to_owned(), ..reference.clone() })
-        });
-        // One that stands for the whole stands for each part.
-        let of_the_whole = self.0.iter().filter(|reference| reference.at.is_empty()).map(|reference| {
-            let part = |Unmasked(whole): Unmasked| Unmasked(whole.pointer(&prefix).cloned().unwrap_or_default());
-            Reference { unmasked: reference.unmasked.clone().map(|whole| whole.map(part)), ..reference.clone() }
-        });
-        Self(inside.chain(of_the_whole).collect())
+        move |key| {
+            if parts.is_empty() { Self::default() } else { parts.get(&*pointer_to(key)).cloned().unwrap_or_default() }
+        }
+    }
+
+    /// Whether a part that is at this path, above it or under it would be lost with the process.
+    pub(super) fn would_lose(&self, path: &[&str]) -> bool {
+        let is_on_the_path =
+            |reference: &Reference| reference.at.split('/').skip(1).zip(path).all(|(part, name)| part == *name);
+        self.0.iter().any(|reference| reference.source.is_none() && is_on_the_path(reference))
     }
 
     /// Adds those into one entry or item.
@@ -120,15 +124,16 @@ impl References {
         if let Some(whole) = self.0.iter().find(|reference| reference.at.is_empty() && reference.offset.is_none()) {
             return whole.unmasked().map(convert);
         }
+        let under = self.split();
         match masked {
             _ if self.is_empty() => Ok(convert(masked)),
             Value::String(text) => self.fill(text).map(Variable::from),
             Value::Array(items) => {
-                items.iter().enumerate().map(|(place, item)| self.under(place).reveal(item, convert)).collect()
+                items.iter().enumerate().map(|(place, item)| under(&place).reveal(item, convert)).collect()
             }
-            Value::Object(entries) if !super::scope::is_cut(entries) => Ok(template::map(
-                entries.iter().map(|(key, value)| (key.as_str(), self.under(key).reveal(value, convert))),
-            )),
+            Value::Object(entries) if !super::scope::is_cut(entries) => {
+                Ok(template::map(entries.iter().map(|(key, value)| (key.as_str(), under(key).reveal(value, convert)))))
+            }
             _ => Ok(convert(masked)),
         }
     }

@@ -7,10 +7,11 @@ use minijinja::value::{Enumerator, Object as Lookup};
 use serde_json::{Value, json};
 
 use super::run::Trouble;
-use super::{Reference, References, Run, Source, State, UnitId, Unmasked};
+use super::{Derived, Entry, Event, MASKED, Reference, References, Run, Source, State, UnitId, Unmasked};
 use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::definition::Guard;
 use crate::workflow::params::in_arguments;
+use crate::workflow::reads::{Reads, covers};
 use crate::workflow::template::{self, Scope, Usable, Variable};
 use crate::workflow::{ActionKind, Fault, Object, Phase, Span, Workflow};
 
@@ -22,13 +23,12 @@ pub struct Inputs {
     pub done_if: Option<Result<Vec<String>, Fault>>,
     pub guards: Vec<GuardInputs>,
     pub with: Result<Value, Fault>,
-    /// The values in `with` that templates have made from a secret, in whatever way.
-    pub from_secrets: Vec<Value>,
+    pub from_secrets: Derived,
 }
 
 impl Inputs {
     pub fn of(with: Value) -> Self {
-        Self { done_if: None, guards: Vec::new(), with: Ok(with), from_secrets: Vec::new() }
+        Self { done_if: None, guards: Vec::new(), with: Ok(with), from_secrets: Derived::default() }
     }
 }
 
@@ -112,33 +112,6 @@ fn output_variable(output: &Value) -> Variable {
     }
 }
 
-/// The parts of `filled` that come out otherwise in a scope that has no secrets.
-fn made_from_secrets(written: &Value, filled: &Value, blind: &Scope) -> Vec<Value> {
-    fn texts_unlike(filled: &Value, other: &Value) -> Vec<Value> {
-        match filled {
-            _ if filled == other => Vec::new(),
-            Value::Array(items) => {
-                items.iter().zip(0..).flat_map(|(item, at)| texts_unlike(item, &other[at])).collect()
-            }
-            Value::Object(entries) => {
-                entries.iter().flat_map(|(key, value)| texts_unlike(value, &other[key])).collect()
-            }
-            Value::String(_) | Value::Number(_) => vec![filled.clone()],
-            _ => Vec::new(),
-        }
-    }
-    match written {
-        Value::Array(items) => {
-            items.iter().zip(0..).flat_map(|(item, at)| made_from_secrets(item, &filled[at], blind)).collect()
-        }
-        Value::Object(entries) => {
-            entries.iter().flat_map(|(key, value)| made_from_secrets(value, &filled[key], blind)).collect()
-        }
-        _ if template::occurs_in(written) => texts_unlike(filled, &blind.render(written).unwrap_or_default()),
-        _ => Vec::new(),
-    }
-}
-
 impl Run {
     /// Fills in the step's `done_if`, `guard` and `with`. A secret that is not in `secrets` stays a path.
     pub fn inputs(&self, unit: UnitId, secrets: &Secrets) -> Inputs {
@@ -151,31 +124,79 @@ impl Run {
             timeout: self.workflow().actions.get(&guard.action).map(|traits| traits.timeout).unwrap_or_default(),
             with: applies(guard).and_then(|_| self.render_with(&guard.action, &guard.with, &scope)),
         });
+        // A child is given a secret's path, and reads it for itself.
+        let secrets_in_with = if step.kind == ActionKind::Call { &none } else { secrets };
+        let has_any = self.has_secrets || !secrets.is_empty();
+        let traits = self.workflow().actions.get(&step.spec.action);
+        let derive = |key: &str, written: &Value, filled: &Value, secrets: &Secrets| {
+            let mut derived = Derived::default();
+            if has_any {
+                derived.add_templates(written, filled, &self.build_scope(Some(unit), secrets, View::Masked, None));
+            }
+            let is_argument = traits.is_some_and(|traits| traits.arguments.iter().any(|argument| argument == key));
+            if is_argument && !derived.is_empty() { Err(in_arguments(key)) } else { Ok(derived) }
+        };
         let done_if = step.spec.done_if.as_ref().map(|command| {
             scope.check_paths(&command.source)?;
-            let words: Vec<String> = scope.resolve("done_if", command)?;
-            let is_blind_alike = || scope_of(secrets, View::Masked).resolve("", command).as_ref() == Ok(&words);
-            if self.has_secrets && !is_blind_alike() { Err(in_arguments("done_if")) } else { Ok(words) }
-        });
-        // A child is given a secret's path, and reads it for itself.
-        let of_a_call = (step.kind == ActionKind::Call).then(|| scope_of(&none, View::Unmasked));
-        let with = self.render_with(&step.spec.action, &step.spec.with, of_a_call.as_ref().unwrap_or(&scope));
-        let blind = (self.has_secrets || !secrets.is_empty()).then(|| scope_of(&none, View::Masked));
-        let mut from_secrets = Vec::new();
-        let with = with.and_then(|with| {
-            let Some((blind, traits)) = blind.zip(self.workflow().actions.get(&step.spec.action)) else {
-                return Ok(with);
-            };
-            for (key, written) in step.spec.with.iter().filter(|(key, _)| traits.is_template(key)) {
-                let made = made_from_secrets(written, &with[key], &blind);
-                if !made.is_empty() && traits.arguments.contains(key) {
-                    return Err(in_arguments(key));
-                }
-                from_secrets.extend(made);
+            if has_any {
+                derive("done_if", &command.source, &scope.render(&command.source).unwrap_or_default(), secrets)?;
             }
-            Ok(with)
+            scope.resolve("done_if", command)
         });
+        let own_scope = (secrets_in_with != secrets).then(|| scope_of(&none, View::Unmasked));
+        let mut from_secrets = Derived::default();
+        let with = self.render_with(&step.spec.action, &step.spec.with, own_scope.as_ref().unwrap_or(&scope)).and_then(
+            |with| {
+                for (key, written) in
+                    step.spec.with.iter().filter(|(key, _)| traits.is_some_and(|traits| traits.is_template(key)))
+                {
+                    from_secrets.extend(derive(key, written, &with[key], secrets_in_with)?);
+                }
+                Ok(with)
+            },
+        );
         Inputs { done_if, guards: guards.collect(), with, from_secrets }
+    }
+
+    /// What the templates of a list, or of the run's outputs, have made from secrets.
+    pub fn derived_in(&self, entry: &Entry) -> Derived {
+        let (mut derived, unit) = (Derived::default(), || self.find(entry.step.as_ref()?));
+        let blind = || self.build_scope(unit(), &Secrets::new(), View::Masked, None);
+        match &entry.event {
+            _ if !self.has_secrets => {}
+            Event::RunEnded(ending) => {
+                derived.add_templates(
+                    &self.workflow().definition.outputs.clone().into(),
+                    &ending.outputs.clone().into(),
+                    &blind(),
+                );
+            }
+            Event::StepExpanded { items, .. } => {
+                let list = unit().and_then(|unit| self.step(unit).spec.for_each.as_ref()).unwrap_or(&Value::Null);
+                let unlike = list.as_str().map_or_else(|| blind().render(list), |list| blind().evaluate(list));
+                derived.add(&items.clone().into(), &unlike.unwrap_or_default());
+            }
+            _ => {}
+        }
+        derived
+    }
+
+    /// An undo or `finally` step that reads a part of this output which a resume would lose.
+    pub(super) fn would_be_stranded(&self, unit: UnitId, secrets: &References) -> Option<&str> {
+        if !secrets.would_lose(&[]) {
+            return None;
+        }
+        let (id, is_item) = (&self.step(unit).id, self.units[unit].member_of.is_some());
+        let reads_it = |name: String| {
+            let path: Vec<&str> = name.split('.').skip(3).filter(|_| !is_item).collect();
+            name.contains('.') && covers(&name, &["steps", id, "output"]) && secrets.would_lose(&path)
+        };
+        let mut unwinding = self
+            .workflow()
+            .written()
+            .iter()
+            .filter(|step| step.phase != Phase::Main && self.step(unit).phase == Phase::Main);
+        unwinding.find(|step| Reads::of(&step.spec).all().any(reads_it)).map(|step| step.id.as_str())
     }
 
     fn render_with(&self, action: &str, written: &Object, scope: &Scope) -> Result<Value, Fault> {
@@ -191,8 +212,10 @@ impl Run {
         if secrets.is_empty() && (view == View::Masked || self.origin.secrets.is_empty()) {
             return self.params.clone();
         }
+        let under = self.origin.secrets.split();
         template::map(self.origin.params.iter().map(|(name, stored)| {
-            let value = match (secrets.get(name), self.origin.secrets.under(name)) {
+            let value = match (secrets.get(name), under(name)) {
+                (Some(Ok(secret)), _) if view == View::Masked && !secret.is_empty() => Ok(MASKED.into()),
                 (Some(Ok(secret)), _) => Ok(secret.into()),
                 (Some(Err(reason)), _) => Err(reason.clone()),
                 (None, inside) if view == View::Unmasked && !inside.is_empty() => {

@@ -8,7 +8,7 @@ use tracing::warn;
 use super::progress::announce_in;
 use super::{RunError, Runner, delay};
 use crate::actions::Mask;
-use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Run, UnitId, Verdict};
+use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Returned, Run, UnitId, Verdict};
 use crate::journal::{JournalError, Mark, RunRow};
 use crate::workflow::{ExitCode, Phase, Span};
 
@@ -59,6 +59,7 @@ impl Recorder {
     }
 
     pub fn record(&mut self, mut entry: Entry) -> Result<(), RunError> {
+        self.mask.learn_derived(&self.run.derived_in(&entry));
         self.mask.event(&mut entry.event);
         let record = Record { seq: self.run.seq() + 1, at: self.runner.site.host.now(), entry };
         self.run
@@ -72,6 +73,12 @@ impl Recorder {
     }
 
     pub fn conclude(&mut self, unit: UnitId, outcome: Outcome) -> Result<(), RunError> {
+        let outcome = match outcome {
+            Outcome::Succeeded(mut output) => {
+                Outcome::Returned(Returned { secrets: self.mask.value(&mut output), output, undoable_child: None })
+            }
+            other => other,
+        };
         self.record(self.run.conclude(unit, outcome, delay::pick, |text| self.mask.text(text)))
     }
 

@@ -75,7 +75,10 @@ impl Driver {
         self.recorder.run.supply_secrets(|source| {
             mask.look_up(source).ok_or_else(|| {
                 let cause = asked.get(&whole_of(&source.store)).cloned().and_then(Result::err);
-                format!("it has a secret that cannot be read again: {}", cause.as_deref().unwrap_or("it has changed"))
+                format!(
+                    "it has a secret that cannot be read again: {}",
+                    cause.as_deref().unwrap_or("it has changed since")
+                )
             })
         });
     }

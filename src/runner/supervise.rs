@@ -164,7 +164,7 @@ async fn bounded(
 fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<Option<Halt>>) -> (Attempt, Inputs) {
     let Recorder { row, run, mask, .. } = &driver.recorder;
     let inputs = run.inputs(unit, &secrets::read_all(run, mask));
-    inputs.from_secrets.iter().for_each(|value| mask.learn_derived(value));
+    mask.learn_derived(&inputs.from_secrets);
     let one_caller = |to_undo| -> Box<dyn Caller> {
         match remote_call(&inputs) {
             Some(with) => Box::new(RemoteCaller::new(driver, unit, to_undo, with, halt.clone())),

@@ -40,7 +40,7 @@ pub struct ActionTraits {
     pub paths: Vec<String>,
     /// Keys of `with` that name a machine, and that no template may leave empty.
     pub machines: Vec<String>,
-    /// Keys of `with` that become a command's arguments, which every user of the machine can read.
+    /// Keys of `with` or of the step that become a command's arguments, which every user of the machine can read.
     pub arguments: Vec<String>,
 }
 

@@ -69,8 +69,10 @@ impl ParamType {
 /// The refusal of a secret in a command's arguments.
 pub fn in_arguments(key: &str) -> Fault {
     let advice = if key == "done_if" { "ask in a step of its own, which has `env`" } else { "pass it in `env`" };
-    Fault::new(format!("it has a secret, and every user of the machine can read a command's arguments; {advice}"))
-        .about(key)
+    Fault::new(format!(
+        "it has the text of a secret, and every user of the machine can read a command's arguments; {advice}"
+    ))
+    .about(key)
 }
 
 /// Keeps a version as it was typed.

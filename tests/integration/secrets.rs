@@ -136,6 +136,7 @@ fn a_secret_is_refused_in_arguments_and_on_its_way_to_another_machine() {
     run("action: exec, with: {command: [echo, '{{ params.token }}']}").exits(2).says("pass it in `env`");
     run("LOG, done_if: [test, '{{ params.token }}']").exits(2).says("a step of its own");
     run("action: exec, with: {command: [echo, '{{ steps.made.output.v }}']}").exits(1).says("pass it in `env`");
+    run("LOG, done_if: [test, \"{{ params['token'] }}\"]").exits(1).says("a step of its own");
     run("LOG, done_if: [test, '{{ steps.made.output.v }}']").exits(1).says("a step of its own");
     run("action: workflow.call, with: {workflow: far, node: n1, params: {v: '{{ steps.made.output.v }}'}}")
         .exits(1)
@@ -229,4 +230,41 @@ fn a_login_follows_no_redirect_to_another_server() {
     let status = world.run("run w.yaml -o json").exits(0).json();
     let last_request = step(&status, "get")["output"]["body"].as_str().unwrap();
     assert!(last_request.starts_with("get /moved") && !last_request.contains("authorization"), "{last_request}");
+}
+
+#[test]
+fn what_a_list_or_the_outputs_make_of_a_secret_is_masked() {
+    let world = World::with(&format!(
+        "{TOKEN}\nsteps:
+- {{id: made, action: set, with: {{v: '{{{{ params.token }}}}', both: '{{{{ params.token }}}}:{{{{ params.token | upper }}}}'}}}}
+- {{id: each, for_each: '[steps.made.output.v | reverse]', action: file.write, with: {{path: item, content: '{{{{ item }}}}'}}}}
+outputs: {{v: '{{{{ steps.made.output.v | title }}}}'}}"
+    ));
+    world.write("token", "hunter2");
+    let ran = world.run("run w.yaml").exits(0);
+    assert!(world.read("item") == "2retnuh" && !ran.stderr.contains("2retnuh"));
+    ["HUNTER2", "2retnuh", "Hunter2"].iter().for_each(|planted| world.assert_kept_from(planted));
+}
+
+#[test]
+fn an_undo_never_restores_other_text_than_was_read() {
+    let world = World::with(&format!(
+        "{TOKEN}\nsteps:
+- {{id: old, action: file.read, with: {{path: file}}}}
+- id: new
+  action: file.write
+  with: {{path: file, content: rotated}}
+  undo: {{action: file.write, with: {{path: file, content: '{{{{ steps.old.output.content }}}}'}}}}
+- {{id: ask, action: approve}}"
+    ));
+    world.write("token", "hunter2");
+    world.write("file", "proxy=http://me:pw@proxy");
+    world.run("run w.yaml").exits(1).says("step new.undo needs this output");
+    assert_eq!(world.read("file"), "proxy=http://me:pw@proxy");
+
+    world.write("file", "token=hunter2");
+    world.run("run w.yaml").exits(241);
+    world.write("token", "rotated");
+    world.run("cancel w").says("it has changed since");
+    assert_eq!(world.status("w")["exit_code"], 246);
 }

@@ -101,6 +101,10 @@ pub fn equip(environment: &mut Environment<'static>) {
     });
     environment.add_filter("b64encode", |text: &str| BASE64_STANDARD.encode(text));
     environment.add_filter("b64decode", |text: &str| {
+        // So that `Bearer {{ x | b64decode }}` is known to have the secret as it is.
+        if text == crate::url_password::MASKED {
+            return Ok(text.to_owned());
+        }
         let decoded = BASE64_STANDARD.decode(text.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
         decoded.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "`b64decode` takes text in base64"))
     });
