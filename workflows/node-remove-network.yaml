@@ -23,8 +23,11 @@ steps:
     with:
       sync: false
       script: |
+        # Podman's own network needs no file.
+        [ ! -d /var/lib/cni/networks/podman ] || echo podman
         for file in $(grep -rls -e cni-podman -e nerdctl /etc/cni/net.d); do
-          grep -o '"name" *: *"[^"]*"' "$file" | head -n 1 | cut -d '"' -f 4
+          name=$(grep -o '"name" *: *"[^"]*"' "$file" | head -n 1 | cut -d '"' -f 4)
+          [ "$name" = podman ] || [ ! -d "/var/lib/cni/networks/$name" ] || echo "$name"
         done
 
   # Rule by rule, since writing a table back whole would lose what another program has changed meanwhile.
@@ -36,23 +39,31 @@ steps:
         set -eu
         PATH=$PATH:/usr/sbin:/sbin${DATA:+:$DATA/data/current/bin/aux}
         has() { command -v "$1" >/dev/null; }
-        # The chains of CNI do not say whose they are.
-        [ -z "$OTHERS" ] || CHAINS=$(echo "$CHAINS" | tr '|' '\n' | grep -v '^CNI-' | paste -sd '|')
-        [ -n "$CHAINS" ] || exit 0
         # kube-proxy brings its own iptables, and may have taken either backend.
         for tool in iptables-nft ip6tables-nft iptables-legacy ip6tables-legacy iptables ip6tables; do
           has $tool-save && saved=$($tool-save 2>/dev/null) || continue
-          changes=$(printf '%s\n' "$saved" | awk -v ours="^(${CHAINS:?})" '
-            /^\*/ { table = $0; rules = flush = drop = "" }
-            /^:/ && substr($1, 2) ~ ours { flush = flush "-F " substr($1, 2) "\n"; drop = drop "-X " substr($1, 2) "\n" }
-            /^-A / && $2 !~ ours && (($(NF-1) ~ /^-[jg]$/ && $NF ~ ours) || (ours ~ /cali-/ && /--comment "?cali:/)) { rules = rules "-D" substr($0, 3) "\n" }
-            /^COMMIT/ && rules flush != "" { print table "\n" rules flush drop "COMMIT" }')
+          # The rule that leads to a chain of CNI has its network in a comment. Chains that all networks share have none.
+          changes=$(printf '%s\n' "$saved" | awk -v pattern="^(${CHAINS:?})" -v others="$(echo $OTHERS | tr ' ' '|')" '
+            function ours(chain) { return chain ~ pattern && !(chain in spared) && !(others != "" && chain ~ /^CNI-(HOSTPORT|FORWARD|ADMIN|ISOLATION)/) }
+            /^\*/ { table = $0; count = 0; split("", spared) }
+            /^(:|-A )/ { lines[++count] = $0 }
+            others != "" && $0 ~ "name: .?\"(" others ").?\"" { spared[$NF] }
+            /^COMMIT/ {
+              rules = flush = drop = ""
+              for (line = 1; line <= count; line++) {
+                $0 = lines[line]
+                if (/^:/ && ours(substr($1, 2))) { flush = flush "-F " substr($1, 2) "\n"; drop = drop "-X " substr($1, 2) "\n" }
+                if (/^-A / && !ours($2) && (($(NF-1) ~ /^-[jg]$/ && ours($NF)) || (pattern ~ /cali-/ && /--comment "?cali:/))) rules = rules "-D" substr($0, 3) "\n"
+              }
+              if (rules flush != "") print table "\n" rules flush drop "COMMIT"
+            }')
           [ -z "$changes" ] || printf '%s\n' "$changes" | $tool-restore --noflush
         done
+        drop() { ! has nft || ! nft list table "$@" >/dev/null 2>&1 || nft delete table "$@"; }
+        [ -n "$OTHERS" ] || { drop ip cni_hostport; drop ip6 cni_hostport; drop inet cni_plugins_masquerade; }
         case $CHAINS in *KUBE-*) ;; *) exit 0 ;; esac
-        for family in ip ip6; do
-          ! has nft || ! nft list table $family kube-proxy >/dev/null 2>&1 || nft delete table $family kube-proxy
-        done
+        drop ip kube-proxy
+        drop ip6 kube-proxy
         [ ! -e /sys/class/net/kube-ipvs0 ] || ! has ipvsadm || ipvsadm --clear
     retry: {attempts: 3}
 

@@ -57,10 +57,14 @@ steps:
       sync: false
       script: |
         package=$(rpm --query --queryformat '%{NAME}' --file "$(readlink -f "$FILE")" 2>/dev/null) || exit 0
-        grep -qsE "^exclude(pkgs)? *=.*($package|rke2-?\*)" /etc/yum.repos.d/*.repo /etc/dnf/dnf.conf /etc/yum.conf || {
-          echo "$FILE belongs to the package $package, whose next update would take the node back; add exclude=rke2-* to its repository" >&2
-          exit 1
-        }
+        named="($package|rke2-?[*])"
+        ! grep -qsE "^(exclude(pkgs)? *=.*|solvable_name: *)?$named" /etc/dnf/dnf.conf /etc/yum.conf /etc/dnf/plugins/versionlock.list /etc/zypp/locks || exit 0
+        # The repository of a minor version has the package. That of `common` has only SELinux's policy.
+        open=$(cat /etc/yum.repos.d/*.repo /etc/zypp/repos.d/*.repo 2>/dev/null | awk -v named="$named" '
+          /^\[/ { name = $1; open[name] = name ~ /rke2/ && name !~ /common/ }
+          /^enabled *= *0/ || ($0 ~ "^exclude(pkgs)? *=.*" named) { open[name] = 0 }
+          END { for (name in open) if (open[name]) print name }')
+        [ -z "$open" ] || { echo "$FILE belongs to the package $package, whose next update would take the node back; disable $open" >&2; exit 1; }
     exit_code: ARTIFACT_UNUSABLE
 
   - id: fetch

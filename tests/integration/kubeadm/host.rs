@@ -75,18 +75,17 @@ fn network_of_others(node: &Guest) {
     node.ok(&format!("{stale} && iptables -N CNI-ADMIN && nodesaga reset --yes"));
     assert_eq!(node.ok("iptables-save | grep -o -e CNI-DN-0a -e CNI-ADMIN"), "CNI-ADMIN");
 
-    // As Podman 3 has it.
-    node.put(
-        "/etc/cni/net.d/87-podman-bridge.conflist",
-        r#"{"cniVersion": "0.4.0", "name": "podman", "plugins": [{"type": "bridge", "bridge": "cni-podman0"}]}"#,
-    );
+    // As Podman has it.
+    node.ok(r#"iptables -t nat -N CNI-DN-1b && iptables -t nat -A PREROUTING -m comment --comment 'dnat name: "podman" id: "1"' -j CNI-DN-1b"#);
     let theirs = "/var/lib/cni/networks/podman/10.88.0.2 /var/lib/cni/results/podman-1-eth0";
     node.ok(&format!("mkdir -p /var/lib/cni/networks/podman /var/lib/cni/results && touch {theirs} /var/lib/cni/results/pods-gone-eth0"));
     node.ok(&format!("{stale} && ip netns add cni-theirs && ip netns add cni-gone"));
     node.ok("systemd-run --unit theirs ip netns exec cni-theirs sleep 1000 && nodesaga reset --yes");
-    node.ok(&format!("ls {theirs} /run/netns/cni-theirs && iptables -t nat -S CNI-DN-0a"));
+    node.ok(&format!(
+        "ls {theirs} /run/netns/cni-theirs && iptables -t nat -S CNI-DN-1b && ! iptables -t nat -S CNI-DN-0a"
+    ));
     node.ok("test ! -e /run/netns/cni-gone && test ! -e /var/lib/cni/results/pods-gone-eth0");
-    node.ok("systemctl stop theirs && ip netns delete cni-theirs && rm /etc/cni/net.d/87-*");
+    node.ok("systemctl stop theirs && ip netns delete cni-theirs && rm -r /var/lib/cni/networks/podman");
 }
 
 fn killed_runner(node: &Guest) {

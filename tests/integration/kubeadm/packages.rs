@@ -119,6 +119,6 @@ fn rke2_s_check_of_its_package(node: &Guest, repository: &str) {
         "/root/rke2.yaml",
         &format!("name: rke2\nexit_codes: {{ARTIFACT_UNUSABLE: 165}}\nsteps:\n{present}\n{step}\n"),
     );
-    node.ok(&format!("nodesaga run /root/rke2.yaml && sed -i /^exclude/d {repository}"));
+    node.ok(&format!("sed -i s/kubernetes]/rke2-1.33]/ {repository} && nodesaga run /root/rke2.yaml && sed -i /^exclude/d {repository}"));
     node.ssh("nodesaga run /root/rke2.yaml").exits(165).says("belongs to the package kubelet");
 }
