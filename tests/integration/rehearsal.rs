@@ -20,7 +20,7 @@ commands:
   - {contains: run check, only_reads: true}
 ";
 
-const CHECK: &str = "- {id: check, action: exec, with: {command: [check]}}";
+const CHECK: &str = "- {id: check, action: exec, with: {command: [check], sync: false}}";
 
 struct Mistake {
     step: &'static str,
@@ -119,6 +119,7 @@ fn a_mistake_that_takes_two_faults_is_found_with_two() {
     // Only the undo forgets to flush.
     let world = with_steps(
         "- {id: configure, action: exec, with: {command: [configure]}, undo: {action: exec, with: {command: [restore], sync: false}}}
+- {id: next, action: set}
 finally:
 CHECK",
     );
@@ -172,7 +173,7 @@ fn a_windows_node_comes_up_although_boot_dies_before_its_reset() {
 
 #[test]
 fn a_linux_reset_that_starts_over_and_fails_at_once_starts_the_kubelet() {
-    World::new().run("rehearse linux-node-reset --case reboot@58 --case fail@layout#2").exits(0).says("layout_again");
+    World::new().run("rehearse linux-node-reset --case reboot@54 --case fail@layout#2").exits(0).says("layout_again");
 }
 
 /// With `NODESAGA_TEST_FAULTS=2`, this is the long campaign.

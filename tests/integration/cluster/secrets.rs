@@ -92,7 +92,8 @@ fn a_planted_secret_is_found_nowhere_after_a_failure_a_retry_and_a_resume() {
     assert!([PLANTED[2], "pl4nted-in-k8s", "pl4nted-in-a-file"].iter().all(|sent| request.contains(sent)));
 
     // The object that a person has made has it. Nothing else may repeat it.
-    let spec = json!({"workflow": "job", "params": {"then": "https://me:pl4nted-in-a-rollout@mirror"}});
+    let spec =
+        json!({"workflow": "job", "nodeSelector": {}, "params": {"then": "https://me:pl4nted-in-a-rollout@mirror"}});
     cluster.api.create(
         ROLLOUTS,
         json!({"apiVersion": "nodesaga.io/v1", "kind": "NodeRollout", "metadata": {"name": "r"}, "spec": spec}),
