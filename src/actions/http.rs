@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ use super::{Action, Attempt};
 use crate::engine::Failure;
 use crate::host::HttpRequest;
 use crate::limits::OUTPUT_BYTES_MAX;
+use crate::url_password::encoded;
 use crate::workflow::Span;
 use crate::workflow::definition::AfterReboot;
 
@@ -52,12 +53,11 @@ fn with_login(written: &str, cx: &Attempt) -> Result<String, Failure> {
         return Ok(written.to_owned());
     };
     if url.password().is_none() {
-        let login = cx.config.login_for(url.host_str().unwrap_or_default());
+        let login = cx.config.login_for(url.host_str().unwrap_or_default(), url.port_or_known_default());
         let login = login.map_err(|invalid| Failure::permanent(invalid.0).before_acting())?;
         let Some((user, password)) = login.filter(|(user, _)| ["", user].contains(&url.username())) else {
             return Ok(written.to_owned());
         };
-        let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
         url.set_username(&encoded(&user)).and_then(|()| url.set_password(Some(&encoded(&password)))).ok();
     }
     // An answer may quote the request's header.

@@ -42,6 +42,7 @@ fn forms(secret: &str) -> Vec<(String, String)> {
         ("plain", secret.to_owned()),
         ("json", escaped(secret)),
         ("json_twice", escaped(&escaped(secret))),
+        ("url", url_password::encoded(secret)),
         ("query", utf8_percent_encode(secret, IN_QUERY).to_string()),
         ("path", utf8_percent_encode(secret, IN_PATH).to_string()),
     ];

@@ -65,7 +65,7 @@ fn pointer_to(key: impl fmt::Display) -> String {
 impl Reference {
     fn unmasked(&self) -> Result<&Value, String> {
         const LOST: &str = "it had a password or a part of a secret, which is not stored, and so is lost over a resume; \
-                            make it a `secret` parameter, or read it in the step that needs it";
+                            read it, or make it from the secret, in the step that needs it";
         match &self.unmasked {
             Some(Ok(Unmasked(value))) => Ok(value),
             Some(Err(reason)) => Err(reason.clone()),

@@ -81,7 +81,7 @@ impl ConfigDir {
     }
 
     /// The user and the password that `netrc` has for a host. Its `default` would go to any host, and does not count.
-    pub fn login_for(&self, host: &str) -> Result<Option<(String, String)>, Invalid> {
+    pub fn login_for(&self, host: &str, port: Option<u16>) -> Result<Option<(String, String)>, Invalid> {
         let path = self.0.join("netrc");
         if path.metadata().ok().and_then(|file| os::permissions_of(&file)).is_some_and(|mode| mode & 0o004 != 0) {
             return Err(Invalid(format!(
@@ -97,8 +97,11 @@ impl ConfigDir {
             ))
         };
         let logins: netrc::Netrc = read_text(&path)?.parse().map_err(unfit)?;
-        let found = logins.hosts.into_iter().find(|(name, _)| name != "default" && name.eq_ignore_ascii_case(host));
-        Ok(found.map(|(_, login)| (login.login, login.password)))
+        let of = |wanted: &str| {
+            logins.hosts.iter().find(|(name, _)| *name != "default" && name.eq_ignore_ascii_case(wanted))
+        };
+        let found = of(&format!("{host}:{}", port.unwrap_or_default())).or_else(|| of(host));
+        Ok(found.map(|(_, login)| (login.login.clone(), login.password.clone())))
     }
 
     pub fn on_boot(&self) -> Result<Vec<String>, Invalid> {

@@ -40,7 +40,9 @@ impl Http {
         authority: Option<&[u8]>,
     ) -> Result<RequestBuilder, Failure> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| Failure::permanent(format!("`{text}` is not an http:// or https:// address")))?;
+        let advice = if text.contains('@') { "; a password in one needs `| urlencode`" } else { "" };
+        let url =
+            url.ok_or_else(|| Failure::permanent(format!("`{text}` is not an http:// or https:// address{advice}")))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let loopback =
             host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified());

@@ -161,7 +161,7 @@ fn a_masked_output_of_another_machine_does_not_pass_for_its_value() {
 
 #[test]
 fn a_url_with_a_password_is_refused_wherever_it_would_be_stored() {
-    let url = "https://me:hunter2@mirror/";
+    let url = "https://me:hunter2/x@mirror/";
     let world = World::with("params: {url: {type: string}}\nsteps: [{id: a, BREAK}]");
     world.run("run w.yaml -p url=plain").exits(1);
     world.write("params.yaml", format!("url: {url}"));
@@ -188,7 +188,7 @@ fn a_password_from_netrc_or_a_secret_is_sent_and_not_stored() {
         sender.send(request.to_owned()).unwrap();
         if request.contains("/bad") { (500, request.to_owned()) } else { (200, String::new()) }
     });
-    let with_login = url.replace("//", "//you:{{ params.token }}@");
+    let with_login = url.replace("//", "//you:{{ params.token | urlencode }}@");
     let world = World::with(&format!(
         "{TOKEN}\nsteps:
 - {{id: fetch, action: file.fetch, with: {{url: '{url}', path: fetched, sha256: {EMPTY}}}}}
@@ -197,7 +197,7 @@ fn a_password_from_netrc_or_a_secret_is_sent_and_not_stored() {
 - {{id: say, action: shell, with: {{script: 'cat config/proxy; cat config/proxy >&2; exit 1'}}, continue_on_error: true}}
 - {{id: ask, action: http.request, with: {{url: '{with_login}bad'}}}}"
     ));
-    world.write("token", "hunter2-secret");
+    world.write("token", "hunter2/secret");
     world.write("config/proxy", "http://me:hunter2-printed@proxy:3128");
     world.write(
         "config/netrc",
@@ -210,7 +210,7 @@ fn a_password_from_netrc_or_a_secret_is_sent_and_not_stored() {
         .try_iter()
         .filter_map(|request| Some(request.split("Basic ").nth(1)?.lines().next()?.to_owned()))
         .collect();
-    let (mine, yours) = ("bWU6aHVudGVyMiAjJTQx", "eW91Omh1bnRlcjItc2VjcmV0");
+    let (mine, yours) = ("bWU6aHVudGVyMiAjJTQx", "eW91Omh1bnRlcjIvc2VjcmV0");
     assert_eq!(logins, [mine, mine, mine, yours]);
     assert!(!ran.stderr.contains("hunter2"));
     ["hunter2", mine, yours].iter().for_each(|planted| world.assert_kept_from(planted));

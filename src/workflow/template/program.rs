@@ -11,6 +11,7 @@ use minijinja::{Environment, Error, ErrorKind, State, filters};
 
 use super::Variable;
 use super::meaning::{is_equal, is_in, is_true, order, ranking, typed};
+use crate::url_password;
 use crate::workflow::version::Version;
 
 type Comparison = fn(&Variable, &Variable) -> Result<bool, Error>;
@@ -99,10 +100,11 @@ pub fn equip(environment: &mut Environment<'static>) {
             .and_then(|mut items| items.pop())
             .map_or_else(|| filters::max(state, list, options), Ok)
     });
+    environment.add_filter("urlencode", |text: String| url_password::encoded(&text));
     environment.add_filter("b64encode", |text: &str| BASE64_STANDARD.encode(text));
     environment.add_filter("b64decode", |text: &str| {
         // So that `Bearer {{ x | b64decode }}` is known to have the secret as it is.
-        if text == crate::url_password::MASKED {
+        if text == url_password::MASKED {
             return Ok(text.to_owned());
         }
         let decoded = BASE64_STANDARD.decode(text.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
