@@ -3,7 +3,7 @@
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     numbers: [u32; 4],
-    /// A release comes after its candidates.
+    /// A release comes after its candidates, and before its builds: `1.30.2-eks-1` or `5.15.0-91-generic`.
     is_release: bool,
     /// Each run of other characters with the number after it, so that `rke2r10` comes after `rke2r9`.
     suffix: Vec<(String, u128)>,
@@ -21,7 +21,9 @@ impl Version {
             return None;
         }
         let numbers = std::array::from_fn(|place| parts.get(place).copied().unwrap_or(0));
-        let (is_release, mut suffix) = (!rest.starts_with('-'), Vec::new());
+        let is_named =
+            |name: &&str| rest.strip_prefix('-').is_some_and(|rest| rest.to_ascii_lowercase().starts_with(name));
+        let (is_release, mut suffix) = (!["alpha", "beta", "rc", "pre", "dev"].iter().any(is_named), Vec::new());
         while !rest.is_empty() {
             let (word, after) = rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
             let (digits, after) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));

@@ -59,7 +59,7 @@ fn order_as<T: FromStr + Ord>(left: &str, right: &str) -> Option<Ordering> {
     Some(left.parse::<T>().ok()?.cmp(&right.parse().ok()?))
 }
 
-const QUOTE_IT: &str = "write a version or a duration in quotes, such as '1.30' or '5m'";
+const QUOTE_IT: &str = "give a version or a duration alone and in quotes, such as '1.30' or '5m'";
 
 pub fn is_equal(left: &Variable, right: &Variable) -> Result<bool, Error> {
     let is_typed = is_typed(left) || is_typed(right);
@@ -77,6 +77,16 @@ pub fn is_equal(left: &Variable, right: &Variable) -> Result<bool, Error> {
         ValueKind::Bool => Ok(as_boolean(text) == Some(other.is_true())),
         _ => Ok(false),
     }
+}
+
+/// MiniJinja makes `44` of `'4' * 2` and of `'4' + '4'`.
+pub fn check_arithmetic(left: &Variable, right: &Variable) -> Result<(), Error> {
+    let is_a_number = |value: &Variable| value.is_number() || value.as_str().and_then(as_number).is_some();
+    if is_a_number(left) && is_a_number(right) && !(left.is_number() && right.is_number()) {
+        let advice = "a number in it is text; put `| int` or `| float` after it, or join texts with `~`";
+        return Err(Error::new(ErrorKind::InvalidOperation, advice));
+    }
+    Ok(())
 }
 
 pub fn is_in(state: &State, value: &Variable, all: &Variable) -> Result<bool, Error> {

@@ -375,6 +375,8 @@ mod tests {
             ("a | version < b and a | float > b", "1.9", "1.30"),
             ("a < b", "v1.33.4+rke2r9", "v1.33.4+rke2r10"),
             ("a < b", "1.34.0-rc.1", "1.34.0"),
+            ("a >= '5.15.0' and b >= '1.30.2' and b < '1.30.3'", "5.15.0-91-generic", "v1.30.2-eks-1"),
+            ("a | int * 2 + 1 == 9 and a + b == '4x' and b * 2 == 'xx' and [1] + [2] == [1, 2]", "4", "x"),
             ("a < b", "2026-01-09", "2026-01-10T00:00:00Z"),
             ("a < b and a != b", "apple", "pear"),
             ("a == true and b != 0", "yes", "none"),
@@ -398,6 +400,8 @@ mod tests {
         let in_doubt = [
             ("a < b", "1.9", "1.30", "`| version`"),
             ("[a, b] | max", "1.9", "1.30", "`| map('version')`"),
+            ("a * 2 > 10", "3", "", "`| int`"),
+            ("a + b", "3", "4", "`| int`"),
             ("v < 1.30", "", "", "in quotes"),
             ("v == 1.9", "", "", "in quotes"),
             ("d > 300", "", "", "in quotes"),

@@ -10,7 +10,7 @@ use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, ErrorKind, State, filters};
 
 use super::Variable;
-use super::meaning::{is_equal, is_in, is_true, order, ranking, typed};
+use super::meaning::{check_arithmetic, is_equal, is_in, is_true, order, ranking, typed};
 use crate::url_password;
 use crate::workflow::version::Version;
 
@@ -31,6 +31,7 @@ const TRUTH: &str = "<truth>";
 const SAME: &str = "<same>";
 const RANK: &str = "<rank>";
 const AMONG: &str = "<among>";
+const SUMMED: &str = "<summed>";
 
 /// The two operands in the order of the stack, and the right one as it was, for the next link of `a < b < c`. An undefined
 /// one is left for MiniJinja to judge.
@@ -76,6 +77,9 @@ pub fn equip(environment: &mut Environment<'static>) {
     });
     environment.add_function(AMONG, |state: &State, value: Variable, all: Variable| {
         operands(value, all, |value, all| Ok((is_in(state, value, all)?.into(), vec![true].into())))
+    });
+    environment.add_function(SUMMED, |left: Variable, right: Variable| {
+        operands(left, right, |left, right| check_arithmetic(left, right).map(|()| (left.clone(), right.clone())))
     });
     environment.add_filter("version", |value: Variable| {
         let text = value.as_str().filter(|text| Version::parse(text).is_some());
@@ -147,6 +151,7 @@ pub fn patch(program: &mut Instructions<'_>, is_condition: bool) {
         let replacement = match program.get(place)?.clone() {
             operator @ (I::Eq | I::Ne) => comparing(SAME, operator),
             operator @ (I::Lt | I::Lte | I::Gt | I::Gte) => comparing(RANK, operator),
+            operator @ (I::Add | I::Mul) => comparing(SUMMED, operator),
             I::In => comparing(AMONG, I::In),
             // The type of a link's operator is not exported, only its place: those of `COMPARISONS`, and then `in`.
             link @ I::CompareAndPreserve(operator) => match operator as u8 {
