@@ -38,6 +38,7 @@ impl Listing {
                 after_reboot: A::AFTER_REBOOT,
                 only_reads: A::ONLY_READS,
                 keeps_deadline: A::KEEPS_DEADLINE,
+                goes_stale: A::GOES_STALE,
                 defaults: Object::new(),
                 verbatim: A::VERBATIM.iter().map(|&key| key.to_owned()).collect(),
                 expressions: A::EXPRESSIONS.iter().map(|&key| key.to_owned()).collect(),

@@ -94,6 +94,7 @@ pub struct Content {
 impl Action for Read {
     const NAME: &'static str = "file.read";
     const ABOUT: &'static str = "Reads a text file.";
+    const GOES_STALE: bool = true;
     const ONLY_READS: bool = true;
     const TIMEOUT: Span = Span::minutes(1);
     type With = ReadWith;

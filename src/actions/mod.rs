@@ -148,6 +148,8 @@ trait Action: 'static {
     const ONLY_READS: bool = false;
     /// What it waits for goes on without the runner, so a crash does not wind its timeout back.
     const KEEPS_DEADLINE: bool = false;
+    /// People mend what it has read, so a retry reads again.
+    const GOES_STALE: bool = false;
     /// Keys of `with` that are never templates.
     const VERBATIM: &'static [&'static str] = &[];
     /// Keys of `with` that are expressions.

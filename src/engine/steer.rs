@@ -6,7 +6,7 @@ use super::unit::{Progress, Undone};
 use super::{Now, Run, UnitId, Wait};
 use crate::workflow::definition::AfterReboot;
 use crate::workflow::reads::{Reads, covers};
-use crate::workflow::{Object, Phase, params};
+use crate::workflow::{Object, Phase, Step, params};
 
 impl Run {
     /// Opens an ended run again, at what failed or was undone. Its `finally` steps have changed the
@@ -87,7 +87,32 @@ impl Run {
                 to_visit.extend(&steps[step].dependents);
             }
         }
+        self.add_stale_reads(&mut afresh);
         afresh
+    }
+
+    /// Otherwise a step would write back what a file had before someone mended it.
+    fn add_stale_reads(&self, afresh: &mut [bool]) {
+        let steps = &self.workflow().steps;
+        let traits = |step: usize| self.workflow().actions.get(&steps[step].spec.action);
+        let stays_done = |step: usize| {
+            let is_untouched = matches!(self.units[step].progress, Progress::Pending | Progress::Skipped);
+            !afresh[step] && !is_untouched && !traits(step).is_some_and(|traits| traits.only_reads)
+        };
+        let reach = |from: Vec<usize>, next: fn(&Step) -> &Vec<usize>| {
+            let (mut reached, mut to_visit) = (vec![false; steps.len()], from);
+            while let Some(step) = to_visit.pop() {
+                if !std::mem::replace(&mut reached[step], true) {
+                    to_visit.extend(next(&steps[step]));
+                }
+            }
+            reached
+        };
+        let is_relied_on = reach((0..steps.len()).filter(|&step| stays_done(step)).collect(), |step| &step.needs);
+        let stale = (0..steps.len())
+            .filter(|&step| !is_relied_on[step] && traits(step).is_some_and(|traits| traits.goes_stale));
+        let is_stale = reach(stale.collect(), |step| &step.dependents);
+        afresh.iter_mut().zip(is_stale).for_each(|(afresh, is_stale)| *afresh |= is_stale);
     }
 
     /// A wait ends here and now. Anything else is skipped when its turn comes, or its attempt ends.

@@ -65,6 +65,13 @@ impl Runner {
                 row.lock
             )));
         }
+        let as_it_is_now = self.site.library.load_from(&row.workflow, driver.bundle.folder.as_deref());
+        if as_it_is_now.is_ok_and(|now| !now.has_the_files_of(&driver.bundle)) {
+            tracing::warn!(
+                "{} has been edited, but a retry keeps the steps that the run began with; `run` takes the new ones",
+                row.workflow
+            );
+        }
         announce(row, &record.entry);
         Ok(reopened)
     }

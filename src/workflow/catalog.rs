@@ -30,6 +30,8 @@ pub struct ActionTraits {
     pub only_reads: bool,
     /// Its timeout goes on counting over a crash, instead of beginning afresh.
     pub keeps_deadline: bool,
+    /// A retry reads again, unless a step that it keeps has acted since.
+    pub goes_stale: bool,
     /// Values for the keys that a `with` leaves out.
     pub defaults: Object,
     /// Keys of `with` that hold code, and so are never templates.

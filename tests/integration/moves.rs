@@ -181,3 +181,26 @@ fn a_pause_can_be_lifted_while_its_runner_still_waits_for_an_attempt() {
         runner.wait().exits(0);
     }
 }
+
+#[test]
+fn a_retry_does_not_write_over_what_has_been_mended_by_hand() {
+    let workflow = "steps:
+- {id: read, action: file.read, with: {path: conf}}
+- {id: made, action: set, with: {text: '{{ steps.read.output.content | upper }}'}}
+- {id: write, action: file.write, with: {path: conf, content: '{{ steps.made.output.text }}'}, undo: {LOG}}
+- {id: check, action: exec, with: {command: [grep, MENDED, conf]}}";
+    let world = World::with(workflow);
+    world.write("conf", "broken");
+    world.run("run w.yaml").exits(1);
+    world.write("conf", "mended");
+    world.edit("w.yaml", "grep", "egrep");
+    world.run("retry w").exits(0).says("has been edited");
+    assert_eq!(world.read("conf"), "MENDED");
+
+    // A write that stays has gone by what was read.
+    let world = World::with(&workflow.replace(", undo: {LOG}", ""));
+    world.write("conf", "broken");
+    world.run("run w.yaml").exits(1);
+    world.write("conf", "MENDED");
+    assert_eq!(step(&world.run("retry w -o json").exits(0).json(), "read")["attempts"], 1);
+}
