@@ -29,8 +29,8 @@ Contender = Callable[[Path, list[str]], list[str]]
 SET: Step = {"action": "set"}
 
 
-def execute(*words: str) -> Step:
-    return {"action": "exec", "with": {"command": words}}
+def execute(*words: str, sync: bool = False) -> Step:
+    return {"action": "exec", "with": {"command": words, "sync": sync}}
 
 
 def start(command: Sequence[str], folder: Path) -> subprocess.Popen[bytes]:
@@ -89,7 +89,7 @@ class Bench:
 
     def chain(self, folder: Path, words: list[str]) -> list[str]:
         kind, count, *last = words
-        step = execute("/bin/true") if kind == "exec" else SET
+        step = SET if kind == "set" else execute("/bin/true", sync=kind == "flushed")
         return self.run_of(folder, [step] * int(count) + [execute(program) for program in last])
 
     @staticmethod
@@ -101,11 +101,14 @@ class Bench:
             folder = self.folder()
             return timed(contender(folder, [kind, "2000"]), folder)
 
-        for kind in ["exec", "set"]:
+        for kind in ["exec", "flushed", "set"]:
             measures: dict[str, Measure] = {name: partial(measure, one, kind) for name, one in self.contenders.items()}
             if kind == "exec":
                 loop = ["bash", "-c", "for ((i = 0; i < 2000; i++)); do /bin/true; done"]
                 measures["bash"] = partial(timed, loop, self.work)
+            if kind == "flushed":
+                measures = {name: measures[name] for name in ["floor", "nodesaga"]}
+                measures["unflushed"] = partial(measure, self.contenders["floor"], "exec")
             compare(f"2,000 sequential {kind} steps", measures, 5)
 
     def resume(self) -> None:
