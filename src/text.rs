@@ -1,6 +1,6 @@
 //! Text for a terminal.
 
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// Shows control characters instead of obeying them. Line breaks and tabs stay.
 pub fn printable(text: &str) -> String {
@@ -24,7 +24,7 @@ pub fn one_line(text: &str) -> String {
 pub fn duration(ms: u64) -> String {
     match ms {
         1000..60_000 => format!("{}.{}s", ms / 1000, ms % 1000 / 100),
-        60_000.. => Span::seconds(ms / 1000).to_string(),
+        60_000.. => HumanDuration::seconds(ms / 1000).to_string(),
         _ => format!("{ms}ms"),
     }
 }

@@ -18,10 +18,10 @@ use crate::engine::{Failure, Outcome};
 use crate::host::config::ConfigDir;
 use crate::host::{Environment, Host, Windows};
 use crate::journal::StateDir;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 /// Short enough that what turns ready is noticed within 100 ms.
-pub(super) const LOOK_INTERVAL: Span = Span::from_millis(50);
+pub(super) const LOOK_INTERVAL: HumanDuration = HumanDuration::from_millis(50);
 
 const SLOW_FLUSH: Duration = Duration::from_secs(10);
 
@@ -76,7 +76,7 @@ pub struct Attempt {
     pub config: ConfigDir,
     pub sessions: Rc<Sessions>,
     pub identity: Identity,
-    pub timeout: Span,
+    pub timeout: HumanDuration,
     /// What relative paths are relative to.
     pub cwd: PathBuf,
     pub environment: Environment,
@@ -153,7 +153,7 @@ impl Attempt {
         }
     }
 
-    pub fn timed_out(&self, after: Span) -> Failure {
+    pub fn timed_out(&self, after: HumanDuration) -> Failure {
         let waited_on = self.progress.waiting_on.borrow().as_ref().map(|what| format!(", waiting on {what}"));
         let message = format!("timed out after {after}{}", waited_on.unwrap_or_default());
         Failure { code: self.progress.code_of_wait.borrow().clone(), ..Failure::new(message) }

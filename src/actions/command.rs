@@ -12,7 +12,7 @@ use super::{Action, Attempt, yes};
 use crate::engine::Failure;
 use crate::host::{Command, Exit, Stream};
 use crate::limits::OUTPUT_BYTES_MAX;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// How much of the end of a command's output is looked at for its error.
 const LAST_WORDS_BYTES: usize = 8192;
@@ -268,7 +268,7 @@ impl Action for FindProgram {
     const NAME: &'static str = "program.find";
     const ABOUT: &'static str = "Finds the first of some programs on the PATH.";
     const ONLY_READS: bool = true;
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     type With = FindWith;
     type Output = Found;
 

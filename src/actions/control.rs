@@ -8,9 +8,9 @@ use super::command::{self, Options, Words};
 use super::{Action, Attempt};
 use crate::engine::{Failure, Outcome, Wait};
 use crate::limits::{APPROVAL_WAIT, DURATION_MAX};
-use crate::workflow::{ActionKind, Object, Span, THIS_MACHINE, document};
+use crate::workflow::{ActionKind, HumanDuration, Object, THIS_MACHINE, document};
 
-const WEEK: Span = Span::minutes(7 * 24 * 60);
+const WEEK: HumanDuration = HumanDuration::minutes(7 * 24 * 60);
 
 pub struct Sleep;
 
@@ -18,13 +18,13 @@ pub struct Sleep;
 #[serde(deny_unknown_fields)]
 pub struct SleepWith {
     #[serde(rename = "for")]
-    length: Span,
+    length: HumanDuration,
 }
 
 impl Action for Sleep {
     const NAME: &'static str = "sleep";
     const ABOUT: &'static str = "Waits, until a deadline that outlives the process.";
-    const TIMEOUT: Span = Span(DURATION_MAX);
+    const TIMEOUT: HumanDuration = HumanDuration(DURATION_MAX);
     type With = SleepWith;
     type Output = Outcome;
 
@@ -46,7 +46,7 @@ pub struct ApproveWith {
 impl Action for Approve {
     const NAME: &'static str = "approve";
     const ABOUT: &'static str = "Waits for `nodesaga approve`. Its output is `who` and `when`.";
-    const TIMEOUT: Span = Span(APPROVAL_WAIT);
+    const TIMEOUT: HumanDuration = HumanDuration(APPROVAL_WAIT);
     type With = ApproveWith;
     type Output = Outcome;
 
@@ -67,7 +67,7 @@ pub struct RebootWith {
 impl Action for Reboot {
     const NAME: &'static str = "host.reboot";
     const ABOUT: &'static str = "Reboots the machine. Its output is `boot_id_before` and `boot_id_after`.";
-    const TIMEOUT: Span = Span::minutes(15);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(15);
     const KIND: ActionKind = ActionKind::Reboot;
     const ARGUMENTS: &'static [&'static str] = &["command"];
     type With = RebootWith;
@@ -116,7 +116,7 @@ pub struct CallWith {
     pub program: Vec<String>,
     /// How long the node may be out of reach while it has the run, as over a reboot.
     #[serde(default = "long_reboot")]
-    pub away_for: Span,
+    pub away_for: HumanDuration,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -140,14 +140,14 @@ pub fn plain_program() -> Vec<String> {
     vec!["nodesaga".to_owned()]
 }
 
-fn long_reboot() -> Span {
-    Span::minutes(20)
+fn long_reboot() -> HumanDuration {
+    HumanDuration::minutes(20)
 }
 
 impl Action for Call {
     const NAME: &'static str = "workflow.call";
     const ABOUT: &'static str = "Runs a workflow as a child, here or on a node. Its output is the child's `outputs`.";
-    const TIMEOUT: Span = WEEK;
+    const TIMEOUT: HumanDuration = WEEK;
     const KIND: ActionKind = ActionKind::Call;
     const MACHINES: &'static [&'static str] = &["node"];
     const PATHS: &'static [&'static str] = &["params"];

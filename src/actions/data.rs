@@ -9,7 +9,7 @@ use crate::engine::Failure;
 use crate::engine::pace::Pacing;
 use crate::limits::NESTING_MAX;
 use crate::workflow::document;
-use crate::workflow::{Object, Share, Span, Window};
+use crate::workflow::{HumanDuration, Object, Share, Window};
 
 pub struct Set;
 
@@ -17,7 +17,7 @@ impl Action for Set {
     const NAME: &'static str = "set";
     const ABOUT: &'static str = "Takes any map, which becomes its output.";
     const ONLY_READS: bool = true;
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const PATHS: &'static [&'static str] = &["*"];
     type With = Object;
     type Output = Object;
@@ -42,7 +42,7 @@ impl Action for Assert {
     const NAME: &'static str = "assert";
     const ABOUT: &'static str = "Fails unless an expression holds.";
     const ONLY_READS: bool = true;
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const EXPRESSIONS: &'static [&'static str] = &["that"];
     type With = AssertWith;
     type Output = ();
@@ -66,7 +66,7 @@ pub struct PaceWith {
     parallel: Share,
     max_failures: Option<Share>,
     canary: Option<u32>,
-    soak: Option<Span>,
+    soak: Option<HumanDuration>,
     window: Option<Window>,
 }
 
@@ -75,7 +75,7 @@ pub struct Resolved {
     parallel: u32,
     max_failures: u32,
     canary: u32,
-    soak: Option<Span>,
+    soak: Option<HumanDuration>,
     window: Window,
 }
 
@@ -83,7 +83,7 @@ impl Action for ResolvePace {
     const NAME: &'static str = "pace.resolve";
     const ABOUT: &'static str = "Checks a pace for so many items, and gives it as numbers.";
     const ONLY_READS: bool = true;
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     type With = PaceWith;
     type Output = Resolved;
 

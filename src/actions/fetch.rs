@@ -12,7 +12,7 @@ use super::{Action, Attempt, http};
 use crate::engine::Failure;
 use crate::host::Replacement;
 use crate::limits::FETCH_BYTES_MAX;
-use crate::workflow::{Span, document};
+use crate::workflow::{HumanDuration, document};
 
 const PIECE_BYTES: usize = 64 * 1024;
 
@@ -111,7 +111,7 @@ async fn read_pieces(path: &Path, take: &mut dyn FnMut(&[u8]) -> Result<(), Fail
 impl Action for Fetch {
     const NAME: &'static str = "file.fetch";
     const ABOUT: &'static str = "Downloads or copies a file, and checks its digest.";
-    const TIMEOUT: Span = Span::minutes(30);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
     const PATHS: &'static [&'static str] = &["path"];
     type With = FetchWith;
     type Output = Written;

@@ -13,7 +13,7 @@ use super::{Action, Attempt};
 use crate::engine::Failure;
 use crate::host::{Replacement, os, read_bounded, simulation};
 use crate::limits::OUTPUT_BYTES_MAX;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// Permissions in octal, as for `chmod`.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -96,7 +96,7 @@ impl Action for Read {
     const ABOUT: &'static str = "Reads a text file.";
     const GOES_STALE: bool = true;
     const ONLY_READS: bool = true;
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     type With = ReadWith;
     type Output = Content;
 
@@ -147,7 +147,7 @@ pub struct WriteWith {
 impl Action for Write {
     const NAME: &'static str = "file.write";
     const ABOUT: &'static str = "Replaces a file atomically.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const PATHS: &'static [&'static str] = &["path"];
     type With = WriteWith;
     type Output = Written;

@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use super::{Action, Attempt, Named, NoKeys};
 use crate::engine::Failure;
 use crate::host::{HnsKind, HnsNetwork, NewNetwork};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 use crate::workflow::definition::AfterReboot;
 
-const TIMEOUT: Span = Span::minutes(2);
+const TIMEOUT: HumanDuration = HumanDuration::minutes(2);
 /// HNS may fail to answer just after a removal. If it never does, this is the time that it is known to need.
 const USUAL_RELEASE_TIME: Duration = Duration::from_secs(10);
 
@@ -55,7 +55,7 @@ pub struct Listing {
 impl Action for Networks {
     const NAME: &'static str = "hns.networks";
     const ABOUT: &'static str = "Windows: lists the HNS networks.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NoKeys;
     type Output = Listing;
@@ -127,7 +127,7 @@ pub struct RemoveNetwork;
 impl Action for RemoveNetwork {
     const NAME: &'static str = "hns.remove_network";
     const ABOUT: &'static str = "Windows: removes an HNS network.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = Named;
     type Output = Removed;
 
@@ -162,7 +162,7 @@ pub struct Created {
 impl Action for CreateNetwork {
     const NAME: &'static str = "hns.create_network";
     const ABOUT: &'static str = "Windows: creates an HNS network, unless it is there.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = CreateWith;
     type Output = Created;
 
@@ -191,7 +191,7 @@ pub struct WaitForNetwork;
 impl Action for WaitForNetwork {
     const NAME: &'static str = "hns.wait_for_network";
     const ABOUT: &'static str = "Windows: waits until a network has its management address.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = Named;
     type Output = HnsNetwork;
@@ -216,7 +216,7 @@ pub struct Released {
 impl Action for WaitForPortPools {
     const NAME: &'static str = "hns.wait_for_port_pools";
     const ABOUT: &'static str = "Windows: waits until HNS holds no port pool.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     type With = NoKeys;
     type Output = Released;
 

@@ -19,11 +19,11 @@ use crate::engine::Failure;
 use crate::host::HttpRequest;
 use crate::limits::OUTPUT_BYTES_MAX;
 use crate::url_password::encoded;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 use crate::workflow::definition::AfterReboot;
 
 /// Keeps `interval: 0s` from flooding the server.
-const INTERVAL_MIN: Span = Span::from_millis(10);
+const INTERVAL_MIN: HumanDuration = HumanDuration::from_millis(10);
 
 pub struct Wait;
 
@@ -32,12 +32,12 @@ pub struct Wait;
 pub struct WaitWith {
     url: String,
     #[serde(default = "default_interval")]
-    interval: Span,
+    interval: HumanDuration,
     #[serde(default = "default_request_timeout")]
-    request_timeout: Span,
+    request_timeout: HumanDuration,
     /// How long it has to keep answering, since a process in a crash loop may answer between crashes.
     #[serde(default)]
-    stable_for: Span,
+    stable_for: HumanDuration,
     /// A file with the authority to trust instead of the machine's, or with the server's own certificate.
     #[serde(default)]
     cacert: String,
@@ -66,12 +66,12 @@ fn with_login(written: &str, cx: &Attempt) -> Result<String, Failure> {
     Ok(url.into())
 }
 
-fn default_interval() -> Span {
+fn default_interval() -> HumanDuration {
     super::attempt::LOOK_INTERVAL
 }
 
-fn default_request_timeout() -> Span {
-    Span::seconds(10)
+fn default_request_timeout() -> HumanDuration {
+    HumanDuration::seconds(10)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -145,7 +145,7 @@ pub struct Response {
 impl Action for Request {
     const NAME: &'static str = "http.request";
     const ABOUT: &'static str = "Sends one request.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const PATHS: &'static [&'static str] = &["url"];
     type With = RequestWith;
     type Output = Response;
@@ -230,7 +230,7 @@ pub async fn download_whole(url: &str, cacert: &str, cx: &Attempt) -> Result<Vec
 impl Action for Get {
     const NAME: &'static str = "http.get";
     const ABOUT: &'static str = "Gets a page of at most 1 MiB, and follows redirects.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const ONLY_READS: bool = true;
     type With = GetWith;
     type Output = Page;

@@ -14,9 +14,9 @@ use super::{Action, Attempt};
 use crate::engine::Failure;
 use crate::host::{self, read_bounded, sha256};
 use crate::limits::OUTPUT_BYTES_MAX;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
-const PROBE_MAX: Span = Span::seconds(3);
+const PROBE_MAX: HumanDuration = HumanDuration::seconds(3);
 const FILES_IN_A_FOLDER_MAX: usize = 100;
 /// Looked in after the PATH, which over ssh or sudo often lacks them.
 const USUAL_FOLDERS: [&str; 4] = ["/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin"];
@@ -86,7 +86,7 @@ pub struct File {
 impl Action for Inspect {
     const NAME: &'static str = "host.inspect";
     const ABOUT: &'static str = "Gives the command lines and the health of some Linux services, and digests of files.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const ONLY_READS: bool = true;
     type With = InspectWith;
     type Output = Inspection;

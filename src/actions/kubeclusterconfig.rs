@@ -14,7 +14,7 @@ use super::hns::ipv4_cidr;
 use super::windows::TASK_MINUTES_MAX;
 use super::{Action, Attempt};
 use crate::engine::Failure;
-use crate::workflow::{Fault, Span, document};
+use crate::workflow::{Fault, HumanDuration, document};
 
 const DEFAULT_HEALTHZ_PORT: u16 = 10248;
 
@@ -45,7 +45,7 @@ pub struct Config {
 impl Action for Read {
     const NAME: &'static str = "kubeclusterconfig.read";
     const ABOUT: &'static str = "Reads the configuration of an AKS Windows node.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const ONLY_READS: bool = true;
     type With = ReadWith;
     type Output = Config;

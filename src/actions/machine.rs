@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::{Action, Attempt, Changed, NoKeys};
 use crate::engine::Failure;
 use crate::workflow::definition::Os;
-use crate::workflow::{Invalid, Span};
+use crate::workflow::{HumanDuration, Invalid};
 
-const TIMEOUT: Span = Span::minutes(1);
+const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
 
 fn failed(Invalid(message): Invalid) -> Failure {
     Failure::new(message)
@@ -33,7 +33,7 @@ pub struct Facts {
 impl Action for HostFacts {
     const NAME: &'static str = "host.facts";
     const ABOUT: &'static str = "Describes this machine.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NoKeys;
     type Output = Facts;
@@ -72,7 +72,7 @@ pub struct AddOnBoot;
 impl Action for AddOnBoot {
     const NAME: &'static str = "on_boot.add";
     const ABOUT: &'static str = "Makes a workflow a per-boot one.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = OnBootWith;
     type Output = Changed;
 
@@ -86,7 +86,7 @@ pub struct RemoveOnBoot;
 impl Action for RemoveOnBoot {
     const NAME: &'static str = "on_boot.remove";
     const ABOUT: &'static str = "Takes a workflow off the per-boot list.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = OnBootWith;
     type Output = Changed;
 

@@ -42,7 +42,7 @@ pub use schema::workflow_schema;
 
 use crate::engine::{Failure, Outcome};
 use crate::workflow::definition::AfterReboot;
-use crate::workflow::{ActionKind, Span};
+use crate::workflow::{ActionKind, HumanDuration};
 use catalog::Listing;
 
 const ACTIONS: &[Listing] = &[
@@ -141,7 +141,7 @@ trait Action: 'static {
     const NAME: &'static str;
     /// For the reference, and for editors.
     const ABOUT: &'static str;
-    const TIMEOUT: Span = Span::minutes(10);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(10);
     const AFTER_REBOOT: AfterReboot = AfterReboot::Keep;
     const KIND: ActionKind = ActionKind::Ordinary;
     /// It changes nothing and waits for nothing, so a dry run runs it, and it can be a guard.

@@ -7,9 +7,9 @@ use super::control::{other_machine, plain_program, plain_ssh};
 use super::file::off_thread;
 use super::{Action, Attempt};
 use crate::engine::Failure;
-use crate::host::Parcel;
+use crate::host::FileBundle;
 use crate::host::ssh::{Login, Question};
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 pub struct Send;
 
@@ -32,7 +32,7 @@ pub struct SendWith {
 impl Action for Send {
     const NAME: &'static str = "file.send";
     const ABOUT: &'static str = "Copies a folder's files to a node over ssh, where only their owner can read them.";
-    const TIMEOUT: Span = Span::minutes(2);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(2);
     const PATHS: &'static [&'static str] = &["from", "path"];
     const MACHINES: &'static [&'static str] = &["node"];
     type With = SendWith;
@@ -40,14 +40,14 @@ impl Action for Send {
 
     async fn run(SendWith { from, path, node, ssh, program }: SendWith, cx: &Attempt) -> Result<(), Failure> {
         let here = cx.locate(&path)?;
-        let parcel = off_thread("read", &cx.locate(&from)?, |from| Parcel::pack(from, path)).await?;
+        let file_bundle = off_thread("read", &cx.locate(&from)?, |from| FileBundle::pack(from, path)).await?;
         if node.is_empty() {
-            return off_thread("write to", &here, move |folder| parcel.unpack(folder)).await;
+            return off_thread("write to", &here, move |folder| file_bundle.unpack(folder)).await;
         }
         cx.check_real("another machine")?;
         let login = Login { ssh: &ssh, node: &node, program: &program };
         login.check().map_err(Failure::permanent)?;
-        let (input, attempt_id) = (serde_json::to_vec(&parcel).unwrap_or_default(), cx.identity.attempt_id());
+        let (input, attempt_id) = (serde_json::to_vec(&file_bundle).unwrap_or_default(), cx.identity.attempt_id());
         let question = Question {
             arguments: &["receive"],
             input,

@@ -12,10 +12,10 @@ use super::{Action, Attempt};
 use crate::engine::Failure;
 use crate::host::{Service, StartType, write_atomically};
 use crate::limits::SERVICE_WAIT;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 use crate::workflow::definition::AfterReboot;
 
-const TIMEOUT: Span = Span(SERVICE_WAIT);
+const TIMEOUT: HumanDuration = HumanDuration(SERVICE_WAIT);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -67,7 +67,7 @@ pub struct Start;
 impl Action for Start {
     const NAME: &'static str = "service.start";
     const ABOUT: &'static str = "Lifts any hold, and starts a service.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = With;
     type Output = Found;
@@ -82,7 +82,7 @@ pub struct Restart;
 impl Action for Restart {
     const NAME: &'static str = "service.restart";
     const ABOUT: &'static str = "Lifts any hold, and restarts a service.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = With;
     type Output = Found;
@@ -105,13 +105,13 @@ pub struct StopWith {
     #[serde(default)]
     hold: bool,
     /// End its processes if it has not stopped after this long.
-    kill_after: Option<Span>,
+    kill_after: Option<HumanDuration>,
 }
 
 impl Action for Stop {
     const NAME: &'static str = "service.stop";
     const ABOUT: &'static str = "Stops a service.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = StopWith;
     type Output = Found;
@@ -145,13 +145,13 @@ pub struct WaitWith {
     name: String,
     /// How long it has to stay up.
     #[serde(default)]
-    stable_for: Span,
+    stable_for: HumanDuration,
 }
 
 impl Action for Wait {
     const NAME: &'static str = "service.wait";
     const ABOUT: &'static str = "Waits until a service is up.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = WaitWith;
     type Output = ();
@@ -206,7 +206,7 @@ pub struct Disable;
 impl Action for Disable {
     const NAME: &'static str = "service.disable";
     const ABOUT: &'static str = "Keeps a service from starting at boot.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = With;
     type Output = Found;
 
@@ -237,7 +237,7 @@ pub struct EnableWith {
 impl Action for Enable {
     const NAME: &'static str = "service.enable";
     const ABOUT: &'static str = "Restores a service's start type.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = EnableWith;
     type Output = Found;
 
@@ -269,7 +269,7 @@ pub struct Present {
 impl Action for Find {
     const NAME: &'static str = "service.find";
     const ABOUT: &'static str = "Lists those of some services that exist.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = FindWith;
     type Output = Vec<Present>;

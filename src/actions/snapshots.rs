@@ -15,7 +15,7 @@ use super::{Action, Attempt};
 use crate::engine::Failure;
 use crate::host::{os, simulation, sync_folder};
 use crate::limits::{SNAPSHOT_SERIES, SNAPSHOTS_KEPT};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// The snapshots of one cluster in one folder.
 pub struct Shelf {
@@ -99,7 +99,7 @@ async fn copy_database(from: &Path, to: &Path) -> Result<(), sqlx::Error> {
 impl Action for Sqlite {
     const NAME: &'static str = "sqlite.snapshot";
     const ABOUT: &'static str = "Saves the datastore of a k3s server that has no etcd.";
-    const TIMEOUT: Span = Span::minutes(30);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
     type With = SqliteWith;
     type Output = Saved;
 

@@ -9,7 +9,7 @@ use super::command::Words;
 use super::{Action, Attempt, Named, NoKeys};
 use crate::engine::Failure;
 use crate::host::{Task, Trigger};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 use crate::workflow::definition::AfterReboot;
 
 /// The Task Scheduler repeats a task at whole minutes, at least every 31 days.
@@ -28,13 +28,13 @@ pub struct RegisterWith {
     name: String,
     command: Words,
     /// Without it, the task runs at boot.
-    every: Option<Span>,
+    every: Option<HumanDuration>,
 }
 
 impl Action for Register {
     const NAME: &'static str = "task.register";
     const ABOUT: &'static str = "Windows: registers a scheduled task.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     type With = RegisterWith;
     type Output = Existed;
 
@@ -58,7 +58,7 @@ pub struct Unregister;
 impl Action for Unregister {
     const NAME: &'static str = "task.unregister";
     const ABOUT: &'static str = "Windows: removes a scheduled task.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     type With = Named;
     type Output = Existed;
 
@@ -82,7 +82,7 @@ pub struct Ended {
 impl Action for Kill {
     const NAME: &'static str = "process.kill";
     const ABOUT: &'static str = "Windows: ends processes by the name of their program's file.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     type With = Named;
     type Output = Ended;
 

@@ -4,7 +4,7 @@ use super::Context;
 use super::run::Options;
 use crate::cluster::{Connection, Source};
 use crate::runner::RunError;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 #[derive(clap::Args)]
 pub struct Kubeconfig {
@@ -49,7 +49,7 @@ pub struct ClusterOptions {
     snapshot_dir: Option<String>,
     /// Give up on a drain after this long [default: 10m]
     #[arg(long, value_name = "DURATION")]
-    drain_timeout: Option<Span>,
+    drain_timeout: Option<HumanDuration>,
     /// Also evict pods that no controller would start again; budgets still hold
     #[arg(long)]
     force: bool,

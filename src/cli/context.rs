@@ -117,7 +117,7 @@ impl Context {
             state: self.state()?,
             library: self.library()?,
             sessions: Rc::default(),
-            director: None,
+            fault_injector: None,
             attended: is_attended(),
         })
     }

@@ -3,7 +3,7 @@ use super::cluster_options::Kubeconfig;
 use super::{Context, Exit, Outcome, agent};
 use crate::fleet::ClusterApi;
 use crate::fleet::controller::Controller;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,15 +18,15 @@ pub struct Args {
     namespace: Option<String>,
     /// How long a leader may be silent before another replica takes over
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = a_second_or_more)]
-    lease_duration: Span,
+    lease_duration: HumanDuration,
     #[command(flatten)]
     served: agent::Args,
     #[command(flatten)]
     kubeconfig: Kubeconfig,
 }
 
-pub fn a_second_or_more(text: &str) -> Result<Span, String> {
-    Some(text.parse()?).filter(|&span| span >= Span::seconds(1)).ok_or_else(|| "it is 1s or more".to_owned())
+pub fn a_second_or_more(text: &str) -> Result<HumanDuration, String> {
+    Some(text.parse()?).filter(|&span| span >= HumanDuration::seconds(1)).ok_or_else(|| "it is 1s or more".to_owned())
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {

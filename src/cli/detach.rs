@@ -15,14 +15,14 @@ use crate::journal::RunRow;
 use crate::limits::REQUEST_WAIT;
 use crate::report::RunStatus;
 use crate::runner::{RunError, Runner, Site};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// `enrol` gives the run.
 pub async fn start(
     site: &Site,
-    wait: Span,
+    wait: HumanDuration,
     cx: &Context,
     enrol: impl AsyncFnOnce(&Rc<Runner>) -> Result<RunRow, RunError>,
 ) -> Outcome {

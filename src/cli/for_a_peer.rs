@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 use super::{Context, Exit, Outcome, detach};
-use crate::host::Parcel;
+use crate::host::FileBundle;
 use crate::limits::RENDERED_BYTES_MAX;
 use crate::runner::{RunError, operator};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 fn input<T: DeserializeOwned>() -> Result<T, RunError> {
     // Only the place of a fault, since the text may hold a key.
@@ -25,14 +25,14 @@ pub async fn read(action: &str, cx: &Context) -> Outcome {
 }
 
 pub fn receive(cx: &Context) -> Outcome {
-    let parcel: Parcel = input()?;
-    let unpacked = parcel.unpack(&cx.host(None)?.files.locate(Path::new(""), &parcel.folder));
+    let file_bundle: FileBundle = input()?;
+    let unpacked = file_bundle.unpack(&cx.host(None)?.files.locate(Path::new(""), &file_bundle.folder));
     unpacked
         .map(|()| Exit::SUCCESS)
-        .map_err(|error| RunError::Host(format!("cannot write to {}: {error}", parcel.folder)))
+        .map_err(|error| RunError::Host(format!("cannot write to {}: {error}", file_bundle.folder)))
 }
 
-pub async fn undo(run: &str, wait: Span, cx: &Context) -> Outcome {
+pub async fn undo(run: &str, wait: HumanDuration, cx: &Context) -> Outcome {
     let (journal, row) = cx.find_run(run).await?;
     journal.close().await;
     detach::start(&cx.site(None)?, wait, cx, async |runner| runner.reopen_for_undo(&row, operator(None).who).await)

@@ -144,7 +144,7 @@ enum Command {
     UndoForCaller {
         run: String,
         #[arg(long)]
-        wait: workflow::Span,
+        wait: workflow::HumanDuration,
     },
     /// List the installed and the shipped workflows
     List,

@@ -2,13 +2,13 @@ use serde_json::json;
 
 use super::{Context, Exit, Outcome};
 use crate::journal::{Journal, Retention};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Delete runs that ended longer ago than this
     #[arg(long, value_name = "DURATION", default_value_t = Retention::DEFAULT.age)]
-    older_than: Span,
+    older_than: HumanDuration,
     /// Delete ended runs that are not among this many of the newest
     #[arg(long, value_name = "COUNT", default_value_t = Retention::DEFAULT.count)]
     keep: u32,

@@ -13,7 +13,7 @@ use crate::limits::OBSERVATION_BYTES_MAX;
 use crate::reconcile::{Decision, Desired, Job, Observed, Pass, Phase, Reach, Reconciler, Rest, decide};
 use crate::runner::{RunError, Runner, Site};
 use crate::text::table;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub struct Args {
     watch: bool,
     /// Between the looks of --watch
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = super::controller::a_second_or_more)]
-    interval: Span,
+    interval: HumanDuration,
     /// Take over machines that were set up by something else
     #[arg(long)]
     adopt: bool,
@@ -152,8 +152,8 @@ async fn plan(reconciler: &Reconciler, desired: &Desired, args: &Args, cx: &Cont
             .and_then(|json| write_atomically(file, &json, Some(0o600)));
         saved.map_err(|error| RunError::Host(format!("cannot write {}: {error}", file.display())))?;
     }
-    let leeway = reconciler.leeway(desired, Journal::read(&reconciler.site.state).await?.as_ref()).await?;
-    let decision = decide(desired, &observed, &leeway).map_err(RunError::Refused)?;
+    let allowances = reconciler.allowances(desired, Journal::read(&reconciler.site.state).await?.as_ref()).await?;
+    let decision = decide(desired, &observed, &allowances).map_err(RunError::Refused)?;
     let report = Report { decision: &decision, notes: &desired.notes, operations_run: None, kubeconfig: None };
     cx.print(&report, || report.text());
     Ok(Exit::SUCCESS)

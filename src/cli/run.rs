@@ -13,7 +13,7 @@ use crate::journal::Bundle;
 use crate::limits::RENDERED_BYTES_MAX;
 use crate::runner::library::Library;
 use crate::runner::{NewRun, RunError, Runner, Site};
-use crate::workflow::{Fault, Object, Span};
+use crate::workflow::{Fault, HumanDuration, Object};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +54,7 @@ pub struct Options {
     detach: bool,
     /// With --detach: first wait up to this long for the run to end or to stop
     #[arg(long, requires = "detach", value_name = "DURATION")]
-    wait: Option<Span>,
+    wait: Option<HumanDuration>,
     /// The W3C Trace Context that the run is a part of
     #[arg(long, env = "TRACEPARENT", value_name = "HEADER", hide_short_help = true)]
     traceparent: Option<String>,

@@ -8,7 +8,7 @@ use super::run::Options;
 use super::{Context, Outcome};
 use crate::runner::RunError;
 use crate::runner::library::is_path;
-use crate::workflow::{Share, Span, Window};
+use crate::workflow::{HumanDuration, Share, Window};
 
 /// The step that refuses an upgrade of etcd that nobody has agreed to, and its code.
 const CONSENT: (&str, &str) = ("etcd_consent", "ETCD_UPGRADE_NOT_ALLOWED");
@@ -73,7 +73,7 @@ struct PaceOptions {
     canary: Option<u32>,
     /// How long to wait after the canaries
     #[arg(long, value_name = "DURATION", requires = "canary")]
-    soak: Option<Span>,
+    soak: Option<HumanDuration>,
     /// Finish the workers of one zone, or with one value of this label, before the next
     #[arg(long, value_name = "zone|LABEL")]
     by: Option<String>,

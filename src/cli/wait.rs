@@ -7,7 +7,7 @@ use super::{Context, Exit, Outcome};
 use crate::journal::{FileLock, Journal, RunRow};
 use crate::report::RunStatus;
 use crate::runner::RunError;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// A run may be ended by any of several processes, or not exist yet, so only the journal can tell.
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -20,7 +20,7 @@ pub struct Args {
     this_boot: bool,
     /// Exit with 241 after this long
     #[arg(long, default_value = "24h", value_name = "DURATION")]
-    timeout: Span,
+    timeout: HumanDuration,
     #[command(flatten)]
     result: ResultFile,
 }

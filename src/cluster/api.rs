@@ -14,23 +14,23 @@ use tokio::time::{Instant, sleep, timeout};
 use super::session::Session;
 use super::{Observer, root_cause};
 use crate::engine::Failure;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
-pub(super) const REQUEST_MAX: Span = Span::seconds(15);
+pub(super) const REQUEST_MAX: HumanDuration = HumanDuration::seconds(15);
 pub(super) const FIELD_MANAGER: &str = "nodesaga";
 pub(super) const PAGE_OBJECTS: u32 = 500;
 const DELAY_MIN: Duration = Duration::from_millis(100);
 const DELAY_MAX: Duration = Duration::from_secs(2);
 /// An API server that has just started denies everything until it has read its roles.
-const DENIAL_BORNE: Duration = Duration::from_secs(5);
+const DENIAL_RETRIED_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
-pub enum Trouble {
+pub enum ApiError {
     Answer(Box<Status>),
     NoAnswer(String),
 }
 
-impl Trouble {
+impl ApiError {
     pub async fn bound<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Self> {
         Ok(timeout(REQUEST_MAX.0, request)
             .await
@@ -50,7 +50,7 @@ impl Trouble {
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Answer(status) => write!(f, "the API server answered {}: {}", status.code, status.message),
@@ -59,7 +59,7 @@ impl fmt::Display for Trouble {
     }
 }
 
-impl From<kube::Error> for Trouble {
+impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         let wrong = |message: String| Self::Answer(Status::failure(&message, "BadRequest").with_code(400).boxed());
         match error {
@@ -77,32 +77,32 @@ impl From<kube::Error> for Trouble {
     }
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        let is_about_access = trouble.may_pass() || trouble.is_denial();
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        let is_about_access = error.may_pass() || error.is_denial();
         Self {
             permanent: !is_about_access,
             code: is_about_access.then_some(ExitCode::CLUSTER_UNREACHABLE),
-            ..Self::new(trouble.to_string())
+            ..Self::new(error.to_string())
         }
     }
 }
 
 /// The waits between the tries of one request. The step's timeout bounds them.
 #[derive(Default)]
-pub(super) struct Patience {
+pub(super) struct ApiBackoff {
     delay: Duration,
     denied_since: Option<Instant>,
 }
 
-impl Patience {
+impl ApiBackoff {
     /// How long to wait before the next try, if one is worth making.
-    pub fn bear(&mut self, trouble: Trouble, observer: &dyn Observer) -> Result<Duration, Failure> {
-        self.denied_since = trouble.is_denial().then(|| self.denied_since.unwrap_or_else(Instant::now));
-        if !trouble.may_pass() && self.denied_since.is_none_or(|since| since.elapsed() > DENIAL_BORNE) {
-            return Err(trouble.into());
+    pub fn wait_after(&mut self, error: ApiError, observer: &dyn Observer) -> Result<Duration, Failure> {
+        self.denied_since = error.is_denial().then(|| self.denied_since.unwrap_or_else(Instant::now));
+        if !error.may_pass() && self.denied_since.is_none_or(|since| since.elapsed() > DENIAL_RETRIED_FOR) {
+            return Err(error.into());
         }
-        observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the cluster: {trouble}"));
+        observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the cluster: {error}"));
         self.delay = (self.delay * 2).clamp(DELAY_MIN, DELAY_MAX);
         Ok(self.delay)
     }
@@ -125,8 +125,8 @@ impl Cluster<'_> {
     }
 
     /// One try.
-    pub async fn ask<T>(&self, request: impl AsyncFnOnce(Client) -> kube::Result<T>) -> Result<T, Trouble> {
-        self.session.ask(async |client| Trouble::bound(request(client)).await).await
+    pub async fn ask<T>(&self, request: impl AsyncFnOnce(Client) -> kube::Result<T>) -> Result<T, ApiError> {
+        self.session.ask(async |client| ApiError::bound(request(client)).await).await
     }
 
     /// Tries until there is an answer. `None` stands for one with an `expected` status.
@@ -135,12 +135,12 @@ impl Cluster<'_> {
         expected: &[u16],
         request: impl AsyncFn(Client) -> kube::Result<T>,
     ) -> Result<Option<T>, Failure> {
-        let mut patience = Patience::default();
+        let mut backoff = ApiBackoff::default();
         loop {
             match self.ask(&request).await {
                 Ok(answer) => return Ok(Some(answer)),
-                Err(trouble) if trouble.code().is_some_and(|code| expected.contains(&code)) => return Ok(None),
-                Err(trouble) => sleep(patience.bear(trouble, self.observer)?).await,
+                Err(error) if error.code().is_some_and(|code| expected.contains(&code)) => return Ok(None),
+                Err(error) => sleep(backoff.wait_after(error, self.observer)?).await,
             }
         }
     }
@@ -200,8 +200,8 @@ impl Cluster<'_> {
 
     /// The name of the context, and the address of the server that is asked first.
     pub fn whereabouts(&self) -> (Option<String>, String) {
-        let tie = self.session.tie.borrow();
-        let first = tie.routes().into_iter().next().flatten();
-        (tie.found.context.clone(), first.map_or_else(|| tie.server.clone(), |route| route.url))
+        let identity = self.session.identity.borrow();
+        let first = identity.routes().into_iter().next().flatten();
+        (identity.found.context.clone(), first.map_or_else(|| identity.server.clone(), |route| route.url))
     }
 }

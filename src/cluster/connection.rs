@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use super::identity::IdentityStore;
 use super::session::Session;
-use super::tie::Ties;
 use super::{Cluster, Observer, Source};
 use crate::engine::Failure;
 
@@ -19,10 +19,10 @@ impl Connection {
     /// Keeps the other API servers that it learns of in a folder, and takes those that are there.
     pub fn remembering(self, folder: PathBuf) -> Self {
         let mut session = self.0.afresh();
-        session.ties = Ties::new(Some(folder));
-        let tie = session.tie.get_mut();
-        let known = session.ties.cluster().ok().flatten().filter(|known| known.server == tie.server);
-        (tie.other_servers, tie.prefers_others) =
+        session.store = IdentityStore::new(Some(folder));
+        let identity = session.identity.get_mut();
+        let known = session.store.cluster().ok().flatten().filter(|known| known.server == identity.server);
+        (identity.other_servers, identity.prefers_others) =
             known.map(|known| (known.other_servers, known.prefers_others)).unwrap_or_default();
         Self(Rc::new(session))
     }
@@ -34,7 +34,7 @@ impl Connection {
     /// For work on one Node, which leaves any other of that name alone.
     pub fn for_node<'a>(&self, name: &str, uid: &str, observer: &'a dyn Observer) -> Result<Cluster<'a>, Failure> {
         let session = self.0.afresh();
-        session.ties.node_uid(name, uid)?;
+        session.store.node_uid(name, uid)?;
         Ok(Cluster { session: Rc::new(session), observer })
     }
 

@@ -100,8 +100,8 @@ impl<'a> Election<'a> {
                 (self.seen, self.renewed) = (None, sent);
                 return true;
             }
-            Err(trouble) if trouble.code() != Some(409) => {
-                cluster.observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the Lease {NAME}: {trouble}"));
+            Err(error) if error.code() != Some(409) => {
+                cluster.observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the Lease {NAME}: {error}"));
             }
             _ => {}
         }

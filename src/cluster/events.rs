@@ -8,13 +8,13 @@ use uuid::Uuid;
 
 use super::Cluster;
 
-pub struct News {
+pub struct NewEvent {
     pub reason: String,
     pub message: String,
     pub is_warning: bool,
 }
 
-impl News {
+impl NewEvent {
     pub fn normal(reason: &str, message: impl Into<String>) -> Self {
         Self { reason: reason.to_owned(), message: message.into(), is_warning: false }
     }
@@ -27,7 +27,7 @@ impl News {
 impl Cluster<'_> {
     /// Logs it, and tries once to record it: nothing may wait for an Event. It is of the core API, which a
     /// kubelet's credentials may write.
-    pub async fn announce(&self, about: ObjectReference, News { reason, message, is_warning }: News) {
+    pub async fn announce(&self, about: ObjectReference, NewEvent { reason, message, is_warning }: NewEvent) {
         let name = about.name.as_deref().unwrap_or_default();
         let line = format!("{} {name}: {message}", about.kind.as_deref().unwrap_or_default());
         if is_warning {
@@ -51,6 +51,6 @@ impl Cluster<'_> {
             ..Event::default()
         };
         let create = async |client| Api::namespaced(client, &namespace).create(&PostParams::default(), &event).await;
-        self.ask(create).await.inspect_err(|trouble| tracing::debug!("an Event is lost: {trouble}")).ok();
+        self.ask(create).await.inspect_err(|error| tracing::debug!("an Event is lost: {error}")).ok();
     }
 }

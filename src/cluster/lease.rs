@@ -10,8 +10,8 @@ use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::mirror::{Mirror, selecting};
 use super::node::{Facts, Name, cordoned_by};
+use super::watch_cache::{WatchCache, selecting};
 use super::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -74,17 +74,17 @@ impl Cluster<'_> {
         }
         kinds.push(("slot", (0..slots).map(|slot| format!("nodesaga-slot-{slot}")).collect()));
 
-        let (mut mirror, mut taken) = (Mirror::new(self, leases, selecting().labels(KIND)), Vec::new());
-        mirror.changed().await?;
+        let (mut watch_cache, mut taken) = (WatchCache::new(self, leases, selecting().labels(KIND)), Vec::new());
+        watch_cache.changed().await?;
         for (kind, names) in kinds {
-            taken.push(self.take_one(&mut mirror, kind, &names, node, holder).await?);
+            taken.push(self.take_one(&mut watch_cache, kind, &names, node, holder).await?);
         }
         Ok(taken)
     }
 
     async fn take_one(
         &self,
-        mirror: &mut Mirror<'_, Lease>,
+        watch_cache: &mut WatchCache<'_, Lease>,
         kind: &str,
         names: &[String],
         node: &Facts,
@@ -95,7 +95,7 @@ impl Cluster<'_> {
             lease.labels().get(KIND).is_some_and(|other| other == kind) && (kind != "node" || is_for_the_node(lease))
         };
         loop {
-            let held: Vec<&Lease> = mirror.iter().filter(competes).collect();
+            let held: Vec<&Lease> = watch_cache.iter().filter(competes).collect();
             if let Some(own) = held.iter().find(|lease| holder_of(lease) == holder.run && is_for_the_node(lease)) {
                 return Ok(own.name_any());
             }
@@ -115,7 +115,7 @@ impl Cluster<'_> {
                 );
                 self.observer.held_up(ExitCode::LEASE_BUSY, what);
             }
-            mirror.changed().await?;
+            watch_cache.changed().await?;
         }
     }
 

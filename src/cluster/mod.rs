@@ -6,9 +6,9 @@ pub mod drain;
 pub mod election;
 pub mod etcd;
 mod events;
+mod identity;
 mod kubeconfig;
 pub mod lease;
-pub mod mirror;
 pub mod node;
 mod object;
 mod readiness;
@@ -16,14 +16,14 @@ pub mod resources;
 mod servers;
 mod session;
 pub mod skew;
-mod tie;
 mod volumes;
+pub mod watch_cache;
 
 use std::error::Error;
 
 pub use api::Cluster;
 pub use connection::Connection;
-pub use events::News;
+pub use events::NewEvent;
 pub use kubeconfig::Source;
 pub use object::{Manifest, ObjectRef, Takeover};
 pub use session::{Sessions, check_context};

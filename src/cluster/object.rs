@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::api::{FIELD_MANAGER, Trouble, only_as_read};
+use super::api::{ApiError, FIELD_MANAGER, only_as_read};
 use super::session::build_client;
 use super::{Cluster, Source};
 use crate::engine::Failure;
@@ -62,7 +62,7 @@ impl ObjectRef {
     pub async fn get_once(&self, source: &Source) -> Result<Option<Value>, Failure> {
         let get = async {
             let client = build_client(source.load(&[]).await?.0, None).await?;
-            Ok(Trouble::bound(self.fetch(client)).await?)
+            Ok(ApiError::bound(self.fetch(client)).await?)
         };
         get.await.map_err(|failure| Failure { code: None, ..failure })
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use kube::Config;
 use tokio::time::sleep;
 
-use super::api::Trouble;
+use super::api::ApiError;
+use super::identity::Route;
 use super::session::build_client;
-use super::tie::Route;
 use super::{Observer, Source, host_of, https_url};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -20,11 +20,11 @@ async fn check(config: Config, route: Option<Route>) -> Result<(), String> {
     let ask = async {
         let client = build_client(config, route).await?;
         let request = http::Request::get("/readyz").body(Vec::new()).unwrap_or_default();
-        Trouble::bound(client.request_text(request)).await
+        ApiError::bound(client.request_text(request)).await
     };
-    ask.await.map(drop).map_err(|trouble| {
+    ask.await.map(drop).map_err(|error| {
         // The page has a line for each check, and most of them pass.
-        let text = trouble.to_string().replace("\\n", "\n");
+        let text = error.to_string().replace("\\n", "\n");
         let failing: Vec<&str> = text.lines().filter_map(|line| line.split_once("[-]")?.1.split(' ').next()).collect();
         if failing.is_empty() { format!("{server}: {text}") } else { format!("{server} lacks {}", failing.join(", ")) }
     })

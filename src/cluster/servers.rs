@@ -9,9 +9,9 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use super::drain::is_ready;
+use super::identity::Route;
 use super::node::Facts;
 use super::session::{build_client, cluster_uid};
-use super::tie::Route;
 use super::{Cluster, host_of, https_url, is_loopback};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -53,7 +53,9 @@ impl Cluster<'_> {
                 node.name
             ));
         }
-        self.session.change_tie(|tie| (tie.other_servers, tie.prefers_others) = (routes, goes_with_the_node))
+        self.session.change_identity(|identity| {
+            (identity.other_servers, identity.prefers_others) = (routes, goes_with_the_node)
+        })
     }
 
     /// Gives a node's own connection the other API servers to turn to. One that runs on this machine comes last: once its
@@ -75,10 +77,12 @@ impl Cluster<'_> {
         }
         routes.sort_by_key(|(is_here, _)| *is_here);
         let routes: Vec<Route> = routes.into_iter().map(|(_, route)| route).collect();
-        if routes.is_empty() || routes == self.session.tie.borrow().other_servers {
+        if routes.is_empty() || routes == self.session.identity.borrow().other_servers {
             return false;
         }
-        let kept = self.session.change_tie(|tie| (tie.other_servers, tie.prefers_others) = (routes, has_its_own));
+        let kept = self
+            .session
+            .change_identity(|identity| (identity.other_servers, identity.prefers_others) = (routes, has_its_own));
         kept.unwrap_or_else(|failure| self.observer.note(&failure.message));
         has_its_own
     }
@@ -111,7 +115,7 @@ impl Cluster<'_> {
     }
 
     async fn route_to(&self, url: &str) -> Option<Route> {
-        let uid = self.session.tie.borrow().uid.clone()?;
+        let uid = self.session.identity.borrow().uid.clone()?;
         let tries = [None, Some(SERVICE_NAME.to_owned())].map(async |tls_name| {
             let route = Route { url: url.to_owned(), tls_name };
             let client = build_client(self.session.config.clone(), Some(route.clone())).await.ok()?;

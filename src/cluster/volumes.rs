@@ -7,8 +7,8 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::{Api, ResourceExt};
 
 use super::drain::is_finished;
-use super::mirror::{Mirror, selecting};
 use super::node::Name;
+use super::watch_cache::{WatchCache, selecting};
 use super::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -40,7 +40,7 @@ impl Cluster<'_> {
             return Ok(());
         }
         let staying = self.volumes_in_use(name).await?;
-        let (mut node, mut attachments) = (self.watch_node(name), Mirror::new(self, Api::all, selecting()));
+        let (mut node, mut attachments) = (self.watch_node(name), WatchCache::new(self, Api::all, selecting()));
         tokio::try_join!(node.changed(), attachments.changed())?;
         loop {
             let all = node.iter().flat_map(|node| attached(node, attachments.iter()));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::run::{Cancel, Trouble};
+use super::run::{Cancel, UnwindCause};
 use super::time::Deadline;
 use super::unit::{Fatal, Progress, Undone};
 use super::{Event, Interruption, Now, Operator, Record, References, Run, UnitId, Wait};
@@ -99,7 +99,7 @@ impl Run {
         self.cancel = Some(Cancel { description: format!("cancelled by {}{reason}", operator.who), no_undo });
         self.paused = None;
         if self.phase == Phase::Main {
-            self.trouble.get_or_insert(Trouble::Cancelled);
+            self.unwind_cause.get_or_insert(UnwindCause::Cancelled);
         }
     }
 
@@ -323,6 +323,6 @@ impl Run {
     }
 
     pub(super) fn fail_run(&mut self, fatal: Fatal) {
-        self.trouble.get_or_insert(Trouble::Failed(fatal));
+        self.unwind_cause.get_or_insert(UnwindCause::Failed(fatal));
     }
 }

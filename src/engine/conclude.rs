@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Entry, Event, Interruption, References, Run, UnitId, Wait};
 use crate::limits::ERROR_CHARS_MAX;
-use crate::workflow::{ExitCode, Fault, Span};
+use crate::workflow::{ExitCode, Fault, HumanDuration};
 
 /// How much of an output goes into the error of its `until`.
 const EXCERPT_CHARS: usize = 300;
@@ -18,7 +18,7 @@ pub enum Outcome {
     AlreadyDone,
     Failed(Failure),
     /// The attempt goes on in the journal, for at most this long.
-    Waiting(Wait, Span),
+    Waiting(Wait, HumanDuration),
     Interrupted(Interruption),
     /// A call has passed its run's cancel on, and the child has ended.
     Cancelled,
@@ -87,9 +87,9 @@ impl From<Fault> for Failure {
 #[derive(Debug, Clone, PartialEq)]
 pub struct RetryPolicy {
     pub attempts: u32,
-    pub delay: Span,
+    pub delay: HumanDuration,
     pub factor: f64,
-    pub max_delay: Option<Span>,
+    pub max_delay: Option<HumanDuration>,
     pub jitter: f64,
     pub on_exit_codes: Option<Vec<i64>>,
 }
@@ -101,7 +101,7 @@ impl Run {
         &self,
         unit: UnitId,
         outcome: Outcome,
-        pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
+        pick_delay: impl FnOnce(&RetryPolicy, u32) -> HumanDuration,
         mask: impl Fn(&str) -> String,
     ) -> Entry {
         let success = |Returned { output, secrets, undoable_child }, has_not_acted| Event::AttemptSucceeded {
@@ -171,7 +171,7 @@ impl Run {
         unit: UnitId,
         failure: Failure,
         polled: Option<Returned>,
-        pick_delay: impl FnOnce(&RetryPolicy, u32) -> Span,
+        pick_delay: impl FnOnce(&RetryPolicy, u32) -> HumanDuration,
     ) -> Event {
         let failures = self.units[unit].failures + 1;
         let covers = |policy: &RetryPolicy| match &policy.on_exit_codes {

@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 
 use super::event::Rewind;
-use super::run::Trouble;
+use super::run::UnwindCause;
 use super::unit::Progress;
 use super::{Ending, Entry, Event, Failure, Interruption, Now, Outcome, Run, UnitId, Verdict, Wait};
 use crate::limits::ATTEMPTS_IN_FLIGHT_MAX;
 use crate::workflow::definition::OnInterrupt;
-use crate::workflow::{ActionKind, ExitCode, Fault, Phase, Span};
+use crate::workflow::{ActionKind, ExitCode, Fault, HumanDuration, Phase};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Decision {
@@ -67,21 +67,21 @@ impl Run {
 
     /// Whether the attempts in flight are to be ended, rather than waited for.
     pub fn is_cancelling(&self) -> bool {
-        self.cancel.is_some() && self.trouble.is_some() && self.phase == Phase::Main
+        self.cancel.is_some() && self.unwind_cause.is_some() && self.phase == Phase::Main
     }
 
     /// Whether no new step may start in this phase.
     pub fn is_halting(&self) -> bool {
         self.rewind_due == Some(Rewind::StartOver)
             || match self.phase {
-                Phase::Main => self.trouble.is_some(),
+                Phase::Main => self.unwind_cause.is_some(),
                 Phase::Undo => self.skips_undo(),
                 Phase::Finally => false,
             }
     }
 
     fn after_reboot(&self) -> Option<Decision> {
-        if self.has_too_many_reboots() && self.trouble.is_none() {
+        if self.has_too_many_reboots() && self.unwind_cause.is_none() {
             let error = format!("the run met {} unplanned reboots", self.unplanned_reboots);
             return Some(Decision::Record(Event::RunFailing { error, code: ExitCode::TOO_MANY_INTERRUPTIONS }.into()));
         }
@@ -135,7 +135,8 @@ impl Run {
             let start_over = Event::Rewound { to: Rewind::StartOver, pass: self.pass + 1 };
             return Some(if starting_over { start_over.into() } else { self.leave_phase() });
         }
-        let lets_finish = !starting_over && self.cancel.is_none() && !self.rebooted_in_trouble && !self.journal_failed;
+        let lets_finish =
+            !starting_over && self.cancel.is_none() && !self.rebooted_while_unwinding && !self.journal_failed;
         open.find_map(|unit| match (&self.units[unit].progress, &self.units[unit].group) {
             (Progress::Waiting(Wait::ChildPerson), _) if !self.units[unit].started_while_halting => {
                 Some(self.entry(unit, Event::AttemptInterrupted { cause: Interruption::Reattach }))
@@ -209,7 +210,7 @@ impl Run {
         if in_doubt && step.spec.on_interrupt == OnInterrupt::Fail {
             return Err(Fault::new("interrupted, and `on_interrupt: fail` does not allow another attempt"));
         }
-        let timeout: Span = match &step.spec.timeout {
+        let timeout: HumanDuration = match &step.spec.timeout {
             Some(timeout) => self.scope(Some(id)).resolve("timeout", timeout)?,
             None => step.default_timeout,
         };
@@ -229,7 +230,7 @@ impl Run {
 
     fn leave_phase(&self) -> Entry {
         match self.phase {
-            Phase::Main if self.trouble.is_some() => Event::PhaseEntered { phase: Phase::Undo },
+            Phase::Main if self.unwind_cause.is_some() => Event::PhaseEntered { phase: Phase::Undo },
             Phase::Main | Phase::Undo => Event::PhaseEntered { phase: Phase::Finally },
             Phase::Finally => self.ending_event(),
         }
@@ -237,7 +238,7 @@ impl Run {
     }
 
     fn ending_event(&self) -> Event {
-        let Some(trouble) = &self.trouble else {
+        let Some(unwind_cause) = &self.unwind_cause else {
             let outputs = Value::Object(self.workflow().definition.outputs.clone());
             return match self.scope(None).render(&outputs) {
                 Ok(outputs) => Event::RunEnded(Ending {
@@ -252,13 +253,13 @@ impl Run {
             };
         };
         let cause = self.error().unwrap_or_default();
-        let (state, code, error) = match (&self.undo_failure, trouble) {
+        let (state, code, error) = match (&self.undo_failure, unwind_cause) {
             (Some(undo), _) if *undo == cause => (Verdict::Failed, ExitCode::UNDO_FAILED, cause),
             (Some(undo), _) => {
                 (Verdict::Failed, ExitCode::UNDO_FAILED, format!("undo failed: {undo}; it was undoing: {cause}"))
             }
-            (None, Trouble::Failed(fatal)) => (Verdict::Failed, fatal.code.clone(), cause),
-            (None, Trouble::Cancelled) => (Verdict::Cancelled, ExitCode::CANCELLED, cause),
+            (None, UnwindCause::Failed(fatal)) => (Verdict::Failed, fatal.code.clone(), cause),
+            (None, UnwindCause::Cancelled) => (Verdict::Cancelled, ExitCode::CANCELLED, cause),
         };
         Event::RunEnded(Ending::new(state, code, Some(error)))
     }

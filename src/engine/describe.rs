@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::event::Rewind;
 use super::{Event, Interruption, Operator, Pause, State, Wait};
-use crate::workflow::{Phase, Span};
+use crate::workflow::{HumanDuration, Phase};
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -36,7 +36,7 @@ impl fmt::Display for Event {
                 write!(f, "{} to do, {} at a time", items.len(), pacing.parallel)
             }
             Self::PaceHeld { wait, limit_ms } if wait.is_timed() => {
-                write!(f, "waiting {} for {wait}", Span::seconds(limit_ms.div_ceil(1000)))
+                write!(f, "waiting {} for {wait}", HumanDuration::seconds(limit_ms.div_ceil(1000)))
             }
             Self::PaceReleased => write!(f, "going on"),
             Self::StepSucceeded | Self::AttemptSucceeded { .. } => write!(f, "succeeded"),
@@ -48,11 +48,11 @@ impl fmt::Display for Event {
             Self::AttemptStarted { attempt: 1, .. } => write!(f, "started"),
             Self::AttemptStarted { attempt, .. } => write!(f, "started attempt {attempt}"),
             Self::AttemptWaiting { wait: Wait::Sleep { .. }, limit_ms } => {
-                write!(f, "sleeping {}", Span::from_millis(*limit_ms))
+                write!(f, "sleeping {}", HumanDuration::from_millis(*limit_ms))
             }
             Self::AttemptWaiting { wait, .. } | Self::PaceHeld { wait, .. } => write!(f, "waiting for {wait}"),
             Self::AttemptFailed { error, retry_in_ms: Some(ms), .. } => {
-                write!(f, "failed, trying again in {}: {error}", Span::from_millis(*ms))
+                write!(f, "failed, trying again in {}: {error}", HumanDuration::from_millis(*ms))
             }
             Self::AttemptInterrupted { cause } => f.write_str(match cause {
                 Interruption::Crash => "interrupted: its runner died",

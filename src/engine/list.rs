@@ -8,7 +8,7 @@ use super::pace::{Move, Next, Pacing, Tally};
 use super::unit::{Fatal, Item, Progress, label_items};
 use super::{Entry, Event, Now, References, Run, UnitId, Wait};
 use crate::limits::{APPROVAL_WAIT, ITEMS_MAX};
-use crate::workflow::{Fault, Span};
+use crate::workflow::{Fault, HumanDuration};
 
 #[derive(Debug)]
 pub(super) struct Group {
@@ -49,8 +49,9 @@ impl std::fmt::Display for ListProgress {
             }
         }
         let seconds = self.left_ms.map(|ms| ms.div_ceil(1000));
-        let rounded =
-            seconds.map(|left| if left > 120 { Span::minutes(left.div_ceil(60)) } else { Span::seconds(left) });
+        let rounded = seconds.map(|left| {
+            if left > 120 { HumanDuration::minutes(left.div_ceil(60)) } else { HumanDuration::seconds(left) }
+        });
         rounded.iter().try_for_each(|left| write!(f, "; about {left} left"))
     }
 }
@@ -138,10 +139,12 @@ impl Run {
             Ok(Move::Start) => return self.start(member?),
             Ok(Move::Wait) => return None,
             Ok(Move::Soak(length)) => (Wait::Soak, length),
-            Ok(Move::Closed(ms)) => (Wait::Window { window: group.pacing.window.to_string() }, Span::from_millis(ms)),
+            Ok(Move::Closed(ms)) => {
+                (Wait::Window { window: group.pacing.window.to_string() }, HumanDuration::from_millis(ms))
+            }
             Ok(Move::AskApproval) => {
                 let message = format!("{} succeeded; go on with the rest?", group.tally.succeeded);
-                (Wait::Approval { message: format!("the first {message}") }, Span(APPROVAL_WAIT))
+                (Wait::Approval { message: format!("the first {message}") }, HumanDuration(APPROVAL_WAIT))
             }
             Err(_) if group.tally.in_flight > 0 => return None,
             Err(fault) => return Some(self.entry(list, self.failure_of(list, fault.about("pace")))),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Timestamp;
-use crate::workflow::{Fault, Share, Span, Window};
+use crate::workflow::{Fault, HumanDuration, Share, Window};
 
 /// A `pace` with its templates filled in and its percentages worked out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct Pacing {
     pub canary: u32,
     /// Without one, the canaries are followed by an approval.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub soak: Option<Span>,
+    pub soak: Option<HumanDuration>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub window: Window,
 }
@@ -47,7 +47,7 @@ pub enum Move {
     Start,
     /// Until an item in flight ends.
     Wait,
-    Soak(Span),
+    Soak(HumanDuration),
     AskApproval,
     /// The window opens after this many milliseconds.
     Closed(u64),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::event::Rewind;
-use super::run::Trouble;
+use super::run::UnwindCause;
 use super::unit::{Fatal, Progress, Undone, Unit};
 use super::{Interruption, Run, UnitId};
 use crate::workflow::definition::{AfterReboot, OnInterrupt};
@@ -14,7 +14,7 @@ impl Run {
         // A reboot that repeats the call that asked for it would never be the last, planned or not.
         let repeats_a_call = || self.undone_by_reboot().iter().any(|&unit| self.step(unit).kind == ActionKind::Call);
         self.unplanned_reboots += u32::from(!planned || self.start_over_armed || repeats_a_call());
-        self.rebooted_in_trouble |= self.trouble.is_some() || self.has_too_many_reboots();
+        self.rebooted_while_unwinding |= self.unwind_cause.is_some() || self.has_too_many_reboots();
         // One that is due has cancelled steps already, and only it brings them back.
         let is_due = self.rewind_due == Some(Rewind::StartOver);
         self.rewind_due = if is_due || (self.start_over_armed && !self.has_too_many_reboots() && !self.journal_failed) {
@@ -58,11 +58,11 @@ impl Run {
     fn start_over(&mut self) {
         self.forget(|_| true);
         if !self.journal_failed {
-            self.trouble = self.cancel.as_ref().map(|_| Trouble::Cancelled);
+            self.unwind_cause = self.cancel.as_ref().map(|_| UnwindCause::Cancelled);
         }
         self.undo_failure = None;
         self.undo_plan = None;
-        self.rebooted_in_trouble = false;
+        self.rebooted_while_unwinding = false;
         self.lay_out(Phase::Main);
     }
 
@@ -129,7 +129,7 @@ impl Run {
         let is_undone = |&unit: &UnitId| {
             let (step, whole) = (self.step(unit), self.units[unit].member_of.unwrap_or(unit));
             let phase_goes_on = match step.phase {
-                Phase::Main => self.trouble.is_none() && !finally_checkpoint,
+                Phase::Main => self.unwind_cause.is_none() && !finally_checkpoint,
                 Phase::Undo => !self.skips_undo() && !finally_checkpoint,
                 Phase::Finally => true,
             };

@@ -26,7 +26,7 @@ pub struct Origin {
 
 /// Why a run no longer goes forward. The first reason stays.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Trouble {
+pub(super) enum UnwindCause {
     Failed(Fatal),
     Cancelled,
 }
@@ -71,14 +71,14 @@ pub struct Run {
     pub(super) undo_plan: Option<Vec<UnitId>>,
     pub(super) next_undo: HashMap<UnitId, UnitId>,
 
-    pub(super) trouble: Option<Trouble>,
+    pub(super) unwind_cause: Option<UnwindCause>,
     pub(super) undo_failure: Option<String>,
     pub(super) cancel: Option<Cancel>,
     pub(super) paused: Option<Pause>,
     pub(super) journal_failed: bool,
     pub(super) unplanned_reboots: u32,
     /// What the main steps relied on may be gone, and a failing run does not redo it.
-    pub(super) rebooted_in_trouble: bool,
+    pub(super) rebooted_while_unwinding: bool,
     pub(super) start_over_armed: bool,
     pub(super) rewind_due: Option<Rewind>,
     pub(super) ending: Option<Ending>,
@@ -107,13 +107,13 @@ impl Run {
             begun: Vec::new(),
             undo_plan: None,
             next_undo: HashMap::new(),
-            trouble: None,
+            unwind_cause: None,
             undo_failure: None,
             cancel: None,
             paused: None,
             journal_failed: false,
             unplanned_reboots: 0,
-            rebooted_in_trouble: false,
+            rebooted_while_unwinding: false,
             start_over_armed: false,
             rewind_due: None,
             ending: None,

@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 use minijinja::value::{Enumerator, Object as Lookup};
 use serde_json::{Value, json};
 
-use super::run::Trouble;
+use super::run::UnwindCause;
 use super::{Derived, Entry, Event, MASKED, Reference, References, Run, Source, State, UnitId, Unmasked};
 use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::definition::Guard;
 use crate::workflow::params::in_arguments;
 use crate::workflow::reads::{Reads, covers};
 use crate::workflow::template::{self, Scope, Usable, Variable};
-use crate::workflow::{ActionKind, Fault, Object, Phase, Span, Workflow};
+use crate::workflow::{ActionKind, Fault, HumanDuration, Object, Phase, Workflow};
 
 /// The value of each secret parameter, or why it could not be read.
 pub type Secrets = BTreeMap<String, Result<String, String>>;
@@ -34,7 +34,7 @@ impl Inputs {
 
 pub struct GuardInputs {
     pub action: String,
-    pub timeout: Span,
+    pub timeout: HumanDuration,
     pub with: Result<Value, Fault>,
 }
 
@@ -236,10 +236,10 @@ impl Run {
     }
 
     fn build_scope(&self, unit: Option<UnitId>, secrets: &Secrets, view: View, output: Option<Usable>) -> Scope {
-        let outcome = match (&self.trouble, self.phase) {
+        let outcome = match (&self.unwind_cause, self.phase) {
             (None, Phase::Main) => State::Running,
             (None, _) => State::Succeeded,
-            (Some(Trouble::Cancelled), _) if self.undo_failure.is_none() => State::Cancelled,
+            (Some(UnwindCause::Cancelled), _) if self.undo_failure.is_none() => State::Cancelled,
             (Some(_), _) => State::Failed,
         };
         let run = json!({

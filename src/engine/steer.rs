@@ -14,8 +14,9 @@ impl Run {
     pub(super) fn retry(&mut self, params: &Object) {
         self.origin.params.extend(params.clone());
         self.params = params::variable(&self.workflow().definition.params, &self.origin.params);
-        (self.ending, self.cancel, self.trouble, self.undo_failure, self.paused) = (None, None, None, None, None);
-        (self.undo_plan, self.rewind_due, self.unplanned_reboots, self.rebooted_in_trouble) = (None, None, 0, false);
+        (self.ending, self.cancel, self.unwind_cause, self.undo_failure, self.paused) = (None, None, None, None, None);
+        (self.undo_plan, self.rewind_due, self.unplanned_reboots, self.rebooted_while_unwinding) =
+            (None, None, 0, false);
         self.pass += 1;
         self.phase = Phase::Main;
 

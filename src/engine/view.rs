@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::run::Trouble;
+use super::run::UnwindCause;
 use super::unit::{Progress, Undone};
 use super::{Ending, Now, Pause, Run, Timestamp, UnitId, Verdict, Wait};
 use crate::workflow::Phase;
@@ -110,9 +110,9 @@ impl Run {
 
     /// Why the run is failing.
     pub fn error(&self) -> Option<String> {
-        match self.trouble.as_ref()? {
-            Trouble::Failed(fatal) => Some(fatal.error.clone()),
-            Trouble::Cancelled => self.cancel.as_ref().map(|cancel| cancel.description.clone()),
+        match self.unwind_cause.as_ref()? {
+            UnwindCause::Failed(fatal) => Some(fatal.error.clone()),
+            UnwindCause::Cancelled => self.cancel.as_ref().map(|cancel| cancel.description.clone()),
         }
     }
 

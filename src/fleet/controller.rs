@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::serve::{gauge, serve};
-use super::{ClusterApi, Contact, hooks, rollout};
+use super::{ApiHealth, ClusterApi, hooks, rollout};
 use crate::cluster::Connection;
 use crate::cluster::election::Election;
 use crate::report::otel_env::OtelEnv;
@@ -31,15 +31,15 @@ pub struct Controller {
 
 impl Controller {
     pub async fn run_until(self, stop: impl Future) -> Result<(), RunError> {
-        let (this, contact) = (Rc::new(self), Contact::default());
-        let cluster = this.connection.cluster(&contact);
+        let (this, api_health) = (Rc::new(self), ApiHealth::default());
+        let cluster = this.connection.cluster(&api_health);
         let identity = format!("{}_{}", this.site.host.facts.name, Uuid::now_v7());
         let mut election = Election::new(&cluster, this.namespace.clone(), identity, this.lease_duration);
         let (is_leader, of_rollouts) = (Cell::new(false), RefCell::default());
         let metrics = || {
             let leader =
                 gauge("controller_leader", "1 if this replica acts.", [(String::new(), is_leader.get().into())]);
-            contact.gauge() + &leader + &rollout::metrics(Vec::as_slice(&of_rollouts.borrow()))
+            api_health.gauge() + &leader + &rollout::metrics(Vec::as_slice(&of_rollouts.borrow()))
         };
         let lead = async {
             loop {
@@ -51,8 +51,8 @@ impl Controller {
                 tokio::select! {
                     biased;
                     () = election.hold() => warn!("the Lease was not renewed, so this replica stands back"),
-                    never = rollout::tend(&this, &of_rollouts) => match never {},
-                    never = this.tend_hooks() => match never {},
+                    never = rollout::reconcile_all(&this, &of_rollouts) => match never {},
+                    never = this.reconcile_hooks() => match never {},
                 }
                 is_leader.set(false);
                 of_rollouts.take();
@@ -67,9 +67,9 @@ impl Controller {
         Ok(())
     }
 
-    async fn tend_hooks(self: &Rc<Self>) -> Infallible {
+    async fn reconcile_hooks(self: &Rc<Self>) -> Infallible {
         match &self.cluster_api {
-            Some(settings) => hooks::tend(self, settings).await,
+            Some(settings) => hooks::reconcile_all(self, settings).await,
             None => pending().await,
         }
     }

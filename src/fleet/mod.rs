@@ -18,20 +18,20 @@ pub use hooks::ClusterApi;
 
 /// How a process stands with the API server. It logs a trouble once, and its end.
 #[derive(Default)]
-struct Contact {
-    trouble: RefCell<Option<String>>,
+struct ApiHealth {
+    error: RefCell<Option<String>>,
 }
 
-impl Contact {
+impl ApiHealth {
     fn gauge(&self) -> String {
         let help = "1 unless the API server is away, or refuses what is asked of it.";
-        serve::gauge("api_reachable", help, [(String::new(), self.trouble.borrow().is_none().into())])
+        serve::gauge("api_reachable", help, [(String::new(), self.error.borrow().is_none().into())])
     }
 }
 
-impl Observer for Contact {
+impl Observer for ApiHealth {
     fn held_up(&self, _: ExitCode, what: String) {
-        if self.trouble.replace(Some(what.clone())).as_ref() != Some(&what) {
+        if self.error.replace(Some(what.clone())).as_ref() != Some(&what) {
             warn!("waiting on {what}");
         }
     }
@@ -41,7 +41,7 @@ impl Observer for Contact {
     }
 
     fn in_touch(&self) {
-        if self.trouble.take().is_some() {
+        if self.error.take().is_some() {
             info!("the API server answers again");
         }
     }

@@ -5,16 +5,16 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::Contact;
+use super::ApiHealth;
 use super::rollout::record::{ERROR, ROLLOUT_LABEL, STAGE_LABEL};
 use crate::cluster::resources::{NodeRollout, NodeRolloutStatus, NodeRun, NodeRunStatus};
 use crate::cluster::{Cluster, Connection};
 use crate::engine::Failure;
 use crate::runner::RunError;
 use crate::text::table;
-use crate::workflow::{ExitCode, Fault, Span};
+use crate::workflow::{ExitCode, Fault, HumanDuration};
 
-const READ_MAX: Span = Span::minutes(2);
+const READ_MAX: HumanDuration = HumanDuration::minutes(2);
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -44,15 +44,15 @@ struct RunLine {
 impl Overview {
     /// All rollouts, and every NodeRun but those that a rollout is done with. Or one rollout and all of its own.
     pub async fn read(connection: &Connection, only: Option<&str>) -> Result<Self, RunError> {
-        let contact = Contact::default();
-        let cluster = connection.cluster(&contact);
+        let api_health = ApiHealth::default();
+        let cluster = connection.cluster(&api_health);
         let unreachable =
             |message: String| RunError::Refused(Failure::new(message).named(ExitCode::CLUSTER_UNREACHABLE));
         let first = ListParams::default().limit(1);
-        cluster.ask(async |client| Api::<NodeRollout>::all(client).list(&first).await).await.map_err(|trouble| {
-            match trouble.code() {
+        cluster.ask(async |client| Api::<NodeRollout>::all(client).list(&first).await).await.map_err(|error| {
+            match error.code() {
                 Some(404) => unreachable("this cluster has no NodeRollouts; install the chart in deploy/".to_owned()),
-                _ => unreachable(trouble.to_string()),
+                _ => unreachable(error.to_string()),
             }
         })?;
         timeout(READ_MAX.0, Self::list(&cluster, only))

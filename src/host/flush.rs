@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
 use crate::limits::FLUSH_WAIT;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 pub struct Flusher {
     filesystems: fn() -> Vec<PathBuf>,
@@ -50,7 +50,7 @@ impl Flusher {
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => {
                     overdue.insert(path.clone(), flush);
-                    format!("no answer in {}", Span(self.patience))
+                    format!("no answer in {}", HumanDuration(self.patience))
                 }
             };
             warn!("cannot flush {}: {cause}; a power cut may lose what has been written there", path.display());

@@ -3,12 +3,12 @@
 pub mod child;
 pub mod config;
 mod environment;
+mod file_bundle;
 mod files;
 mod flush;
 mod http;
 #[cfg(target_os = "linux")]
 mod linux;
-mod parcel;
 pub mod sandbox;
 pub mod simulation;
 pub mod ssh;
@@ -31,6 +31,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use environment::Environment;
+pub use file_bundle::FileBundle;
 pub use files::{Files, Replacement, read_bounded, sha256, sync_folder, write_atomically};
 #[cfg(target_os = "linux")]
 use linux as native;
@@ -38,7 +39,6 @@ use linux as native;
 pub use native::os;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
 pub use native::static_glibc;
-pub use parcel::Parcel;
 pub use tls::{install_tls_provider, tls_provider};
 #[cfg(windows)]
 use windows as native;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Command, Environment, Exit, Processes, Stream};
 use crate::limits::{ERROR_CHARS_MAX, RENDERED_BYTES_MAX};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// ssh takes the first value of an option, so these outrank its configuration files, but not the caller's words.
 const OPTIONS: [&str; 5] = [
@@ -33,7 +33,7 @@ pub struct Question<'a> {
     pub arguments: &'a [&'a str],
     /// For its stdin, which no list of processes shows.
     pub input: Vec<u8>,
-    pub limit: Span,
+    pub limit: HumanDuration,
     pub attempt_id: String,
     pub cwd: &'a Path,
     pub kept: &'a Environment,

@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Row, SqliteConnection};
 
-use super::witness::{checksum, verify};
+use super::last_commit::{checksum, verify};
 use super::{Bundle, Journal, JournalError, Result, RunRow};
 use crate::engine::{BootId, Entry, Now, Origin, Record, Run, Timestamp};
 use crate::workflow::{Frozen, Workflow};
@@ -76,7 +76,7 @@ impl Journal {
         let mut connection = self.connection().await;
         self.drawing_on_reserve(async || insert(&mut connection, run.number, records).await).await?;
         self.check_not_deleted()?;
-        records.last().inspect(|last| self.witness.note(run.number, last.seq));
+        records.last().inspect(|last| self.last_commit.note(run.number, last.seq));
         self.state.keep_reserve();
         Ok(())
     }

@@ -4,12 +4,12 @@ mod error;
 mod events;
 mod folder;
 mod inbox;
+mod last_commit;
 mod open;
 mod prune;
 mod runs;
 pub mod trace;
 mod unsent;
-mod witness;
 
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use sqlx::SqliteConnection;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::host::simulation::{Standstill, standstill};
-use witness::Witness;
+use last_commit::LastCommit;
 
 pub use error::JournalError;
 pub use folder::{FileLock, Mark, RunFolder, StateDir};
@@ -30,7 +30,7 @@ pub use runs::{Bundle, LockRule, Refusal, RunRow, Start};
 pub struct Journal {
     connection: Mutex<SqliteConnection>,
     state: StateDir,
-    witness: Witness,
+    last_commit: LastCommit,
     /// The files that it writes to, each with its identity on the disk.
     files: Vec<((u64, u64), PathBuf)>,
     /// Keeps a newer nodesaga from migrating the journal under this one.

@@ -8,7 +8,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, SqliteConnection};
 use tokio::sync::Mutex;
 
-use super::witness::{Witness, check_reaches};
+use super::last_commit::{LastCommit, check_reaches};
 use super::{FileLock, Journal, JournalError, Result, StateDir};
 use crate::engine::Timestamp;
 use crate::host::simulation::{self, standstill};
@@ -31,7 +31,7 @@ fn options(state: &StateDir) -> SqliteConnectOptions {
 
 /// Refuses a format after `newest` before anything else reads or changes it.
 async fn connect(options: &SqliteConnectOptions, state: &StateDir, newest: i64) -> Result<(SqliteConnection, i64)> {
-    let (newest_commit, _standstill) = (Witness::read(state), standstill());
+    let (newest_commit, _standstill) = (LastCommit::read(state), standstill());
     let mut connection = options.connect().await?;
     let check = async {
         let mut format = sqlx::query_scalar("PRAGMA user_version").fetch_one(&mut connection).await?;
@@ -78,7 +78,7 @@ impl Journal {
         let _opening = Self::lock_out_openers(state).await?;
         let path = state.journal();
         if !path.exists() {
-            Witness::forget(state);
+            LastCommit::forget(state);
             // SQLite gives its other files the permissions of this one.
             os::private_file().write(true).create_new(true).open(&path).map_err(JournalError::folder(&path))?;
         }
@@ -115,10 +115,10 @@ impl Journal {
             }
             migrator.run(&mut connection).await?;
         }
-        let (witness, _writing) = (Witness::for_writing(state), FileLock::share(&state.writers_lock()));
+        let (last_commit, _writing) = (LastCommit::for_writing(state), FileLock::share(&state.writers_lock()));
         let files = [state.journal(), sibling(state, "-wal")].into_iter();
         let files = files.filter_map(|path| Some((os::file_id(&path)?, path))).collect();
-        Ok(Self { connection: Mutex::new(connection), state: state.clone(), witness, files, _writing })
+        Ok(Self { connection: Mutex::new(connection), state: state.clone(), last_commit, files, _writing })
     }
 
     /// SQLite goes on committing to a file that has been deleted, from which no run could be resumed.
@@ -153,7 +153,7 @@ impl Journal {
         Ok((format > 0).then_some(Self {
             connection,
             state,
-            witness: Witness::SILENT,
+            last_commit: LastCommit::SILENT,
             files: Vec::new(),
             _writing: None,
         }))
@@ -202,7 +202,7 @@ impl Journal {
         let move_files = || {
             fs::create_dir(&folder)?;
             // A new database must never meet the old log, and the old one is known to be damaged until it is gone.
-            let files = [sibling(state, "-wal"), sibling(state, "-shm"), state.journal(), Witness::path(state)];
+            let files = [sibling(state, "-wal"), sibling(state, "-shm"), state.journal(), LastCommit::path(state)];
             for file in files.iter().filter(|file| file.exists()) {
                 fs::rename(file, folder.join(file.file_name().unwrap_or_default()))?;
             }

@@ -6,17 +6,17 @@ use uuid::Uuid;
 use super::{Journal, Result};
 use crate::engine::{Now, Timestamp};
 use crate::limits::{ENDED_RUN_AGE_MAX, ENDED_RUNS_KEPT};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// An ended run is kept while it is within both.
 #[derive(Clone, Copy)]
 pub struct Retention {
-    pub age: Span,
+    pub age: HumanDuration,
     pub count: u32,
 }
 
 impl Retention {
-    pub const DEFAULT: Self = Self { age: Span(ENDED_RUN_AGE_MAX), count: ENDED_RUNS_KEPT };
+    pub const DEFAULT: Self = Self { age: HumanDuration(ENDED_RUN_AGE_MAX), count: ENDED_RUNS_KEPT };
 }
 
 impl Journal {

@@ -8,7 +8,7 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, Row, SqliteConnection};
 use uuid::Uuid;
 
-use super::witness::{checksum, verify};
+use super::last_commit::{checksum, verify};
 use super::{Journal, JournalError, Result, Retention, events, prune};
 use crate::engine::{Ending, Record, References, Timestamp};
 use crate::host::Environment;
@@ -213,7 +213,7 @@ impl Journal {
             Vec::new()
         };
         transaction.commit().await?;
-        self.witness.note(number, first.seq);
+        self.last_commit.note(number, first.seq);
         pruned.into_iter().for_each(|id| self.state.run(id).discard(None));
         Ok(Ok(number))
     }
@@ -315,7 +315,7 @@ impl Journal {
         sqlx::query(statement).bind(start).bind(sum).bind(run.number).execute(&mut *transaction).await?;
         events::insert(&mut transaction, run.number, std::slice::from_ref(record)).await?;
         transaction.commit().await?;
-        self.witness.note(run.number, record.seq);
+        self.last_commit.note(run.number, record.seq);
         Ok(None)
     }
 

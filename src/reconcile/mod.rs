@@ -20,7 +20,7 @@ mod tries;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use decide::{Leeway, decide};
+pub use decide::{Allowances, decide};
 pub use dispatch::Job;
 pub use file::Desired;
 pub use observe::Reach;
@@ -32,7 +32,7 @@ use crate::journal::Journal;
 use crate::runner::{RunError, Site};
 use crate::workflow::Share;
 use admin::Admin;
-use observe::Lookout;
+use observe::Prober;
 use pki::Pki;
 
 pub struct Reconciler {
@@ -68,7 +68,7 @@ impl Reconciler {
 
     async fn observe(&self, desired: &Desired, credentials: Option<&(Pki, Admin)>) -> Observed {
         let (pki, admin) = credentials.map(|(pki, admin)| (pki, admin)).unzip();
-        Lookout { site: &self.site, desired, reach: &self.reach, pki, admin }.observe().await
+        Prober { site: &self.site, desired, reach: &self.reach, pki, admin }.observe().await
     }
 
     /// Changes nothing, not even in the state folder.
@@ -78,11 +78,11 @@ impl Reconciler {
     }
 
     /// As it is before anything has been tried.
-    pub async fn leeway(&self, desired: &Desired, journal: Option<&Journal>) -> Result<Leeway, RunError> {
+    pub async fn allowances(&self, desired: &Desired, journal: Option<&Journal>) -> Result<Allowances, RunError> {
         let approved = match journal {
             Some(journal) => self.approved(desired, journal).await?,
             None => Default::default(),
         };
-        Ok(Leeway { adopts: self.adopts, batch: self.batch, approved, resting: Default::default() })
+        Ok(Allowances { adopts: self.adopts, batch: self.batch, approved, resting: Default::default() })
     }
 }

@@ -29,10 +29,10 @@ use crate::engine::Failure;
 use crate::host::ssh::{Login, Question};
 use crate::host::{Environment, sha256};
 use crate::runner::Site;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
-const MACHINE_MAX: Span = Span::seconds(30);
-const API_MAX: Span = Span::minutes(2);
+const MACHINE_MAX: HumanDuration = HumanDuration::seconds(30);
+const API_MAX: HumanDuration = HumanDuration::minutes(2);
 /// Each is a process of ssh.
 const MACHINES_AT_ONCE_MAX: usize = 128;
 pub const STAMP: &str = "cluster.json";
@@ -90,7 +90,7 @@ impl Observer for Unheard {
     }
 }
 
-pub struct Lookout<'a> {
+pub struct Prober<'a> {
     pub site: &'a Site,
     pub desired: &'a Desired,
     pub reach: &'a Reach,
@@ -99,7 +99,7 @@ pub struct Lookout<'a> {
     pub admin: Option<&'a Admin>,
 }
 
-impl Lookout<'_> {
+impl Prober<'_> {
     pub async fn observe(&self) -> Observed {
         let architect = Architect::new(self.desired);
         let look = async |node: &Node| (node.address, self.machine(node, &architect).await.into());

@@ -165,11 +165,11 @@ impl<'a> Pass<'a> {
     }
 
     async fn decide(&mut self, observed: &Observed) -> Result<Decision, RunError> {
-        let mut leeway = self.reconciler.leeway(&self.desired, Some(self.runner.journal()?)).await?;
+        let mut allowances = self.reconciler.allowances(&self.desired, Some(self.runner.journal()?)).await?;
         loop {
             let now = Instant::now();
-            leeway.resting = self.tries.resting(now);
-            let decision = decide(&self.desired, observed, &leeway).map_err(RunError::Refused)?;
+            allowances.resting = self.tries.resting(now);
+            let decision = decide(&self.desired, observed, &allowances).map_err(RunError::Refused)?;
             let stalls = self.tries.find_stalls(&decision, now);
             if stalls.is_empty() {
                 self.tries.forget_the_done(&decision, now);

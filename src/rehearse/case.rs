@@ -39,7 +39,7 @@ pub struct Setup<'a> {
     pub traces_changes: bool,
 }
 
-struct Theatre<'a> {
+struct Simulator<'a> {
     rehearsal: &'a Rehearsal,
     sandbox: Rc<Sandbox>,
     state: StateDir,
@@ -52,15 +52,15 @@ impl Rehearsal {
         let folder = folder.map_err(|error| RunError::Host(format!("cannot make a folder to rehearse in: {error}")))?;
         let sandbox = Rc::new(Sandbox::in_memory(folder.path(), self.scenario.clone())?);
         let state = StateDir::new(folder.path().join("state"));
-        let mut theatre = Theatre { rehearsal: self, sandbox: sandbox.clone(), state, clock: BEGINNING };
+        let mut simulator = Simulator { rehearsal: self, sandbox: sandbox.clone(), state, clock: BEGINNING };
         if setup.reboots_first {
             sandbox.power_cycle()?;
-            let site = theatre.site(None)?;
-            theatre.process(runner::boot(site, Vec::new()))??;
+            let site = simulator.site(None)?;
+            simulator.process(runner::boot(site, Vec::new()))??;
         }
         let before = sandbox.facts()?;
         let script = Rc::new(Script::new(setup.faults, sandbox.clone(), setup.traces_changes.then(|| before.clone())));
-        let ending = theatre.run_to_the_end(&script)?;
+        let ending = simulator.run_to_the_end(&script)?;
         let (after, history) = (sandbox.facts()?, sandbox.history());
         let after_next_boot =
             if setup.traces_changes { sandbox.power_cycle().and_then(|()| sandbox.facts())? } else { Facts::new() };
@@ -68,14 +68,14 @@ impl Rehearsal {
     }
 }
 
-impl Theatre<'_> {
+impl Simulator<'_> {
     fn site(&self, script: Option<&Rc<Script>>) -> Result<Site, RunError> {
         Ok(Site {
             host: Rc::new(self.sandbox.host()?),
             state: self.state.clone(),
             library: Library { config: self.sandbox.config() },
             sessions: Rc::default(),
-            director: script.map(|script| script.clone() as _),
+            fault_injector: script.map(|script| script.clone() as _),
             attended: false,
         })
     }

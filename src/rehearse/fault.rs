@@ -3,14 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::runner::Mishap;
+use crate::runner::InjectedFault;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
     /// The runner dies at this boundary of the journal, counted from 1 over the whole case.
     Death { boundary: u32, reboots: bool },
     /// At this attempt of the step, from 1.
-    AtStep { mishap: Mishap, step: String, attempt: u32 },
+    AtStep { injected: InjectedFault, step: String, attempt: u32 },
 }
 
 impl Fault {
@@ -27,8 +27,8 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Death { boundary, reboots } => write!(f, "{}@{boundary}", if *reboots { "reboot" } else { "crash" }),
-            Self::AtStep { mishap, step, attempt } => {
-                write!(f, "{}@{step}", if *mishap == Mishap::Fail { "fail" } else { "cancel" })?;
+            Self::AtStep { injected, step, attempt } => {
+                write!(f, "{}@{step}", if *injected == InjectedFault::Fail { "fail" } else { "cancel" })?;
                 if *attempt > 1 || step.contains('#') { write!(f, "#{attempt}") } else { Ok(()) }
             }
         }
@@ -39,15 +39,15 @@ impl FromStr for Fault {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let at_step = |mishap, place: &str| {
+        let at_step = |injected, place: &str| {
             let numbered = place.rsplit_once('#').and_then(|(step, attempt)| Some((step, attempt.parse().ok()?)));
             let (step, attempt) = numbered.unwrap_or((place, 1));
-            Some(Self::AtStep { mishap, step: step.to_owned(), attempt })
+            Some(Self::AtStep { injected, step: step.to_owned(), attempt })
         };
         let fault = text.split_once('@').and_then(|(kind, place)| match kind {
             "crash" | "reboot" => Some(Self::Death { boundary: place.parse().ok()?, reboots: kind == "reboot" }),
-            "fail" => at_step(Mishap::Fail, place),
-            "cancel" => at_step(Mishap::Cancel, place),
+            "fail" => at_step(InjectedFault::Fail, place),
+            "cancel" => at_step(InjectedFault::Cancel, place),
             _ => None,
         });
         fault.ok_or_else(|| "write crash@N, reboot@N, fail@STEP or cancel@STEP, as the report gives it".to_owned())
@@ -71,8 +71,8 @@ impl fmt::Display for Opening {
             Fault::Death { reboots, .. } => {
                 write!(f, "a {} just {side} {step}", if reboots { "reboot" } else { "crash" })
             }
-            Fault::AtStep { mishap: Mishap::Fail, .. } => write!(f, "a failure of {step}"),
-            Fault::AtStep { mishap: Mishap::Cancel, .. } => write!(f, "a cancel at {step}"),
+            Fault::AtStep { injected: InjectedFault::Fail, .. } => write!(f, "a failure of {step}"),
+            Fault::AtStep { injected: InjectedFault::Cancel, .. } => write!(f, "a cancel at {step}"),
         }
     }
 }

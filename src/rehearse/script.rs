@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::fault::{Fault, Opening};
 use crate::host::sandbox::{Facts, Sandbox};
-use crate::runner::{Cue, Director, Mishap};
+use crate::runner::{AttemptInfo, FaultInjector, InjectedFault};
 
 /// They compute, or their work is that of other steps.
 const CANNOT_FAIL: [&str; 3] = ["set", "sleep", "workflow.call"];
@@ -79,7 +79,7 @@ impl Script {
     }
 }
 
-impl Director for Script {
+impl FaultInjector for Script {
     fn dies_at_boundary(&self, is_committed: bool) -> bool {
         let position = &mut *self.position.borrow_mut();
         if position.death.is_none() {
@@ -96,42 +96,42 @@ impl Director for Script {
         position.death.is_some()
     }
 
-    fn before_attempt(&self, cue: &Cue) -> Option<Mishap> {
+    fn before_attempt(&self, info: &AttemptInfo) -> Option<InjectedFault> {
         let position = &mut *self.position.borrow_mut();
-        let attempt = *position.attempts.entry(cue.step.clone()).and_modify(|count| *count += 1).or_insert(1);
-        position.step = Some(cue.step.clone());
+        let attempt = *position.attempts.entry(info.step.clone()).and_modify(|count| *count += 1).or_insert(1);
+        position.step = Some(info.step.clone());
         {
             // Only now is it known which step the boundaries since the last one have come before.
             let Notes { met, openings, has_passed_irreversible, .. } = &mut *self.notes.borrow_mut();
             let unnamed = met.iter_mut().chain(openings).filter(|opening| opening.step == END);
-            unnamed.for_each(|opening| opening.step.clone_from(&cue.step));
-            *has_passed_irreversible |= cue.is_irreversible;
+            unnamed.for_each(|opening| opening.step.clone_from(&info.step));
+            *has_passed_irreversible |= info.is_irreversible;
         }
         // Nothing is left to put a node right if what does so fails, and no cancel interrupts it.
-        let can_fail = !CANNOT_FAIL.contains(&cue.action.as_str());
-        let mishaps = [(Mishap::Fail, can_fail), (Mishap::Cancel, cue.action != "workflow.call")];
+        let can_fail = !CANNOT_FAIL.contains(&info.action.as_str());
+        let mishaps = [(InjectedFault::Fail, can_fail), (InjectedFault::Cancel, info.action != "workflow.call")];
         let openings =
-            mishaps.into_iter().filter(|&(_, is_possible)| is_possible && !cue.mends).map(|(mishap, _)| Opening {
-                fault: Fault::AtStep { mishap, step: cue.step.clone(), attempt },
-                step: cue.step.clone(),
-                is_after_effect: mishap == Mishap::Cancel,
+            mishaps.into_iter().filter(|&(_, is_possible)| is_possible && !info.mends).map(|(injected, _)| Opening {
+                fault: Fault::AtStep { injected, step: info.step.clone(), attempt },
+                step: info.step.clone(),
+                is_after_effect: injected == InjectedFault::Cancel,
             });
         match self.offer(openings.collect())? {
-            Fault::AtStep { mishap, .. } => Some(mishap),
+            Fault::AtStep { injected, .. } => Some(injected),
             Fault::Death { .. } => None,
         }
     }
 
-    fn after_attempt(&self, cue: &Cue) {
+    fn after_attempt(&self, info: &AttemptInfo) {
         let notes = &mut *self.notes.borrow_mut();
-        notes.unchecked.extend(self.sandbox.take_unchecked().into_iter().map(|command| (cue.step.clone(), command)));
+        notes.unchecked.extend(self.sandbox.take_unchecked().into_iter().map(|command| (info.step.clone(), command)));
         if let Some(before) = &mut self.position.borrow_mut().facts
             && let Ok(after) = self.sandbox.facts()
         {
             let changed: BTreeSet<&String> =
                 before.keys().chain(after.keys()).filter(|&fact| before.get(fact) != after.get(fact)).collect();
             let change =
-                |fact: &String| Change { step: cue.step.clone(), fact: fact.clone(), to: after.get(fact).cloned() };
+                |fact: &String| Change { step: info.step.clone(), fact: fact.clone(), to: after.get(fact).cloned() };
             notes.changes.extend(changed.into_iter().map(change));
             *before = after;
         }

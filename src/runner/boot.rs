@@ -11,7 +11,7 @@ use crate::engine::Verdict;
 use crate::host::os;
 use crate::journal::{FileLock, Journal, JournalError, Mark, RunRow, StateDir};
 use crate::limits::{OTHER_RUNNER_WAIT, SERVICE_WAIT};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 #[derive(Default)]
 pub struct Booted {
@@ -130,7 +130,7 @@ impl Runner {
             match tokio::time::timeout(SERVICE_WAIT, free).await {
                 Ok(Ok(())) => {}
                 Ok(Err(failure)) => error!("{}", failure.message),
-                Err(_) => error!("{} has not started in {}", hold.service, Span(SERVICE_WAIT)),
+                Err(_) => error!("{} has not started in {}", hold.service, HumanDuration(SERVICE_WAIT)),
             }
         }
     }

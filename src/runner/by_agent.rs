@@ -10,15 +10,15 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use super::remote::RemoteCaller;
 use crate::actions::{Attempt, CallWith};
 use crate::cluster::Cluster;
-use crate::cluster::mirror::{Mirror, named};
 use crate::cluster::node::Name;
 use crate::cluster::resources::{NodeRun, NodeRunSpec};
+use crate::cluster::watch_cache::{WatchCache, named};
 use crate::engine::{Failure, Outcome, Verdict};
 use crate::host::write_atomically;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 /// It outlasts a watch whose connection has died in silence.
-const AGENT_WAIT: Span = Span::minutes(3);
+const AGENT_WAIT: HumanDuration = HumanDuration::minutes(3);
 /// The caller has to have heard of the end by then.
 const KEPT_SECONDS: i64 = 30 * 24 * 60 * 60;
 
@@ -57,16 +57,16 @@ impl RemoteCaller {
 
     async fn follow(&self, cluster: &Cluster<'_>, deadline: Instant, cx: &Attempt) -> Result<Outcome, Failure> {
         let (name, sign, mut halt) = (self.node_run_name(), self.sign_of_node_run(cx), self.halt.clone());
-        let mut mirror = Mirror::new(cluster, Api::<NodeRun>::all, named(&name));
+        let mut watch_cache = WatchCache::new(cluster, Api::<NodeRun>::all, named(&name));
         let lacks_the_kind = |failure: Failure| Failure {
             message: format!("{}; is the chart in deploy/ installed?", failure.message),
             ..failure
         };
-        mirror.changed().await.map_err(lacks_the_kind)?;
+        watch_cache.changed().await.map_err(lacks_the_kind)?;
         let agent_deadline = Instant::now() + AGENT_WAIT.0;
         loop {
             let cancel = self.reason_to_cancel(deadline, cx);
-            let found = mirror.iter().next();
+            let found = watch_cache.iter().next();
             match found {
                 None if sign.exists() || self.undoes => {
                     return Err(self.lost_track(&format!("the NodeRun {name} has been deleted")));
@@ -77,7 +77,7 @@ impl RemoteCaller {
                     let run = self.new_node_run(cx);
                     let create = async |client| Api::all(client).create(&PostParams::default(), &run).await;
                     if let Some(created) = cluster.call_or(&[409], create).await? {
-                        mirror.expect(created);
+                        watch_cache.expect(created);
                         continue;
                     }
                 }
@@ -115,7 +115,7 @@ impl RemoteCaller {
             }
             let next = [deadline, agent_deadline].into_iter().filter(|&at| at > Instant::now()).min();
             tokio::select! {
-                changed = mirror.changed() => changed?,
+                changed = watch_cache.changed() => changed?,
                 Ok(()) = halt.changed() => {}
                 () = sleep_until(next.unwrap_or(deadline)), if next.is_some() => {}
             }

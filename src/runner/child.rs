@@ -22,7 +22,7 @@ use crate::limits::{CALL_DEPTH_MAX, OTHER_RUNNER_WAIT};
 use crate::workflow::definition::{AfterReboot, Definition};
 use crate::workflow::document::Node;
 use crate::workflow::params::ParamType;
-use crate::workflow::{ExitCode, Phase, Span};
+use crate::workflow::{ExitCode, HumanDuration, Phase};
 
 const LOCK_LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -33,7 +33,7 @@ pub struct ChildCaller {
     key: String,
     traceparent: String,
     is_redone: bool,
-    timeout: Span,
+    timeout: HumanDuration,
     halt: watch::Receiver<Option<Halt>>,
     fallback: Fallback,
     /// The caller no longer goes forward: a child that has begun is finished, but none is begun.
@@ -56,7 +56,7 @@ impl ChildCaller {
         driver: &Driver,
         unit: UnitId,
         to_undo: Option<&String>,
-        timeout: Span,
+        timeout: HumanDuration,
         halt: watch::Receiver<Option<Halt>>,
     ) -> Self {
         let Recorder { runner, row, run, fallback, .. } = &driver.recorder;
@@ -238,7 +238,7 @@ impl Caller for ChildCaller {
         let deadline = Instant::now() + self.timeout.0;
         let drive = async {
             let (_place, driver) = loop {
-                let place = self.runner.room.enter(self.caller.start.depth).await;
+                let place = self.runner.child_slots.enter(self.caller.start.depth).await;
                 let lock = match self.take_child(&with, cx).await? {
                     Taken::Child(driver) => break (place, driver),
                     Taken::Withdrawn => return Ok(Err(Outcome::Withdrawn)),
@@ -311,7 +311,7 @@ impl Caller for ChildCaller {
             }
             Stopped::Parked(parked, wake_ms) => {
                 let wait = if parked == Parked::Reboot { Wait::ChildReboot } else { Wait::ChildPerson };
-                Outcome::Waiting(wait, wake_ms.map_or(self.timeout, Span::from_millis).min(self.timeout))
+                Outcome::Waiting(wait, wake_ms.map_or(self.timeout, HumanDuration::from_millis).min(self.timeout))
             }
             Stopped::Signalled(signal) => Outcome::Interrupted(Halt::Signal(signal).into()),
         })

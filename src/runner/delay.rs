@@ -7,10 +7,10 @@ use backoff::backoff::Backoff;
 
 use crate::engine::RetryPolicy;
 use crate::limits::DURATION_MAX;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// The delay after the step's `failures`th failed attempt. It is journalled, so it is drawn only once.
-pub fn pick(policy: &RetryPolicy, failures: u32) -> Span {
+pub fn pick(policy: &RetryPolicy, failures: u32) -> HumanDuration {
     let longest = policy.max_delay.map_or(DURATION_MAX, |span| span.0);
     // The crate would get here by one step for each failure; a poll may have had a million.
     let grown = policy.delay.0.as_secs_f64() * policy.factor.powf(f64::from(failures.saturating_sub(1))).min(f64::MAX);
@@ -21,7 +21,7 @@ pub fn pick(policy: &RetryPolicy, failures: u32) -> Span {
         .with_max_elapsed_time(None)
         .build();
     // Its jitter can exceed the maximum.
-    Span(schedule.next_backoff().map_or(longest, |delay| delay.min(longest)))
+    HumanDuration(schedule.next_backoff().map_or(longest, |delay| delay.min(longest)))
 }
 
 #[cfg(test)]
@@ -29,7 +29,7 @@ mod tests {
     use super::*;
 
     fn policy(jitter: f64) -> RetryPolicy {
-        let (delay, max_delay) = (Span::seconds(1), Some(Span::seconds(30)));
+        let (delay, max_delay) = (HumanDuration::seconds(1), Some(HumanDuration::seconds(30)));
         RetryPolicy { attempts: 9, delay, factor: 2.0, max_delay, jitter, on_exit_codes: None }
     }
 

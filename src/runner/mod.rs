@@ -3,10 +3,11 @@
 mod boot;
 mod by_agent;
 mod child;
+mod child_slots;
 mod delay;
-mod director;
 mod drive;
 mod error;
+mod fault_injector;
 pub mod library;
 mod operator;
 mod owed;
@@ -18,7 +19,6 @@ mod remote;
 mod requests;
 mod resume;
 mod retry;
-mod room;
 mod secrets;
 mod ssh;
 mod start;
@@ -33,9 +33,9 @@ use std::rc::Rc;
 use tokio::sync::watch;
 
 pub use boot::boot;
-pub use director::{Cue, Director, Mishap};
 pub use drive::{Driven, Stopped};
 pub use error::RunError;
+pub use fault_injector::{AttemptInfo, FaultInjector, InjectedFault};
 pub use operator::Moved;
 pub use resume::Resume;
 pub use start::NewRun;
@@ -56,7 +56,7 @@ pub struct Site {
     pub library: Library,
     pub sessions: Rc<Sessions>,
     /// Set in a rehearsal.
-    pub director: Option<Rc<dyn Director>>,
+    pub fault_injector: Option<Rc<dyn FaultInjector>>,
     /// A person is at a terminal, so a run waits for an approval instead of exiting.
     pub attended: bool,
 }
@@ -69,7 +69,7 @@ pub struct Runner {
     signal: watch::Receiver<Option<StopSignal>>,
     /// It has resumed a run of an earlier boot, and has not yet seen the node come up.
     awaits_startup: Cell<bool>,
-    room: room::Room,
+    child_slots: child_slots::ChildSlots,
     /// By the run at the top of the calls.
     masks: RefCell<HashMap<uuid::Uuid, Rc<Mask>>>,
 }
@@ -103,7 +103,7 @@ impl Runner {
             journal,
             signal,
             awaits_startup: false.into(),
-            room: room::Room::new(),
+            child_slots: child_slots::ChildSlots::new(),
             masks: RefCell::default(),
         }))
     }

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::{Runner, Site};
 use crate::host::read_bounded;
 use crate::limits::DOCUMENT_BYTES_MAX;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// After this long someone may have brought the node up by hand, and a reset would come as a surprise.
-const OWED_FOR: Span = Span::minutes(10);
+const OWED_FOR: HumanDuration = HumanDuration::minutes(10);
 
 /// It matters only within one boot, so it is not synced.
 #[derive(Serialize, Deserialize)]

@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::Site;
 use crate::actions::{self, Attempt, Identity, Progress};
 use crate::engine::{Failure, Inputs, Outcome};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
-const READ_MAX: Span = Span::seconds(20);
+const READ_MAX: HumanDuration = HumanDuration::seconds(20);
 
 impl Site {
     pub async fn read(&self, action: &str, with: Value) -> Result<Value, Failure> {
@@ -31,7 +31,7 @@ impl Site {
     }
 
     /// No run has the empty id, so there is no folder for a log to be written to.
-    pub(super) fn outside_any_run(&self, timeout: Span) -> Attempt {
+    pub(super) fn outside_any_run(&self, timeout: HumanDuration) -> Attempt {
         Attempt {
             host: self.host.clone(),
             state: self.state.clone(),

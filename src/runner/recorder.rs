@@ -10,7 +10,7 @@ use super::{RunError, Runner, delay};
 use crate::actions::Mask;
 use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Returned, Run, UnitId, Verdict};
 use crate::journal::{JournalError, Mark, RunRow};
-use crate::workflow::{ExitCode, Phase, Span};
+use crate::workflow::{ExitCode, HumanDuration, Phase};
 
 /// How a run meets a journal that fails.
 #[derive(Clone, Default)]
@@ -42,7 +42,7 @@ pub struct Recorder {
     pub mask: Rc<Mask>,
     uncommitted: Vec<Record>,
     /// Attempts whose intent is among the uncommitted records, with their timeouts.
-    intents: Vec<(UnitId, Span)>,
+    intents: Vec<(UnitId, HumanDuration)>,
     committed_phase: Phase,
     is_recording: bool,
 }
@@ -66,7 +66,7 @@ impl Recorder {
             .apply(&record)
             .map_err(|illegal| JournalError::Damaged(format!("run {}: {illegal}", self.row.short_id())))?;
         if let (Event::AttemptStarted { timeout_ms, .. }, Some(label)) = (&record.entry.event, &record.entry.step) {
-            self.intents.extend(self.run.find(label).map(|unit| (unit, Span::from_millis(*timeout_ms))));
+            self.intents.extend(self.run.find(label).map(|unit| (unit, HumanDuration::from_millis(*timeout_ms))));
         }
         self.uncommitted.push(record);
         Ok(())
@@ -84,7 +84,7 @@ impl Recorder {
 
     /// Commits, and returns the attempts that may now act. `None` means that the journal has just
     /// failed, and what was decided since the last commit has to be decided again.
-    pub async fn commit(&mut self) -> Result<Option<Vec<(UnitId, Span)>>, RunError> {
+    pub async fn commit(&mut self) -> Result<Option<Vec<(UnitId, HumanDuration)>>, RunError> {
         if self.is_recording && self.fallback.error.get().is_none() && !self.uncommitted.is_empty() {
             self.runner.at_boundary(false).await;
             match async { self.runner.journal()?.append(&self.row, &self.uncommitted).await }.await {

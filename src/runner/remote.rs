@@ -23,10 +23,10 @@ use crate::cluster::Observer;
 use crate::engine::{Ending, Failure, Outcome, UnitId};
 use crate::host::{sha256, write_atomically};
 use crate::url_password;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 /// How long one connection waits for the run. It is also how stale `status` here can be.
-const WATCH_FOR: Span = Span::seconds(10);
+const WATCH_FOR: HumanDuration = HumanDuration::seconds(10);
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 /// A node that has never answered is not waited for: its address is probably wrong.
 const FIRST_CONTACT_TRIES: u32 = 3;

@@ -14,9 +14,9 @@ use crate::engine::{Inputs, Outcome, Run, Secrets, Source, Store};
 use crate::host::read_bounded;
 use crate::limits::SECRET_BYTES_MAX;
 use crate::workflow::params::ParamType;
-use crate::workflow::{Span, document};
+use crate::workflow::{HumanDuration, document};
 
-const OBJECT_WAIT: Span = Span::minutes(1);
+const OBJECT_WAIT: HumanDuration = HumanDuration::minutes(1);
 
 impl Runner {
     /// A run shares it with its children, since any of them may print what another has read.

@@ -6,10 +6,10 @@ use uuid::Uuid;
 use crate::actions::{Attempt, CallWith};
 use crate::engine::{Ending, Failure, References, Verdict};
 use crate::host::ssh::{Answer, Login, Question, is_word_of};
-use crate::workflow::{ExitCode, Object, Span};
+use crate::workflow::{ExitCode, HumanDuration, Object};
 
 /// `cancel` goes on with a run that has no runner, which may take long, and need not be waited for.
-const ANSWER_MAX: Span = Span::minutes(2);
+const ANSWER_MAX: HumanDuration = HumanDuration::minutes(2);
 /// More go on stdin. cmd.exe takes a line of 8,191 characters.
 const PARAMS_IN_A_LINE_MAX: usize = 7000;
 
@@ -106,7 +106,7 @@ impl<'a> Link<'a> {
     }
 
     /// Starts the run, or resumes it if it has no runner, and waits a while for it. The node may refuse to.
-    pub async fn run(&self, key: &str, params: &str, wait: Span) -> Result<Result<Remote, Failure>, Lost> {
+    pub async fn run(&self, key: &str, params: &str, wait: HumanDuration) -> Result<Result<Remote, Failure>, Lost> {
         let (wait, workflow, span) = (wait.to_string(), &self.with.workflow, &self.cx.identity.traceparent);
         let (params, input) = if params.len() > PARAMS_IN_A_LINE_MAX { ("-", params) } else { (params, "") };
         let words = [
@@ -126,7 +126,7 @@ impl<'a> Link<'a> {
     }
 
     /// Has a run that has succeeded undo its work, and waits a while for that.
-    pub async fn undo(&self, id: Uuid, wait: Span) -> Result<Result<Remote, Failure>, Lost> {
+    pub async fn undo(&self, id: Uuid, wait: HumanDuration) -> Result<Result<Remote, Failure>, Lost> {
         self.watch(&["undo-for-caller", &id.to_string(), "--wait", &wait.to_string()], "").await
     }
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::child::ChildCaller;
-use super::director::Scene;
 use super::drive::Driver;
+use super::fault_injector::InjectionPoint;
 use super::recorder::Recorder;
 use super::remote::RemoteCaller;
 use super::undo::InTurn;
@@ -19,9 +19,9 @@ use crate::engine::{Failure, Inputs, Interruption, Outcome, Run, UnitId};
 use crate::host::StopSignal;
 use crate::journal::{RunRow, trace};
 use crate::limits::KILL_WAIT;
-use crate::workflow::{ActionKind, Span, document};
+use crate::workflow::{ActionKind, HumanDuration, document};
 
-const REBOOT_REQUEST_MAX: Span = Span::minutes(2);
+const REBOOT_REQUEST_MAX: HumanDuration = HumanDuration::minutes(2);
 /// How long an attempt whose processes are gone gets to hand over their last output.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(50);
 
@@ -46,7 +46,7 @@ impl From<Halt> for Interruption {
 pub fn attempt(
     driver: &Driver,
     unit: UnitId,
-    timeout: Span,
+    timeout: HumanDuration,
     halt: watch::Receiver<Option<Halt>>,
 ) -> impl Future<Output = Outcome> + use<> {
     let (cx, inputs) = prepare(driver, unit, timeout, &halt);
@@ -55,7 +55,7 @@ pub fn attempt(
     let step = driver.recorder.run.step(unit);
     let (action, is_call) = (step.spec.action.clone(), step.kind == ActionKind::Call);
     let runner = driver.recorder.runner.clone();
-    let scene = Scene::of(&driver.recorder, unit);
+    let injection = InjectionPoint::of(&driver.recorder, unit);
     let needs_the_node = match is_call {
         true => remote_call(&inputs).is_some(),
         false => inputs.done_if.is_some() || actions::needs_the_node(&action),
@@ -71,7 +71,7 @@ pub fn attempt(
         }
         let work = async {
             let perform = actions::perform(&action, inputs, &cx);
-            if let Some(scene) = scene { Box::pin(scene.play(perform)).await } else { perform.await }
+            if let Some(injection) = injection { Box::pin(injection.play(perform)).await } else { perform.await }
         };
         let outcome = bounded(work, &cx, time_left, halt).await;
         let outcome = match (outcome, runner.signalled()) {
@@ -161,7 +161,12 @@ async fn bounded(
     }
 }
 
-fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<Option<Halt>>) -> (Attempt, Inputs) {
+fn prepare(
+    driver: &Driver,
+    unit: UnitId,
+    timeout: HumanDuration,
+    halt: &watch::Receiver<Option<Halt>>,
+) -> (Attempt, Inputs) {
     let Recorder { row, run, mask, .. } = &driver.recorder;
     let inputs = run.inputs(unit, &secrets::read_all(run, mask));
     mask.learn_derived(&inputs.from_secrets);
@@ -185,7 +190,7 @@ fn prepare(driver: &Driver, unit: UnitId, timeout: Span, halt: &watch::Receiver<
 }
 
 /// For what a run does on its own account.
-pub fn outside_any_step(recorder: &Recorder, timeout: Span) -> Attempt {
+pub fn outside_any_step(recorder: &Recorder, timeout: HumanDuration) -> Attempt {
     let Recorder { runner, row, mask, .. } = recorder;
     Attempt {
         identity: Identity { run: row.id, root: row.start.root, step: row.workflow.clone(), ..Identity::default() },

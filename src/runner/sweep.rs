@@ -54,7 +54,7 @@ impl Runner {
         let mut results: Vec<(i64, Swept)> = first.into_iter().map(|result| (0, result)).collect();
 
         // A rehearsal has one run, and would only be slowed down by a look for each simulated minute.
-        let look_again_after = if self.site.director.is_some() { DURATION_MAX } else { LOOK_AGAIN_AFTER };
+        let look_again_after = if self.site.fault_injector.is_some() { DURATION_MAX } else { LOOK_AGAIN_AFTER };
         let mut resumed = JoinSet::new();
         loop {
             for row in rows.drain(..) {

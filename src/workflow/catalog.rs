@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::definition::AfterReboot;
 use super::document::Node;
 use super::template::{self, Scope};
-use super::{Fault, Object, Span};
+use super::{Fault, HumanDuration, Object};
 
 /// As a `node`. No host can have this name.
 pub const THIS_MACHINE: &str = ".";
@@ -25,7 +25,7 @@ pub trait Catalog {
 #[serde(default)]
 pub struct ActionTraits {
     pub kind: ActionKind,
-    pub timeout: Span,
+    pub timeout: HumanDuration,
     pub after_reboot: AfterReboot,
     pub only_reads: bool,
     /// Its timeout goes on counting over a crash, instead of beginning afresh.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::params::Param;
-use super::{Object, Pace, Span, document, template};
+use super::{HumanDuration, Object, Pace, document, template};
 
 /// The newest version of the file format.
 pub const FORMAT: u32 = 1;
@@ -45,7 +45,7 @@ pub struct Definition {
     pub max_interruptions: u32,
     /// A run found interrupted for longer is paused until a person gives `resume RUN`. It counts from the run's
     /// last record, so make it longer than the longest step.
-    pub resume_within: Option<Span>,
+    pub resume_within: Option<HumanDuration>,
     pub steps: Vec<StepDefinition>,
     /// Steps that run however the run ends. Each runs even if another fails.
     #[serde(default)]
@@ -104,7 +104,7 @@ pub struct StepDefinition {
     pub when: Option<String>,
     /// For one attempt, afresh on resume except for waits on a cluster. Each action has a default.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<Templated<Span>>,
+    pub timeout: Option<Templated<HumanDuration>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<Box<Retry>>,
     /// An expression over `output`; false fails the attempt, so with `retry` it polls.
@@ -190,10 +190,10 @@ pub enum AfterReboot {
 pub struct Retry {
     /// In all, counting the first.
     pub attempts: Templated<u32>,
-    pub delay: Templated<Span>,
+    pub delay: Templated<HumanDuration>,
     /// Each delay is this many times the one before.
     pub factor: Templated<f64>,
-    pub max_delay: Option<Templated<Span>>,
+    pub max_delay: Option<Templated<HumanDuration>>,
     /// Each delay is moved by up to this fraction, either way, but never past `max_delay`.
     pub jitter: Templated<f64>,
     /// Retry only these exit codes, and a false `until`. The default is any failure.

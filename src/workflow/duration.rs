@@ -12,9 +12,9 @@ use crate::limits::DURATION_MAX;
 
 /// A length of time, written with its unit: `90s`, `1m30s`, `2 min`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-impl Span {
+impl HumanDuration {
     /// Of a timeout. Whoever takes the work over after its end still gets a last look at how things stand.
     pub fn left_after(self, spent: Duration) -> Duration {
         const LAST_LOOK: Duration = Duration::from_secs(15);
@@ -38,7 +38,7 @@ impl Span {
     }
 }
 
-impl FromStr for Span {
+impl FromStr for HumanDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -56,7 +56,7 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const UNITS: [(u64, &str); 5] = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
         let mut rest = self.millis();
@@ -73,19 +73,19 @@ impl fmt::Display for Span {
     }
 }
 
-impl Serialize for Span {
+impl Serialize for HumanDuration {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for HumanDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 
-impl JsonSchema for Span {
+impl JsonSchema for HumanDuration {
     fn schema_name() -> Cow<'static, str> {
         "Duration".into()
     }
@@ -114,7 +114,7 @@ mod tests {
             ("0s", 0),
         ];
         for (text, millis) in typed {
-            let span: Span = text.parse().unwrap();
+            let span: HumanDuration = text.parse().unwrap();
             assert_eq!(span.millis(), millis, "{text}");
             assert_eq!(span.to_string().parse(), Ok(span), "{text}");
         }
@@ -122,10 +122,10 @@ mod tests {
 
     #[test]
     fn refuses_the_rest_with_the_fix() {
-        assert!("30".parse::<Span>().unwrap_err().contains("`30s`"));
-        assert!("99 years".parse::<Span>().unwrap_err().contains("limit"));
+        assert!("30".parse::<HumanDuration>().unwrap_err().contains("`30s`"));
+        assert!("99 years".parse::<HumanDuration>().unwrap_err().contains("limit"));
         for text in ["", "soon", "-5s", "nan", "99999999999999999999h"] {
-            assert!(text.parse::<Span>().unwrap_err().contains("such as"), "{text}");
+            assert!(text.parse::<HumanDuration>().unwrap_err().contains("such as"), "{text}");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::definition::{AfterReboot, Definition, StepDefinition};
-use super::{ActionKind, ActionTraits, ExitCode, Fault, Span, template};
+use super::{ActionKind, ActionTraits, ExitCode, Fault, HumanDuration, template};
 
 /// A checked definition, with all that it takes from the binary. This is what the journal keeps.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub struct Step {
     /// What was written, but for `needs` and `undo`, which are resolved below.
     pub spec: StepDefinition,
     pub kind: ActionKind,
-    pub default_timeout: Span,
+    pub default_timeout: HumanDuration,
     pub after_reboot: AfterReboot,
     pub runs_alone: bool,
     /// The step's `when` reads `item`, so it is asked for each item and not once for the list.

@@ -24,7 +24,7 @@ mod window;
 pub use catalog::{ActionKind, ActionTraits, Catalog, THIS_MACHINE};
 pub use check::{Call, Checked, parse};
 pub use codes::ExitCode;
-pub use duration::Span;
+pub use duration::HumanDuration;
 pub use fault::{Fault, Invalid};
 pub use graph::{Frozen, Phase, Step, StepIndex, Workflow};
 pub use pace::{Pace, Share};

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::definition::Templated;
-use super::{Span, Window};
+use super::{HumanDuration, Window};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -20,7 +20,7 @@ pub struct Pace {
     pub canary: Option<Templated<u32>>,
     /// How long to wait after the canaries. Without it the run waits for `nodesaga approve`, for 7 days.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub soak: Option<Templated<Option<Span>>>,
+    pub soak: Option<Templated<Option<HumanDuration>>>,
     /// An expression over `item`, such as `item.zone`. Items with the same result are brought together, also in
     /// the step's output, and one group ends before the next begins.
     #[serde(skip_serializing_if = "Option::is_none")]

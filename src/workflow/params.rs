@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::document::{self, Kind, Node};
 use super::template::{self, Variable};
 use super::version::Version;
-use super::{Fault, Object, Span};
+use super::{Fault, HumanDuration, Object};
 use crate::limits::NESTING_MAX;
 use crate::url_password;
 
@@ -43,7 +43,7 @@ impl ParamType {
             Self::String | Self::Secret => node.read::<String>().map(Value::from),
             Self::Int => node.read::<i64>().map(Value::from),
             Self::Bool => node.read::<bool>().map(Value::from),
-            Self::Duration => node.read::<Span>().map(|span| span.to_string().into()),
+            Self::Duration => node.read::<HumanDuration>().map(|span| span.to_string().into()),
             Self::Version => node.read::<String>().and_then(|text| version(text.trim())),
             Self::List => node.read::<Vec<Value>>().map(Value::from),
             Self::Map => node.read::<Object>().map(Value::from),

@@ -18,7 +18,7 @@ impl Catalog for Actions {
             "call" => (ActionKind::Call, AfterReboot::Keep),
             _ => return None,
         };
-        Some(ActionTraits { kind, after_reboot, timeout: Span::minutes(10), ..ActionTraits::default() })
+        Some(ActionTraits { kind, after_reboot, timeout: HumanDuration::minutes(10), ..ActionTraits::default() })
     }
 
     fn check(&self, _: &str, _: &Node) -> Result<(), Fault> {

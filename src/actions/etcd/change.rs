@@ -7,7 +7,7 @@ use super::{MemberWith, TIMEOUT, open};
 use crate::actions::{Action, Attempt, Changed};
 use crate::cluster::etcd::{Access, Id, Member};
 use crate::engine::Failure;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 pub struct MoveLeader;
 
@@ -25,7 +25,7 @@ pub struct MoveLeaderWith {
 impl Action for MoveLeader {
     const NAME: &'static str = "etcd.move_leader";
     const ABOUT: &'static str = "Moves the leadership away from a member.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = MoveLeaderWith;
     type Output = Member;
 
@@ -39,7 +39,7 @@ pub struct Remove;
 impl Action for Remove {
     const NAME: &'static str = "etcd.remove_member";
     const ABOUT: &'static str = "Removes a member, unless that puts the quorum at risk.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = MemberWith;
     type Output = Changed;
 
@@ -53,7 +53,7 @@ pub struct WaitForRemoval;
 impl Action for WaitForRemoval {
     const NAME: &'static str = "etcd.wait_for_removal";
     const ABOUT: &'static str = "Waits until someone else has removed a member.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const KEEPS_DEADLINE: bool = true;
     type With = MemberWith;
     type Output = ();
@@ -87,7 +87,7 @@ pub struct Added {
 impl Action for AddLearner {
     const NAME: &'static str = "etcd.add_learner";
     const ABOUT: &'static str = "Adds a member that does not vote.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = AddLearnerWith;
     type Output = Added;
 

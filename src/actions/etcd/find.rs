@@ -9,7 +9,7 @@ use crate::actions::{Action, Attempt};
 use crate::cluster::etcd::{Access, Member};
 use crate::cluster::node::{Facts, Name};
 use crate::engine::Failure;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 pub struct Find;
 
@@ -50,7 +50,7 @@ pub struct Found {
 impl Action for Find {
     const NAME: &'static str = "etcd.find";
     const ABOUT: &'static str = "Finds the cluster's etcd, and a node's member of it.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = FindWith;
     type Output = Found;

@@ -10,9 +10,9 @@ use super::snapshots::Shelf;
 use super::{Action, Attempt};
 use crate::cluster::etcd::{Access, Etcd, Id, Member, Saved, Survey};
 use crate::engine::Failure;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
-const TIMEOUT: Span = Span::minutes(5);
+const TIMEOUT: HumanDuration = HumanDuration::minutes(5);
 
 fn open(access: Access, cx: &Attempt) -> Result<Etcd<'_>, Failure> {
     cx.check_real("etcd")?;
@@ -53,7 +53,7 @@ pub struct Members {
 impl Action for Health {
     const NAME: &'static str = "etcd.health";
     const ABOUT: &'static str = "Fails unless etcd has a healthy quorum.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = HealthWith;
     type Output = Members;
@@ -79,7 +79,7 @@ pub struct CheckRemoval;
 impl Action for CheckRemoval {
     const NAME: &'static str = "etcd.check_removal";
     const ABOUT: &'static str = "Fails if removing a member would put the quorum at risk.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = MemberWith;
     type Output = ();
@@ -110,7 +110,7 @@ pub struct SnapshotWith {
 impl Action for Snapshot {
     const NAME: &'static str = "etcd.snapshot";
     const ABOUT: &'static str = "Saves a verified snapshot.";
-    const TIMEOUT: Span = Span::minutes(30);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
     type With = SnapshotWith;
     type Output = Saved;
 

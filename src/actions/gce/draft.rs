@@ -16,7 +16,7 @@ use crate::actions::{Action, Attempt};
 use crate::engine::Failure;
 use crate::host::ssh::is_word_of;
 use crate::host::{sha256, tls_provider, write_atomically};
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 /// The description that a draft was made from.
 pub const SOURCE_FILE: &str = "source.json";
@@ -76,7 +76,7 @@ fn unfit(name: &str, cause: impl std::fmt::Display) -> Failure {
 impl Action for Draft {
     const NAME: &'static str = "gce.draft";
     const ABOUT: &'static str = "Saves, privately, all that a master or a template with another release is made from.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = DraftWith;
     type Output = Drafted;
 

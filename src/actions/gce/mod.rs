@@ -13,10 +13,10 @@ use serde_json::Value;
 
 use super::{Action, Attempt, Changed};
 use crate::engine::Failure;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 use gcloud::{Gcloud, Name, items, name_at, refusal, text};
 
-const TIMEOUT: Span = Span::minutes(15);
+const TIMEOUT: HumanDuration = HumanDuration::minutes(15);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +40,7 @@ pub struct DeleteInstanceWith {
 impl Action for DeleteInstance {
     const NAME: &'static str = "gce.delete_instance";
     const ABOUT: &'static str = "Deletes an instance, and waits until it has gone.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = DeleteInstanceWith;
     type Output = Changed;
 
@@ -83,7 +83,7 @@ pub struct Created {
 impl Action for Create {
     const NAME: &'static str = "gce.create";
     const ABOUT: &'static str = "Creates an instance or a template from its draft, unless it is there.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = CreateWith;
     type Output = Created;
 
@@ -133,7 +133,7 @@ impl Action for SetTemplate {
     const NAME: &'static str = "gce.set_template";
     const ABOUT: &'static str =
         "Sets the template of a managed group. It refuses one that would replace its instances by itself.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = SetTemplateWith;
     type Output = Changed;
 
@@ -176,7 +176,7 @@ pub struct RecreateWith {
 impl Action for Recreate {
     const NAME: &'static str = "gce.recreate";
     const ABOUT: &'static str = "Has a managed group make an instance anew, and waits until it has.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = RecreateWith;
     type Output = Changed;
 
@@ -234,7 +234,7 @@ pub struct Kept {
 impl Action for DeleteTemplates {
     const NAME: &'static str = "gce.delete_templates";
     const ABOUT: &'static str = "Deletes those of some templates that nothing uses.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = DeleteTemplatesWith;
     type Output = Kept;
 

@@ -13,7 +13,7 @@ use super::flags::template_name;
 use super::gcloud::{Gcloud, Name, name_at, text};
 use crate::actions::{Action, Attempt};
 use crate::engine::Failure;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 pub struct Survey;
 
@@ -80,7 +80,7 @@ impl SurveyWith {
 impl Action for Survey {
     const NAME: &'static str = "gce.survey";
     const ABOUT: &'static str = "Lists a cluster's masters and managed instance groups.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = SurveyWith;
     type Output = Found;

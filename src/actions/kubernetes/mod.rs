@@ -6,7 +6,7 @@ pub mod pods;
 pub mod read;
 pub mod upgrade;
 
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// An API server that is away is waited for, and this outlasts its restart.
-const TIMEOUT: Span = Span::minutes(5);
+const TIMEOUT: HumanDuration = HumanDuration::minutes(5);

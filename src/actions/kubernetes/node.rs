@@ -13,7 +13,7 @@ use crate::cluster::lease::Holder;
 use crate::cluster::node::{ControlPlanePod, Facts, Name, Wanted};
 use crate::engine::{Failure, Verdict};
 use crate::journal::Journal;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 /// A cordon and a Lease belong to the run at the top of the calls, so that a retry's new child finds them its own.
 fn owner(cx: &Attempt) -> String {
@@ -25,7 +25,7 @@ pub struct Cordon;
 impl Action for Cordon {
     const NAME: &'static str = "kubernetes.cordon";
     const ABOUT: &'static str = "Cordons a node in this run's name.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = NodeWith;
     type Output = Changed;
 
@@ -54,7 +54,7 @@ pub struct Uncordon;
 impl Action for Uncordon {
     const NAME: &'static str = "kubernetes.uncordon";
     const ABOUT: &'static str = "Lifts this run's cordon.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = LetGoWith;
     type Output = Changed;
 
@@ -85,7 +85,7 @@ pub struct Label;
 impl Action for Label {
     const NAME: &'static str = "kubernetes.label";
     const ABOUT: &'static str = "Sets labels of a node; null removes one.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = MetadataWith;
     type Output = Changed;
 
@@ -99,7 +99,7 @@ pub struct Annotate;
 impl Action for Annotate {
     const NAME: &'static str = "kubernetes.annotate";
     const ABOUT: &'static str = "Sets annotations of a node; null removes one.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = MetadataWith;
     type Output = Changed;
 
@@ -134,7 +134,7 @@ pub struct TaintWith {
 impl Action for Taint {
     const NAME: &'static str = "kubernetes.taint";
     const ABOUT: &'static str = "Adds or removes a taint.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = TaintWith;
     type Output = Changed;
 
@@ -151,7 +151,7 @@ pub struct Delete;
 impl Action for Delete {
     const NAME: &'static str = "kubernetes.delete_node";
     const ABOUT: &'static str = "Deletes a Node, and waits until its finalizers have let it go.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = NodeWith;
     type Output = Changed;
 
@@ -240,7 +240,7 @@ async fn has_failed_here(run: &str, cx: &Attempt) -> bool {
 impl Action for Lease {
     const NAME: &'static str = "kubernetes.lease";
     const ABOUT: &'static str = "Takes the Leases that allow a node to go down.";
-    const TIMEOUT: Span = Span::minutes(30);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
     type With = LeaseWith;
     type Output = Leases;
 
@@ -257,7 +257,7 @@ pub struct Release;
 impl Action for Release {
     const NAME: &'static str = "kubernetes.release";
     const ABOUT: &'static str = "Gives a node's Leases back.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = LetGoWith;
     type Output = Leases;
 

@@ -9,7 +9,7 @@ use crate::actions::file::read_whole;
 use crate::actions::{Action, Attempt, Changed};
 use crate::cluster::{Manifest, Takeover};
 use crate::engine::Failure;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 use crate::workflow::definition::AfterReboot;
 
 async fn read(file: &str, cx: &Attempt) -> Result<Vec<Manifest>, Failure> {
@@ -32,7 +32,7 @@ pub struct ApplyWith {
 impl Action for Apply {
     const NAME: &'static str = "kubernetes.apply";
     const ABOUT: &'static str = "Applies the objects in a file, on the server's side.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = ApplyWith;
     type Output = ();
 
@@ -56,7 +56,7 @@ pub struct DeleteWith {
 impl Action for Delete {
     const NAME: &'static str = "kubernetes.delete";
     const ABOUT: &'static str = "Deletes the objects in a file, and waits until they have gone.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     type With = DeleteWith;
     type Output = Changed;
 

@@ -5,14 +5,14 @@ use super::read::NodeWith;
 use crate::actions::{Action, Attempt};
 use crate::cluster::drain::{Options, Report};
 use crate::engine::Failure;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 pub struct PlanDrain;
 
 impl Action for PlanDrain {
     const NAME: &'static str = "kubernetes.plan_drain";
     const ABOUT: &'static str = "Says what a drain would do, or why it would refuse.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = Options;
     type Output = Report;
@@ -41,7 +41,7 @@ pub struct CheckDrained;
 impl Action for CheckDrained {
     const NAME: &'static str = "kubernetes.check_drained";
     const ABOUT: &'static str = "Fails unless a node is still cordoned and drained.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = Options;
     type Output = ();

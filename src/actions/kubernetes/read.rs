@@ -9,7 +9,7 @@ use crate::actions::{Action, Attempt};
 use crate::cluster::node::{ControlPlanePod, Facts, Name};
 use crate::cluster::{Cluster, ObjectRef, Source};
 use crate::engine::Failure;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 pub fn source(kubeconfig: &str, context: String, cx: &Attempt) -> Result<Source, Failure> {
     let file = (!kubeconfig.is_empty()).then(|| cx.locate(kubeconfig)).transpose()?;
@@ -40,7 +40,7 @@ pub struct Connected {
 impl Action for Connect {
     const NAME: &'static str = "kubernetes.connect";
     const ABOUT: &'static str = "Ties the run to a cluster.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = ConnectWith;
     type Output = Connected;
@@ -81,7 +81,7 @@ impl Action for Get {
     const NAME: &'static str = "kubernetes.get";
     const ABOUT: &'static str =
         "Gives one object, or null. The values of a Secret are masked, and reach later steps by reference.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const ONLY_READS: bool = true;
     type With = GetWith;
     type Output = Value;
@@ -119,7 +119,7 @@ pub struct NodeWith {
 impl Action for OneNode {
     const NAME: &'static str = "kubernetes.node";
     const ABOUT: &'static str = "Gives the facts of a node.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NodeWith;
     type Output = Facts;
@@ -146,7 +146,7 @@ pub async fn facts_of_nodes(cluster: &Cluster<'_>, selector: &str, cx: &Attempt)
 impl Action for Nodes {
     const NAME: &'static str = "kubernetes.nodes";
     const ABOUT: &'static str = "Gives the facts of each node.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NodesWith;
     type Output = Vec<Facts>;
@@ -161,7 +161,7 @@ pub struct ControlPlanePods;
 impl Action for ControlPlanePods {
     const NAME: &'static str = "kubernetes.control_plane_pods";
     const ABOUT: &'static str = "Gives the static pods of a node's control plane.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NodeWith;
     type Output = Vec<ControlPlanePod>;

@@ -10,14 +10,14 @@ use super::read::facts_of_nodes;
 use crate::actions::{Action, Attempt, NoKeys};
 use crate::cluster::skew::{Goal, Plan};
 use crate::engine::Failure;
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 pub struct PlanUpgrade;
 
 impl Action for PlanUpgrade {
     const NAME: &'static str = "kubernetes.plan_upgrade";
     const ABOUT: &'static str = "Checks the version skew, and lists the nodes to upgrade.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = Goal;
     type Output = Plan;
@@ -50,7 +50,7 @@ pub struct Row {
 impl Action for Versions {
     const NAME: &'static str = "kubernetes.versions";
     const ABOUT: &'static str = "Prints and gives a row for each node.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = NoKeys;
     type Output = Vec<Row>;
@@ -85,7 +85,7 @@ pub struct CheckBudgetsWith {
 impl Action for CheckBudgets {
     const NAME: &'static str = "kubernetes.check_budgets";
     const ABOUT: &'static str = "Fails if a budget can never let a pod of these nodes go.";
-    const TIMEOUT: Span = TIMEOUT;
+    const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = CheckBudgetsWith;
     type Output = ();

@@ -16,7 +16,7 @@ use crate::distribution::remains::Remains;
 use crate::distribution::{Disk, Layout, bolt};
 use crate::engine::Failure;
 use crate::journal::{Journal, JournalError, RunRow};
-use crate::workflow::Span;
+use crate::workflow::HumanDuration;
 
 pub struct FindLayout;
 
@@ -34,7 +34,7 @@ pub struct LayoutWith {
 impl Action for FindLayout {
     const NAME: &'static str = "node.layout";
     const ABOUT: &'static str = "Says how Kubernetes is set up on this machine.";
-    const TIMEOUT: Span = Span::minutes(1);
+    const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const ONLY_READS: bool = true;
     type With = LayoutWith;
     type Output = Layout;

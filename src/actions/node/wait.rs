@@ -14,7 +14,7 @@ use crate::distribution::{Disk, Layout, kubeadm};
 use crate::engine::Failure;
 use crate::limits::STARTUP_MAX;
 use crate::workflow::definition::AfterReboot;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -25,7 +25,7 @@ pub struct Wait;
 pub struct WaitWith {
     /// How long all of it has to hold.
     #[serde(default)]
-    stable_for: Span,
+    stable_for: HumanDuration,
 }
 
 impl Action for Wait {
@@ -63,7 +63,7 @@ pub async fn await_startup(cx: &Attempt) {
         tracing::warn!(
             "{}: going on, although the node is not up {} after its boot",
             cx.identity.step,
-            Span(STARTUP_MAX)
+            HumanDuration(STARTUP_MAX)
         );
     }
     cx.stop_waiting();

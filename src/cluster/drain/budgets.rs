@@ -9,14 +9,14 @@ use kube::core::{Selector, SelectorExt};
 use kube::{Api, ResourceExt};
 
 use super::filter;
-use crate::cluster::mirror::{Mirror, selecting};
+use crate::cluster::watch_cache::{WatchCache, selecting};
 use crate::cluster::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
 pub struct Budgets<'a> {
     /// `None` once they have turned out not to be watchable, as without the right to.
-    mirror: Option<Mirror<'a, Budget>>,
+    watch_cache: Option<WatchCache<'a, Budget>>,
 }
 
 fn covers(budget: &Budget, pod: &Pod) -> bool {
@@ -30,24 +30,24 @@ pub fn has_room(budget: &Budget) -> bool {
 
 impl<'a> Budgets<'a> {
     pub async fn watch(cluster: &'a Cluster<'a>) -> Self {
-        let mut budgets = Self { mirror: Some(Mirror::new(cluster, Api::all, selecting())) };
+        let mut budgets = Self { watch_cache: Some(WatchCache::new(cluster, Api::all, selecting())) };
         budgets.changed().await;
         budgets
     }
 
     pub fn is_watching(&self) -> bool {
-        self.mirror.is_some()
+        self.watch_cache.is_some()
     }
 
     pub async fn changed(&mut self) {
-        let Some(mirror) = &mut self.mirror else { return std::future::pending().await };
-        if mirror.try_changed().await.is_err() {
-            self.mirror = None;
+        let Some(watch_cache) = &mut self.watch_cache else { return std::future::pending().await };
+        if watch_cache.try_changed().await.is_err() {
+            self.watch_cache = None;
         }
     }
 
     pub fn of(&self, pod: &Pod) -> Option<&Budget> {
-        self.mirror.as_ref()?.iter().find(|budget| covers(budget, pod))
+        self.watch_cache.as_ref()?.iter().find(|budget| covers(budget, pod))
     }
 }
 

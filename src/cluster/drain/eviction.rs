@@ -8,7 +8,7 @@ use kube::{Api, ResourceExt};
 use super::Options;
 use super::filter::title;
 use crate::cluster::Cluster;
-use crate::cluster::api::Trouble;
+use crate::cluster::api::ApiError;
 use crate::cluster::api::only_as_read;
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -38,8 +38,8 @@ pub async fn evict(cluster: &Cluster<'_>, pod: &Pod, options: &Options) -> Resul
     };
     match cluster.ask(request).await {
         Ok(()) => Ok(Answer::Accepted),
-        Err(Trouble::Answer(status)) => read_refusal(&title(pod), &status),
-        Err(trouble) => Ok(Answer::Later(trouble.to_string())),
+        Err(ApiError::Answer(status)) => read_refusal(&title(pod), &status),
+        Err(error) => Ok(Answer::Later(error.to_string())),
     }
 }
 

@@ -91,9 +91,8 @@ pub fn defies_cordon(pod: &Pod) -> bool {
 
 /// How long until a terminating pod is no longer waited for.
 pub fn given_up_in(pod: &Pod, options: &Options, now: Timestamp) -> Option<Duration> {
-    let patience =
-        options.unless_dead(options.skip_wait_for_delete_timeout).filter(|patience| !patience.0.is_zero())?;
-    let end = pod.metadata.deletion_timestamp.as_ref()?.0.checked_add(patience.0).ok()?;
+    let backoff = options.unless_dead(options.skip_wait_for_delete_timeout).filter(|backoff| !backoff.0.is_zero())?;
+    let end = pod.metadata.deletion_timestamp.as_ref()?.0.checked_add(backoff.0).ok()?;
     Some(now.duration_until(end).try_into().unwrap_or_default())
 }
 

@@ -20,7 +20,7 @@ pub use filter::{is_finished, is_ready};
 use super::node::{Name, is_cordoned, is_silent};
 use super::{Cluster, some_of};
 use crate::engine::Failure;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 use filter::{Fate, title};
 
 /// kubectl's options, under its names.
@@ -37,7 +37,7 @@ pub struct Options {
     #[serde(default)]
     delete_emptydir_data: bool,
     /// The default is each pod's own.
-    grace_period: Option<Span>,
+    grace_period: Option<HumanDuration>,
     /// Only the pods with these labels.
     #[serde(default)]
     pod_selector: String,
@@ -45,7 +45,7 @@ pub struct Options {
     #[serde(default)]
     disable_eviction: bool,
     /// Give up on a pod that is still terminating this long after its grace period.
-    skip_wait_for_delete_timeout: Option<Span>,
+    skip_wait_for_delete_timeout: Option<HumanDuration>,
     /// The node is dead, so nothing is going to confirm that its pods have stopped. It is refused if it is not.
     #[serde(default)]
     unreachable: bool,
@@ -53,8 +53,8 @@ pub struct Options {
 
 impl Options {
     /// On a dead node nothing is waited for.
-    fn unless_dead(&self, wait: Option<Span>) -> Option<Span> {
-        if self.unreachable { Some(Span::seconds(1)) } else { wait }
+    fn unless_dead(&self, wait: Option<HumanDuration>) -> Option<HumanDuration> {
+        if self.unreachable { Some(HumanDuration::seconds(1)) } else { wait }
     }
 
     fn check_node(&self, node: &Node) -> Result<(), Failure> {

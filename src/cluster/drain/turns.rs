@@ -14,7 +14,7 @@ use super::budgets::{Budgets, has_room};
 use super::eviction::{Answer, evict};
 use super::filter::{self, Fate, is_ready, title};
 use super::{Judge, Options, Report};
-use crate::cluster::mirror::{Mirror, selecting};
+use crate::cluster::watch_cache::{WatchCache, selecting};
 use crate::cluster::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -90,7 +90,7 @@ struct Drain<'a> {
 
 pub async fn drain(cluster: &Cluster<'_>, options: &Options) -> Result<Report, Failure> {
     let on_the_node = selecting().fields(&format!("spec.nodeName={}", options.node)).labels(&options.pod_selector);
-    let mut pods = Mirror::new(cluster, Api::all, on_the_node);
+    let mut pods = WatchCache::new(cluster, Api::all, on_the_node);
     let (listed, mut budgets) = tokio::join!(pods.changed(), Budgets::watch(cluster));
     listed?;
     let (judged, leavers, report) = Default::default();
@@ -122,7 +122,7 @@ pub async fn drain(cluster: &Cluster<'_>, options: &Options) -> Result<Report, F
 
 impl Drain<'_> {
     /// If any of them is refused, none of them is evicted.
-    async fn meet_new_pods(&mut self, pods: &Mirror<'_, Pod>, are_late: bool) -> Result<(), Failure> {
+    async fn meet_new_pods(&mut self, pods: &WatchCache<'_, Pod>, are_late: bool) -> Result<(), Failure> {
         let mut new = Vec::new();
         for pod in pods.iter().filter(|pod| self.judged.insert(pod.uid().unwrap_or_default())).collect::<Vec<_>>() {
             let fate = match self.judge.fate(pod).await? {
@@ -160,7 +160,7 @@ impl Drain<'_> {
     }
 
     /// Settles the pods that have gone. Those that are no longer waited for may still go while others are.
-    fn see_off(&mut self, pods: &Mirror<'_, Pod>) {
+    fn see_off(&mut self, pods: &WatchCache<'_, Pod>) {
         let (options, now) = (self.options, Timestamp::now());
         let is_given_up = |pod| filter::given_up_in(pod, options, now).is_some_and(|left| left.is_zero());
         let waits_for_none = self.leavers.keys().filter_map(|uid| pods.get(uid)).all(is_given_up);
@@ -172,7 +172,7 @@ impl Drain<'_> {
     }
 
     /// One at a time under each budget, since the server would only make them conflict over it.
-    fn take_due(&mut self, pods: &Mirror<'_, Pod>, budgets: &Budgets<'_>) -> Vec<Pod> {
+    fn take_due(&mut self, pods: &WatchCache<'_, Pod>, budgets: &Budgets<'_>) -> Vec<Pod> {
         let asking = self.leavers.values().filter_map(|leaver| match &leaver.stage {
             Stage::Asking(seen) => Some(seen.budget_uid.clone()),
             _ => None,
@@ -201,7 +201,7 @@ impl Drain<'_> {
         }
     }
 
-    fn wake_at(&self, pods: &Mirror<'_, Pod>) -> Instant {
+    fn wake_at(&self, pods: &WatchCache<'_, Pod>) -> Instant {
         let now = Instant::now();
         let retries = self.leavers.values().filter_map(|leaver| match leaver.stage {
             Stage::Answered { answer: Answer::Blocked(_) | Answer::Later(_), again_at, .. } => Some(again_at),

@@ -55,7 +55,7 @@ impl Etcd<'_> {
     /// Fails if this is another cluster's etcd, whose members may well have the same names. Under another
     /// key prefix, or with namespaces encrypted, that cannot be told.
     pub async fn check_serves(&self, cluster: &Cluster<'_>, survey: &Survey) -> Result<(), Failure> {
-        let uid = cluster.session.tie.borrow().uid.clone();
+        let uid = cluster.session.identity.borrow().uid.clone();
         let Some((uid, member)) = uid.zip(survey.survivor(None)) else { return Ok(()) };
         let read = async {
             let namespace = wire::Range { key: b"/registry/namespaces/kube-system".into() };

@@ -25,12 +25,12 @@ pub use snapshot::Saved;
 use super::{Observer, root_cause, some_of};
 use crate::engine::Failure;
 use crate::host::install_tls_provider;
-use crate::workflow::{ExitCode, Span};
+use crate::workflow::{ExitCode, HumanDuration};
 
 /// For a member to show that it is healthy.
-const PROBE_MAX: Span = Span::seconds(3);
+const PROBE_MAX: HumanDuration = HumanDuration::seconds(3);
 /// Longer than etcd's own limit, so that it says what it knows.
-const CHANGE_MAX: Span = Span::seconds(15);
+const CHANGE_MAX: HumanDuration = HumanDuration::seconds(15);
 /// etcd has no watch on its members.
 const LOOK_INTERVAL: Duration = Duration::from_millis(300);
 /// An election makes healthy members fail a probe, so bad news has to be repeated to be believed.
@@ -214,7 +214,7 @@ where
     Ok(grpc.unary(Request::new(request), path, ProstCodec::default()).await?.into_inner())
 }
 
-async fn bounded<T>(limit: Span, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+async fn bounded<T>(limit: HumanDuration, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
     timeout(limit.0, work).await.unwrap_or_else(|_| Err(Status::deadline_exceeded(format!("no answer in {limit}"))))
 }
 

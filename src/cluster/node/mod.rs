@@ -16,7 +16,7 @@ pub use facts::{Facts, ZONE_LABEL, cordoned_by, has_control_plane_role, is_cordo
 pub use wait::{Wanted, is_version};
 
 use super::Cluster;
-use super::mirror::{Mirror, named};
+use super::watch_cache::{WatchCache, named};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
@@ -82,7 +82,7 @@ impl Cluster<'_> {
     fn recognise(&self, name: &Name, found: Option<Node>) -> Result<Result<Node, Absence>, Failure> {
         let Some(node) = found else { return Ok(Err(Absence::Gone)) };
         let uid = node.uid().unwrap_or_default();
-        Ok(if self.session.ties.node_uid(&name.0, &uid)? == uid { Ok(node) } else { Err(Absence::Replaced) })
+        Ok(if self.session.store.node_uid(&name.0, &uid)? == uid { Ok(node) } else { Err(Absence::Replaced) })
     }
 
     pub async fn node(&self, name: &Name) -> Result<Node, Failure> {
@@ -101,8 +101,8 @@ impl Cluster<'_> {
         self.list(Api::all, ListParams::default().labels(selector)).await
     }
 
-    pub(super) fn watch_node(&self, name: &Name) -> Mirror<'_, Node> {
-        Mirror::new(self, Api::all, named(&name.0))
+    pub(super) fn watch_node(&self, name: &Name) -> WatchCache<'_, Node> {
+        WatchCache::new(self, Api::all, named(&name.0))
     }
 
     /// Sends the merge patch that `plan` makes for the Node as it is, if any. Returns whether it did.
@@ -174,10 +174,10 @@ impl Cluster<'_> {
     pub async fn delete_node(&self, name: &Name) -> Result<bool, Failure> {
         let Some(node) = self.node_unless_gone(name).await? else { return Ok(false) };
         self.delete_as_read(Api::all, &node).await?;
-        let mut mirror = self.watch_node(name);
+        let mut watch_cache = self.watch_node(name);
         loop {
-            mirror.changed().await?;
-            match self.recognise(name, mirror.iter().next().cloned())? {
+            watch_cache.changed().await?;
+            match self.recognise(name, watch_cache.iter().next().cloned())? {
                 Ok(node) => {
                     let what = format!("the finalizers of Node {name}: {}", node.finalizers().join(", "));
                     self.observer.held_up(ExitCode::NODE_NOT_READY, what);

@@ -14,7 +14,7 @@ use super::Name;
 use super::control_plane::{self, ControlPlanePod};
 use super::facts::{has_control_plane_role, ready_condition};
 use crate::cluster::Cluster;
-use crate::cluster::mirror::{Mirror, named, selecting};
+use crate::cluster::watch_cache::{WatchCache, named, selecting};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
@@ -87,8 +87,9 @@ impl Cluster<'_> {
 
     pub async fn wait_for_node(&self, name: &Name, wanted: &Wanted) -> Result<Node, Failure> {
         let mut node = self.watch_node(name);
-        let mut lease = Mirror::new(self, |client| Api::<Lease>::namespaced(client, "kube-node-lease"), named(&name.0));
-        let mut pods = Mirror::new(
+        let mut lease =
+            WatchCache::new(self, |client| Api::<Lease>::namespaced(client, "kube-node-lease"), named(&name.0));
+        let mut pods = WatchCache::new(
             self,
             control_plane::api,
             selecting().labels(control_plane::LABELS).fields(&control_plane::on(name)),
@@ -124,7 +125,9 @@ impl Cluster<'_> {
             match unmet {
                 Some(what) => self.observer.held_up(ExitCode::NODE_NOT_READY, format!("node {name} {what}")),
                 None if settled > Some(Instant::now()) => {}
-                None => return self.session.ties.retie(&name.0, &now.uid().unwrap_or_default()).map(|()| now),
+                None => {
+                    return self.session.store.replace_node_uid(&name.0, &now.uid().unwrap_or_default()).map(|()| now);
+                }
             }
             tokio::select! {
                 changed = node.changed() => changed?,

@@ -40,7 +40,7 @@ pub struct Condition {
 }
 
 /// What both kinds say in their conditions.
-pub struct Standing<'a> {
+pub struct ConditionFacts<'a> {
     /// Whether it has succeeded; `None` until it has ended.
     pub verdict: Option<bool>,
     pub reason: &'a str,
@@ -48,7 +48,7 @@ pub struct Standing<'a> {
     pub generation: i64,
 }
 
-impl Standing<'_> {
+impl ConditionFacts<'_> {
     /// Each keeps its time from `before`, unless its status has changed.
     pub fn conditions(&self, before: &[Condition], now: Timestamp) -> Vec<Condition> {
         let condition = |(kind, holds): (&str, Option<bool>)| {
@@ -115,7 +115,7 @@ mod tests {
     #[test]
     fn a_condition_keeps_its_time_until_its_status_changes() {
         let at = |verdict, before: &[Condition], second: i64| {
-            Standing { verdict, reason: "R", message: "", generation: 1 }
+            ConditionFacts { verdict, reason: "R", message: "", generation: 1 }
                 .conditions(before, Timestamp(second * 1_000_000))
         };
         let running = at(None, &at(None, &[], 1), 2);

@@ -176,9 +176,9 @@ impl Cluster<'_> {
         let replace =
             async |client| Api::<NodeRun>::all(client).replace_subresource("status", &name, &params, &whole).await;
         match self.ask(replace).await {
-            Err(trouble) if matches!(trouble.code(), Some(404 | 409)) => None,
-            Err(trouble) => {
-                self.observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the cluster: {trouble}"));
+            Err(error) if matches!(error.code(), Some(404 | 409)) => None,
+            Err(error) => {
+                self.observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the cluster: {error}"));
                 None
             }
             Ok(replaced) => {

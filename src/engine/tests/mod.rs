@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::*;
 use crate::workflow::definition::Os;
 use crate::workflow::tests::compiled;
-use crate::workflow::{ActionKind, Object, Span};
+use crate::workflow::{ActionKind, HumanDuration, Object};
 
 /// A runner and a machine with no I/O. A crash keeps only the records, by way of their JSON.
 struct Simulation {
@@ -65,8 +65,10 @@ impl Simulation {
     fn good_outcome(&self, unit: UnitId) -> Outcome {
         let step = self.run.step(unit);
         match step.kind {
-            ActionKind::Reboot => Outcome::Waiting(Wait::Reboot, Span::minutes(10)),
-            _ if step.spec.action == "sleep" => Outcome::Waiting(Wait::Sleep { times_out: false }, Span::minutes(1)),
+            ActionKind::Reboot => Outcome::Waiting(Wait::Reboot, HumanDuration::minutes(10)),
+            _ if step.spec.action == "sleep" => {
+                Outcome::Waiting(Wait::Sleep { times_out: false }, HumanDuration::minutes(1))
+            }
             ActionKind::Call if !unit.is_multiple_of(3) => {
                 Outcome::Returned(super::Returned { undoable_child: Some("key".to_owned()), ..Default::default() })
             }

@@ -2,8 +2,8 @@
 //!
 //! Each run has a process of its own, so the agent can be stopped or replaced at any moment.
 
-mod carrier;
 mod config;
+mod reconciler;
 mod status;
 
 use std::cell::RefCell;
@@ -21,16 +21,16 @@ use uuid::Uuid;
 
 pub use config::Config;
 
-use super::Contact;
+use super::ApiHealth;
 use super::serve::{gauge, serve};
-use crate::cluster::mirror::{Mirror, standing};
 use crate::cluster::node::Name;
 use crate::cluster::resources::NodeRun;
+use crate::cluster::watch_cache::{WatchCache, standing};
 use crate::cluster::{Cluster, Connection, Source};
 use crate::distribution::{Disk, kubelet_kubeconfig};
 use crate::journal::{FileLock, StateDir};
 use crate::runner::{RunError, Site};
-use carrier::{Carrier, Wish};
+use reconciler::{NodeRunReconciler, Requested};
 
 pub struct Agent<'a> {
     pub state: StateDir,
@@ -41,7 +41,7 @@ pub struct Agent<'a> {
     pub listen: Option<SocketAddr>,
 }
 
-type Carried = HashMap<Uuid, watch::Sender<Wish>>;
+type Reconciled = HashMap<Uuid, watch::Sender<Requested>>;
 
 /// Never an administrator's, which a control-plane node has too.
 fn credentials(config: &Config, site: &Site) -> Result<Source, RunError> {
@@ -70,16 +70,16 @@ impl Agent<'_> {
             only_agent.ok_or_else(|| RunError::Busy("another agent uses this state folder".to_owned()))?;
         tracing::info!("watching the NodeRuns of {node}");
 
-        let (contact, carried) = (Contact::default(), RefCell::default());
-        let cluster = connection.cluster(&contact);
+        let (api_health, reconciled) = (ApiHealth::default(), RefCell::default());
+        let cluster = connection.cluster(&api_health);
         let metrics = || {
-            let count = Carried::len(&carried.borrow()).try_into().unwrap_or(i64::MAX);
+            let count = Reconciled::len(&reconciled.borrow()).try_into().unwrap_or(i64::MAX);
             let help = "NodeRuns that have not ended, or whose end has not been reported.";
-            contact.gauge() + &gauge("agent_noderuns", help, [(String::new(), count)])
+            api_health.gauge() + &gauge("agent_noderuns", help, [(String::new(), count)])
         };
         tokio::select! {
             failed = serve(self.listen, metrics) => failed,
-            failed = self.watch(&cluster, &node, &carried) => failed,
+            failed = self.watch(&cluster, &node, &reconciled) => failed,
         }
     }
 
@@ -87,36 +87,38 @@ impl Agent<'_> {
         &self,
         cluster: &Cluster<'_>,
         node: &Name,
-        carried: &RefCell<Carried>,
+        reconciled: &RefCell<Reconciled>,
     ) -> Result<Infallible, RunError> {
-        let watch = || Mirror::new(cluster, Api::<NodeRun>::all, standing().fields(&format!("spec.node={node}")));
+        let watch = || WatchCache::new(cluster, Api::<NodeRun>::all, standing().fields(&format!("spec.node={node}")));
         let mut runs = watch();
-        let mut carriers = FuturesUnordered::new();
-        let carry = |uid: Uuid, wish: Wish| {
-            let (sender, wishes) = watch::channel(wish);
-            carried.borrow_mut().insert(uid, sender);
-            Carrier::new(self, cluster, uid, wishes).carry()
+        let mut reconcilers = FuturesUnordered::new();
+        let reconcile = |uid: Uuid, requested: Requested| {
+            let (sender, updates) = watch::channel(requested);
+            reconciled.borrow_mut().insert(uid, sender);
+            NodeRunReconciler::new(self, cluster, uid, updates).reconcile()
         };
         // What an earlier agent has taken goes on before the API server has said a word.
         let taken = self.state.noderuns().read_dir().into_iter().flatten().flatten();
-        carriers.extend(taken.filter_map(|file| Some(carry(file.file_name().to_str()?.parse().ok()?, Wish::Unknown))));
+        reconcilers.extend(
+            taken.filter_map(|file| Some(reconcile(file.file_name().to_str()?.parse().ok()?, Requested::Unknown))),
+        );
         loop {
             tokio::select! {
-                Some(done) = carriers.next() => drop(carried.borrow_mut().remove(&done?)),
+                Some(done) = reconcilers.next() => drop(reconciled.borrow_mut().remove(&done?)),
                 () = runs.changed_eventually() => {
-                    for (uid, sender) in carried.borrow().iter() {
-                        sender.send_replace(runs.get(&uid.to_string()).map_or(Wish::Gone, Wish::from));
+                    for (uid, sender) in reconciled.borrow().iter() {
+                        sender.send_replace(runs.get(&uid.to_string()).map_or(Requested::Gone, Requested::from));
                     }
                     let mut due: Vec<&NodeRun> = runs.iter().filter(|run| is_due(run)).collect();
                     due.sort_by_key(|run| run.creation_timestamp());
-                    let carried_before = carriers.len();
+                    let count_before = reconcilers.len();
                     for (uid, run) in due.into_iter().filter_map(|run| Some((run.uid()?.parse().ok()?, run))) {
-                        if !carried.borrow().contains_key(&uid) {
-                            carriers.push(carry(uid, run.into()));
+                        if !reconciled.borrow().contains_key(&uid) {
+                            reconcilers.push(reconcile(uid, run.into()));
                         }
                     }
                     // A run may stop the local API server or load balancer that the kubelet's kubeconfig names.
-                    if carriers.len() > carried_before && cluster.learn_other_servers().await {
+                    if reconcilers.len() > count_before && cluster.learn_other_servers().await {
                         runs = watch();
                     }
                 }

@@ -1,7 +1,7 @@
 //! What a NodeRun's status says, for each way that things can stand on the node.
 
-use crate::cluster::News;
-use crate::cluster::resources::{NodeRun, NodeRunStatus, Standing, clip};
+use crate::cluster::NewEvent;
+use crate::cluster::resources::{ConditionFacts, NodeRun, NodeRunStatus, clip};
 use crate::engine::{State, Timestamp, Verdict};
 use crate::report::RunStatus;
 use crate::workflow::ExitCode;
@@ -58,7 +58,7 @@ pub fn complete(mut status: NodeRunStatus, of: &NodeRun, now: Timestamp) -> Node
     let verdict = status.verdict().map(|verdict| verdict == Verdict::Succeeded);
     let message = status.error.as_ref().or(status.waiting_on.as_ref()).map_or("", String::as_str);
     let before = of.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    status.conditions = Standing { verdict, reason: &reason, message, generation }.conditions(before, now);
+    status.conditions = ConditionFacts { verdict, reason: &reason, message, generation }.conditions(before, now);
     NodeRunStatus { observed_generation: Some(generation), ..status }
 }
 
@@ -68,12 +68,12 @@ fn reason(status: &NodeRunStatus) -> String {
     if status.exit_code == Some(ExitCode::INVALID.number.into()) { "Refused".to_owned() } else { state }
 }
 
-pub fn news(before: Option<&NodeRunStatus>, after: &NodeRunStatus) -> Option<News> {
+pub fn event(before: Option<&NodeRunStatus>, after: &NodeRunStatus) -> Option<NewEvent> {
     let run = after.run_id.as_ref().map(|id| format!("run {id}"));
     match after.verdict() {
-        Some(Verdict::Succeeded) => Some(News::normal("Succeeded", format!("{} has succeeded", run?))),
-        Some(_) => Some(News::warning(&reason(after), after.error.clone().unwrap_or_default())),
+        Some(Verdict::Succeeded) => Some(NewEvent::normal("Succeeded", format!("{} has succeeded", run?))),
+        Some(_) => Some(NewEvent::warning(&reason(after), after.error.clone().unwrap_or_default())),
         None if before.is_some_and(|before| before.run_id.is_some()) => None,
-        None => Some(News::normal("Started", format!("{} has begun", run?))),
+        None => Some(NewEvent::normal("Started", format!("{} has begun", run?))),
     }
 }

@@ -17,10 +17,10 @@ use serde_json::{Value, json};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
-use super::Contact;
+use super::ApiHealth;
 use super::controller::Controller;
-use crate::cluster::mirror::{Mirror, standing};
-use crate::cluster::{Cluster, News, Observer};
+use crate::cluster::watch_cache::{WatchCache, standing};
+use crate::cluster::{Cluster, NewEvent, Observer};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 use choice::{Hook, LEAVING, Machine, Move, choose};
@@ -45,12 +45,12 @@ type Turn = (String, Hook);
 /// A group and a kind.
 type Kind = (String, String);
 
-struct Keeper<'a> {
+struct HookReconciler<'a> {
     controller: &'a Rc<Controller>,
     settings: &'a ClusterApi,
     cluster: &'a Cluster<'a>,
     resource: ApiResource,
-    planes: HashMap<Kind, Mirror<'a, DynamicObject>>,
+    planes: HashMap<Kind, WatchCache<'a, DynamicObject>>,
     tasks: JoinSet<Turn>,
     working: HashMap<Turn, AbortHandle>,
     worked: HashSet<Turn>,
@@ -69,37 +69,45 @@ fn plane_of(machine: &DynamicObject) -> Option<(Kind, &str)> {
     Some(((owner.api_version.split_once('/')?.0.to_owned(), owner.kind.clone()), &owner.uid))
 }
 
-pub async fn tend(controller: &Rc<Controller>, settings: &ClusterApi) -> Infallible {
+pub async fn reconcile_all(controller: &Rc<Controller>, settings: &ClusterApi) -> Infallible {
     std::fs::remove_dir_all(work::scratch(&controller.site.state)).ok();
-    let contact = Contact::default();
-    let cluster = controller.connection.cluster(&contact);
+    let api_health = ApiHealth::default();
+    let cluster = controller.connection.cluster(&api_health);
     let resource = loop {
         match discover(&cluster, &("cluster.x-k8s.io".to_owned(), "Machine".to_owned())).await {
             Ok(resource) => break resource,
-            Err(failure) => contact.held_up(ExitCode::FAILED, format!("Cluster API: {}", failure.message)),
+            Err(failure) => api_health.held_up(ExitCode::FAILED, format!("Cluster API: {}", failure.message)),
         }
         sleep(TRY_AGAIN_AFTER).await;
     };
     let mut machines =
-        Mirror::new(&cluster, |client| Api::all_with(client, &resource), standing().labels(OF_A_CONTROL_PLANE));
+        WatchCache::new(&cluster, |client| Api::all_with(client, &resource), standing().labels(OF_A_CONTROL_PLANE));
     let (planes, tasks, working, worked) = Default::default();
-    let mut keeper =
-        Keeper { controller, settings, cluster: &cluster, resource: resource.clone(), planes, tasks, working, worked };
+    let mut reconciler = HookReconciler {
+        controller,
+        settings,
+        cluster: &cluster,
+        resource: resource.clone(),
+        planes,
+        tasks,
+        working,
+        worked,
+    };
     loop {
-        let planes = keeper.planes.values_mut().map(|planes| planes.changed_eventually().boxed_local());
+        let planes = reconciler.planes.values_mut().map(|planes| planes.changed_eventually().boxed_local());
         let changes = planes.chain([machines.changed_eventually().boxed_local(), sleep(TRY_AGAIN_AFTER).boxed_local()]);
         tokio::select! {
             _ = select_all(changes) => {}
-            Some(ended) = keeper.tasks.join_next() => keeper.worked.extend(ended.ok()),
+            Some(ended) = reconciler.tasks.join_next() => reconciler.worked.extend(ended.ok()),
         }
         if machines.is_live() {
-            keeper.pass(&machines).await;
+            reconciler.pass(&machines).await;
         }
     }
 }
 
-impl Keeper<'_> {
-    async fn pass(&mut self, machines: &Mirror<'_, DynamicObject>) {
+impl HookReconciler<'_> {
+    async fn pass(&mut self, machines: &WatchCache<'_, DynamicObject>) {
         let mut families: BTreeMap<(Kind, &str), Vec<Machine<'_>>> = BTreeMap::new();
         let namespaces = &self.settings.namespaces;
         let is_ours = |machine: &&DynamicObject| {
@@ -112,7 +120,7 @@ impl Keeper<'_> {
         }
         let mut due = HashSet::new();
         for ((kind, uid), family) in &families {
-            if let Err(failure) = self.tend_family(kind, uid, family, &mut due).await {
+            if let Err(failure) = self.reconcile_control_plane(kind, uid, family, &mut due).await {
                 self.cluster.observer().held_up(ExitCode::FAILED, format!("Cluster API: {}", failure.message));
             }
         }
@@ -120,7 +128,7 @@ impl Keeper<'_> {
         self.worked.retain(|turn| due.contains(turn));
     }
 
-    async fn tend_family(
+    async fn reconcile_control_plane(
         &mut self,
         kind: &Kind,
         uid: &str,
@@ -129,7 +137,7 @@ impl Keeper<'_> {
     ) -> Result<(), Failure> {
         if !self.planes.contains_key(kind) {
             let resource = discover(self.cluster, kind).await?;
-            let planes = Mirror::new(self.cluster, move |client| Api::all_with(client, &resource), standing());
+            let planes = WatchCache::new(self.cluster, move |client| Api::all_with(client, &resource), standing());
             self.planes.insert(kind.clone(), planes);
         }
         let Some(planes) = self.planes.get(kind).filter(|planes| planes.is_live()) else { return Ok(()) };
@@ -161,8 +169,8 @@ impl Keeper<'_> {
             let patched =
                 self.cluster.patch_as_read(api, machine.0, json!({"metadata": {"annotations": annotations}})).await?;
             if let (Some(_), Some(hook)) = (patched, passed) {
-                let news = News::normal("HookPassed", format!("it has passed the {} hook", hook.name()));
-                self.cluster.announce(machine.0.object_ref(&self.resource), news).await;
+                let event = NewEvent::normal("HookPassed", format!("it has passed the {} hook", hook.name()));
+                self.cluster.announce(machine.0.object_ref(&self.resource), event).await;
             }
         }
         Ok(())
@@ -185,12 +193,12 @@ impl Keeper<'_> {
 
 /// The hook stays for as long as its work fails: a Machine that lingers is better than a quorum that is lost.
 async fn insist(work: Work, about: ObjectReference, controller: Rc<Controller>) {
-    let (contact, mut last) = (Contact::default(), String::new());
-    let cluster = controller.connection.cluster(&contact);
+    let (api_health, mut last) = (ApiHealth::default(), String::new());
+    let cluster = controller.connection.cluster(&api_health);
     while let Err(error) = work.perform(&controller.site, &cluster).await {
         let message = format!("the {} hook stays: {error}", work.hook.name());
         if std::mem::replace(&mut last, message.clone()) != message {
-            cluster.announce(about.clone(), News::warning("HookFailed", message)).await;
+            cluster.announce(about.clone(), NewEvent::warning("HookFailed", message)).await;
         }
         sleep(TRY_AGAIN_AFTER).await;
     }

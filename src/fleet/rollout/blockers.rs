@@ -15,11 +15,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::drain::is_finished;
-use crate::cluster::mirror::{Mirror, standing};
 use crate::cluster::resources::{Blockers, PodBlocker};
+use crate::cluster::watch_cache::{WatchCache, standing};
 use crate::cluster::{Cluster, some_of};
 use crate::engine::Failure;
-use crate::fleet::Contact;
+use crate::fleet::ApiHealth;
 use crate::fleet::controller::Controller;
 use crate::host::HttpRequest;
 use crate::limits::RENDERED_BYTES_MAX;
@@ -44,7 +44,7 @@ impl Blocked {
 }
 
 /// Keeps looking for as long as it lives.
-pub struct Lookout {
+pub struct BlockerWatch {
     pub blockers: Blockers,
     findings: Vec<Finding>,
     _tasks: JoinSet<()>,
@@ -65,7 +65,7 @@ impl Finding {
     }
 }
 
-impl Lookout {
+impl BlockerWatch {
     pub fn post(blockers: &Blockers, controller: &Rc<Controller>, wake: &Rc<Notify>) -> Self {
         let (mut findings, mut tasks) = (Vec::new(), JoinSet::new());
         let mut finding = || {
@@ -123,9 +123,10 @@ async fn watch_pods(blocker: PodBlocker, controller: Rc<Controller>, finding: Fi
         Ok(labels) => labels,
         Err(failure) => return unknown(failure.message),
     };
-    let contact = Contact::default();
-    let cluster = controller.connection.cluster(&contact);
-    let mut pods = Mirror::new(&cluster, |client| blocker.api(client), standing().labels_from(&labels)).trimmed(slim);
+    let api_health = ApiHealth::default();
+    let cluster = controller.connection.cluster(&api_health);
+    let mut pods =
+        WatchCache::new(&cluster, |client| blocker.api(client), standing().labels_from(&labels)).trimmed(slim);
     let placed =
         |pod: &Pod| Some((pod.spec.as_ref()?.node_name.clone()?, format!("{}/{}", pod.namespace()?, pod.name_any())));
     loop {
@@ -134,8 +135,8 @@ async fn watch_pods(blocker: PodBlocker, controller: Rc<Controller>, finding: Fi
                 let nodes = pods.iter().filter(|pod| !is_finished(pod)).filter_map(placed).collect();
                 finding.set(Blocked { all: None, nodes });
             }
-            Err(trouble) => {
-                unknown(trouble.to_string());
+            Err(error) => {
+                unknown(error.to_string());
                 sleep(ASK_AGAIN_AFTER).await;
             }
         }
@@ -178,8 +179,8 @@ async fn firing(controller: &Controller) -> Result<Vec<Labels>, String> {
     let base = controller.prometheus.as_ref().ok_or("the controller has no --prometheus")?;
     let url = format!("{}/{FIRING}", base.trim_end_matches('/'));
     let request = HttpRequest { method: "GET".to_owned(), url, headers: BTreeMap::new(), body: None, authority: None };
-    let sent = timeout(ANSWER_MAX, controller.site.host.network.send(request, RENDERED_BYTES_MAX)).await;
-    let (status, body) = sent.map_err(|_| "Prometheus does not answer")?.map_err(|failure| failure.message)?;
+    let spawned = timeout(ANSWER_MAX, controller.site.host.network.send(request, RENDERED_BYTES_MAX)).await;
+    let (status, body) = spawned.map_err(|_| "Prometheus does not answer")?.map_err(|failure| failure.message)?;
     let answer = serde_json::from_slice::<Answer>(&body).ok().filter(|_| status == 200);
     let answer = answer.ok_or_else(|| format!("Prometheus answered {status}, with no list of alerts"))?;
     Ok(answer.data.result.into_iter().map(|sample| sample.metric).collect())

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 
 use super::record::STAGE_LABEL;
 use crate::cluster::Cluster;
-use crate::cluster::mirror::Mirror;
 use crate::cluster::resources::{NodeRollout, NodeRun, read_time};
+use crate::cluster::watch_cache::WatchCache;
 use crate::engine::{Failure, Timestamp};
 use crate::workflow::ExitCode;
 
@@ -18,8 +18,8 @@ const DELETED_AT_ONCE_MAX: usize = 8;
 /// Returns the milliseconds until the next one expires.
 pub async fn delete_expired(
     cluster: &Cluster<'_>,
-    runs: &mut Mirror<'_, NodeRun>,
-    rollouts: &mut Mirror<'_, NodeRollout>,
+    runs: &mut WatchCache<'_, NodeRun>,
+    rollouts: &mut WatchCache<'_, NodeRollout>,
     now: Timestamp,
 ) -> Option<u64> {
     // A rollout's NodeRuns are its memory, and go with it.
@@ -37,7 +37,7 @@ pub async fn delete_expired(
 
 async fn sweep<K>(
     cluster: &Cluster<'_>,
-    objects: &mut Mirror<'_, K>,
+    objects: &mut WatchCache<'_, K>,
     end_and_ttl: impl Fn(&K) -> Option<(String, i64)>,
     now: Timestamp,
 ) -> Option<u64>

@@ -6,14 +6,14 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::Value;
 
 use super::blockers::Blocked;
-use super::record::{Leave, Record, Stage};
-use super::roster::{Member, Roster, Turn, list_of};
+use super::node_index::{Member, NodeIndex, Turn, list_of};
+use super::record::{Permission, Record, Stage};
 use crate::cluster::node::has_control_plane_role;
 use crate::cluster::resources::{NodeRollout, NodeRolloutSpec};
 use crate::cluster::some_of;
 use crate::engine::Timestamp;
 use crate::engine::pace::{Move, Next, Pacing, Tally};
-use crate::workflow::{Fault, Share, Span, Window, document};
+use crate::workflow::{Fault, HumanDuration, Share, Window, document};
 
 /// What keeps nodes from being begun.
 #[derive(Debug, PartialEq)]
@@ -44,9 +44,9 @@ struct List<'a> {
     flying: Option<&'a Node>,
 }
 
-pub struct Scene<'a> {
+pub struct Snapshot<'a> {
     pub rollout: &'a NodeRollout,
-    pub roster: &'a Roster,
+    pub node_index: &'a NodeIndex,
     /// Those that are not settled.
     pub records: &'a [Record<'a>],
     /// Of the whole cluster.
@@ -69,7 +69,7 @@ fn pacing_of(spec: &NodeRolloutSpec, workers: usize) -> Result<Pacing, Fault> {
     let share = |name: &str, written: &Option<Value>, default| {
         written.as_ref().map_or(Ok(Share::Count(default)), document::from_value).map_err(|fault| fault.about(name))
     };
-    let span = |name: &str, text: &str| text.parse::<Span>().map_err(|cause| Fault::new(cause).about(name));
+    let span = |name: &str, text: &str| text.parse::<HumanDuration>().map_err(|cause| Fault::new(cause).about(name));
     for text in [&spec.timeouts.drain, &spec.timeouts.agent, &spec.timeouts.ready] {
         span("timeouts", text)?;
     }
@@ -88,27 +88,27 @@ impl Plan<'_> {
         self.hold = Some(Hold { reason, message: message.into() });
     }
 
-    pub fn leave_for(&self, record: &Record<'_>, scene: &Scene<'_>) -> Leave {
+    pub fn permission_for(&self, record: &Record<'_>, snapshot: &Snapshot<'_>) -> Permission {
         let is_clear = |node: &Node| {
-            let mut peers_down = scene.roster.sets.control_plane_down.iter();
+            let mut peers_down = snapshot.node_index.sets.control_plane_down.iter();
             let risks_quorum = has_control_plane_role(node) && peers_down.any(|other| other.uid != record.node_uid);
-            !risks_quorum && !scene.blocked.nodes.contains_key(&record.run.spec.node)
+            !risks_quorum && !snapshot.blocked.nodes.contains_key(&record.run.spec.node)
         };
         match self.slots {
-            _ if scene.rollout.metadata.deletion_timestamp.is_some() => Leave::Nothing,
+            _ if snapshot.rollout.metadata.deletion_timestamp.is_some() => Permission::Nothing,
             Some(slots) if record.stage == Stage::Queued && record.node.is_some_and(is_clear) => {
-                Leave::GoDown { slots }
+                Permission::GoDown { slots }
             }
-            _ => Leave::Finish,
+            _ => Permission::Finish,
         }
     }
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Snapshot<'a> {
     pub fn plan(&self) -> Plan<'a> {
         let mut plan = Plan::default();
         self.records.iter().for_each(|record| count(&mut plan.tally, record.stage));
-        plan.tally.succeeded += self.roster.sets.lists.iter().map(|list| list.settled.len() as u32).sum::<u32>();
+        plan.tally.succeeded += self.node_index.sets.lists.iter().map(|list| list.settled.len() as u32).sum::<u32>();
         plan.total = begun(plan.tally) as usize;
         if let Err(fault) = self.fill(&mut plan) {
             plan.hold("Invalid", fault.message);
@@ -127,8 +127,8 @@ impl<'a> Scene<'a> {
             return Err(Fault::new(crate::url_password::REFUSAL).about("params"));
         }
         let spec = &self.rollout.spec;
-        self.roster.selector.as_ref().map_err(|error| Fault::new(format!("nodeSelector: {error}")))?;
-        let (mut lists, down) = (self.lists(), &self.roster.sets.down);
+        self.node_index.selector.as_ref().map_err(|error| Fault::new(format!("nodeSelector: {error}")))?;
+        let (mut lists, down) = (self.lists(), &self.node_index.sets.down);
         let waiting: usize = lists.iter().map(|list| list.waiting.len()).sum();
         plan.total += waiting;
         let [control_plane, workers] = &mut lists;
@@ -170,7 +170,7 @@ impl<'a> Scene<'a> {
     /// The control plane and the workers.
     fn lists(&self) -> [List<'a>; 2] {
         let mut lists = [0, 1].map(|place| {
-            let list = &self.roster.sets.lists[place];
+            let list = &self.node_index.sets.lists[place];
             let tally = Tally { succeeded: list.settled.len() as u32, ..Tally::default() };
             List { is_control_plane: place == 0, tally, waiting: &list.waiting, flying: None }
         });
@@ -183,7 +183,7 @@ impl<'a> Scene<'a> {
     }
 
     fn last_success(&self) -> Option<Timestamp> {
-        let settled = self.roster.sets.lists.iter().filter_map(|list| Some(list.settled.last()?.0));
+        let settled = self.node_index.sets.lists.iter().filter_map(|list| Some(list.settled.last()?.0));
         self.records.iter().filter(|record| record.stage == Stage::Succeeded).map(Record::since).chain(settled).max()
     }
 
@@ -235,7 +235,7 @@ impl<'a> Scene<'a> {
         let one_at_a_time = Pacing::new(Share::Count(1), Share::Count(0), 1)?;
         let pacing = if list.is_control_plane { &one_at_a_time } else { pacing };
         let Some(Turn { group, .. }) = list.waiting.first() else { return Ok(Move::Wait) };
-        let is_next_group = list.flying.is_some_and(|node| self.roster.group_of(node) != *group);
+        let is_next_group = list.flying.is_some_and(|node| self.node_index.group_of(node) != *group);
         let (mut tally, next) = (list.tally, if is_next_group { Next::OfAnotherGroup } else { Next::InGroup });
         let mut word = pacing.next_move(tally, next, self.now)?;
         if word == Move::AskApproval {
@@ -245,7 +245,7 @@ impl<'a> Scene<'a> {
             return Ok(word);
         }
 
-        let peers_down = self.roster.sets.control_plane_down.iter().filter(|_| list.is_control_plane);
+        let peers_down = self.node_index.sets.control_plane_down.iter().filter(|_| list.is_control_plane);
         let mut room = if peers_down.clone().next().is_none() { room } else { 0 };
         let mut line = list.waiting.iter().take_while(|turn| turn.group == *group);
         let blocker_of = |turn: &Turn| self.blocked.nodes.get(&turn.node.name);
@@ -260,7 +260,7 @@ impl<'a> Scene<'a> {
         }
         if plan.begin.is_empty() && plan.tally.in_flight == 0 {
             let down: BTreeSet<String> =
-                peers_down.chain(&self.roster.sets.down).map(|node| node.name.clone()).collect();
+                peers_down.chain(&self.node_index.sets.down).map(|node| node.name.clone()).collect();
             match line.find_map(|turn| Some((&turn.node.name, blocker_of(turn)?))).filter(|_| room > 0) {
                 Some((node, pod)) => plan.hold("Blocked", format!("the pod {pod} runs on {node}")),
                 None => plan.hold("NodesDown", format!("cordoned or not Ready: {}", some_of(down))),

@@ -6,7 +6,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::roster::Member;
+use super::node_index::Member;
 use crate::cluster::node::is_cordoned;
 use crate::cluster::resources::{FINALIZER, NodeRollout, NodeRun, NodeRunSpec, clip, read_time};
 use crate::engine::{Timestamp, Verdict};
@@ -64,7 +64,7 @@ impl Stage {
 
 /// What the controller has to do for a node. Each is safe to repeat, and ends by moving the node on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Duty {
+pub enum Transition {
     TakeLeases {
         slots: u32,
     },
@@ -81,7 +81,7 @@ pub enum Duty {
 
 /// What a rollout allows the nodes that it has begun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Leave {
+pub enum Permission {
     GoDown {
         slots: u32,
     },
@@ -132,23 +132,24 @@ impl<'a> Record<'a> {
         self.run.annotations().get(ERROR).map(String::as_str).or(of_run)
     }
 
-    pub fn duty(&self, leave: Leave) -> Option<Duty> {
-        let is_called_off = leave == Leave::Nothing || self.run.is_called_off();
-        let drop = (self.run.metadata.deletion_timestamp.is_some() && has_finalizer(self.run)).then_some(Duty::Drop);
-        match (self.stage, self.node, leave) {
+    pub fn transition(&self, permission: Permission) -> Option<Transition> {
+        let is_called_off = permission == Permission::Nothing || self.run.is_called_off();
+        let drop =
+            (self.run.metadata.deletion_timestamp.is_some() && has_finalizer(self.run)).then_some(Transition::Drop);
+        match (self.stage, self.node, permission) {
             // Without it the node would be done again.
-            (Stage::Succeeded, ..) => drop.filter(|_| leave == Leave::Nothing),
+            (Stage::Succeeded, ..) => drop.filter(|_| permission == Permission::Nothing),
             (Stage::Failed | Stage::Gone, ..) => drop,
-            (_, None, _) => Some(Duty::Forget),
-            (Stage::LeftDown, Some(node), _) if !is_cordoned(node) => Some(Duty::Release),
+            (_, None, _) => Some(Transition::Forget),
+            (Stage::LeftDown, Some(node), _) if !is_cordoned(node) => Some(Transition::Release),
             // Its Leases need a record to be released by, unless the rollout is going to try it again.
-            (Stage::LeftDown, ..) => drop.filter(|_| leave != Leave::Nothing),
-            (Stage::Returning, ..) => self.run.is_over().then_some(Duty::PutBack),
-            _ if is_called_off || self.run.is_over() => Some(Duty::Return),
-            (Stage::Queued, _, Leave::GoDown { slots }) => Some(Duty::TakeLeases { slots }),
-            (Stage::Queued, ..) => Some(Duty::Return),
-            (Stage::Draining, ..) => Some(Duty::Drain),
-            (Stage::Running, ..) => self.run.status.is_none().then_some(Duty::AwaitAgent),
+            (Stage::LeftDown, ..) => drop.filter(|_| permission != Permission::Nothing),
+            (Stage::Returning, ..) => self.run.is_over().then_some(Transition::PutBack),
+            _ if is_called_off || self.run.is_over() => Some(Transition::Return),
+            (Stage::Queued, _, Permission::GoDown { slots }) => Some(Transition::TakeLeases { slots }),
+            (Stage::Queued, ..) => Some(Transition::Return),
+            (Stage::Draining, ..) => Some(Transition::Drain),
+            (Stage::Running, ..) => self.run.status.is_none().then_some(Transition::AwaitAgent),
         }
     }
 

@@ -2,21 +2,21 @@
 
 use kube::ResourceExt;
 
-use super::plan::{Plan, Scene};
+use super::plan::{Plan, Snapshot};
 use super::record::{Record, trace_of};
-use crate::cluster::News;
-use crate::cluster::resources::{NodeNote, NodeRolloutStatus, NodeRunStatus, Standing, clip};
+use crate::cluster::NewEvent;
+use crate::cluster::resources::{ConditionFacts, NodeNote, NodeRolloutStatus, NodeRunStatus, clip};
 use crate::fleet::serve::gauge;
 
 const NOTES_MAX: usize = 20;
 const STATES: [&str; 6] = ["running", "waiting", "paused", "cancelling", "succeeded", "failed"];
 
 pub fn status_of(
-    scene: &Scene<'_>,
+    snapshot: &Snapshot<'_>,
     plan: &Plan<'_>,
     waiting_on: impl Fn(&Record<'_>) -> Option<String>,
 ) -> NodeRolloutStatus {
-    let Scene { rollout, records, now, .. } = scene;
+    let Snapshot { rollout, records, now, .. } = snapshot;
     let is_busy = plan.tally.in_flight > 0 || !plan.begin.is_empty();
     let state = match plan.verdict {
         Some(true) => "succeeded",
@@ -55,14 +55,14 @@ pub fn status_of(
         failed: Some(plan.tally.failed.into()),
         nodes: Some(nodes).filter(|nodes| !nodes.is_empty()),
         trace_id: Some(trace_of(&rollout.uid().unwrap_or_default()).simple().to_string()),
-        conditions: Standing { verdict: plan.verdict, reason, message: of_hold, generation }
+        conditions: ConditionFacts { verdict: plan.verdict, reason, message: of_hold, generation }
             .conditions(&before.conditions, *now),
         ended: plan.verdict.map(|_| before.ended.unwrap_or_else(|| now.to_seconds())),
     }
 }
 
 /// For a change of state or of its reason. `None` if only the counts have moved.
-pub fn news(before: Option<&NodeRolloutStatus>, after: &NodeRolloutStatus) -> Option<News> {
+pub fn event(before: Option<&NodeRolloutStatus>, after: &NodeRolloutStatus) -> Option<NewEvent> {
     let reason = &after.conditions.first()?.reason;
     let is_as_before = |before: &NodeRolloutStatus| {
         before.state == after.state && before.conditions.first().is_some_and(|first| first.reason == *reason)
@@ -74,7 +74,7 @@ pub fn news(before: Option<&NodeRolloutStatus>, after: &NodeRolloutStatus) -> Op
         .filter(|_| reason != "Running")
         .map_or(progress.clone(), |why| format!("{progress}; {why}"));
     let is_warning = ["Invalid", "NodesFailed", "NodesLost", "NoNodes"].contains(&reason.as_str());
-    (!before.is_some_and(is_as_before)).then(|| News { reason: reason.clone(), message, is_warning })
+    (!before.is_some_and(is_as_before)).then(|| NewEvent { reason: reason.clone(), message, is_warning })
 }
 
 /// Of rollouts, by their names.

@@ -5,9 +5,9 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::blockers::Blocked;
-use super::plan::Scene;
-use super::record::{Duty, Leave, Record, STAGE_LABEL, new_record};
-use super::roster::{Member, Roster};
+use super::node_index::{Member, NodeIndex};
+use super::plan::Snapshot;
+use super::record::{Permission, Record, STAGE_LABEL, Transition, new_record};
 use crate::cluster::resources::{NodeRollout, NodeRun, NodeRunStatus};
 use crate::engine::Timestamp;
 
@@ -56,29 +56,30 @@ fn record_of((node, run): &(Node, Option<NodeRun>)) -> Option<Record<'_>> {
     Record::of(run.as_ref()?, |_| Some(node))
 }
 
-fn roster_of(rollout: &NodeRollout, cluster: &[(Node, Option<NodeRun>)]) -> Roster {
-    Roster::new(rollout, cluster.iter().map(|(node, _)| node), cluster.iter().filter_map(record_of))
+fn roster_of(rollout: &NodeRollout, cluster: &[(Node, Option<NodeRun>)]) -> NodeIndex {
+    NodeIndex::new(rollout, cluster.iter().map(|(node, _)| node), cluster.iter().filter_map(record_of))
 }
 
 /// The nodes that are begun, the reason of a hold or the verdict, and the duty of a node that is queued.
 fn planned(spec: &Value, nodes: &str, blocked: &Blocked) -> String {
     let rollout = rollout(spec);
     let cluster: Vec<_> = nodes.split(", ").map(|text| node(text, &rollout)).collect();
-    let (roster, node_count) = (roster_of(&rollout, &cluster), cluster.len());
+    let (node_index, node_count) = (roster_of(&rollout, &cluster), cluster.len());
     let records: Vec<_> = cluster.iter().filter_map(record_of).filter(|record| !record.is_settled()).collect();
-    let scene = Scene {
+    let snapshot = Snapshot {
         rollout: &rollout,
-        roster: &roster,
+        node_index: &node_index,
         records: &records,
         node_count,
         blocked,
         now: Timestamp(10 * MINUTE),
     };
-    let plan = scene.plan();
+    let plan = snapshot.plan();
     let mut words: Vec<String> = plan.begin.iter().map(|node| node.name.clone()).collect();
     words.extend(plan.hold.as_ref().map(|hold| hold.reason.to_owned()));
     words.extend(plan.verdict.map(|verdict| if verdict { "succeeded" } else { "failed" }.to_owned()));
-    let is_turned_back = |record: &&Record<'_>| record.duty(plan.leave_for(record, &scene)) == Some(Duty::Return);
+    let is_turned_back =
+        |record: &&Record<'_>| record.transition(plan.permission_for(record, &snapshot)) == Some(Transition::Return);
     words.extend(records.iter().filter(is_turned_back).map(|record| format!("-{}", record.run.spec.node)));
     words.join(" ")
 }
@@ -139,7 +140,7 @@ fn a_roster_that_is_kept_up_equals_a_new_one() {
     let (rollout, mut random) = (rollout(&json!({"pace": {"by": "zone"}})), fastrand::Rng::with_seed(9));
     let words = ["cp", "down", "cordoned", "ours", "new", "other", "zone=x", "@running", "@succeeded", "@failed"];
     let mut cluster: Vec<(Option<Node>, Option<NodeRun>)> = vec![(None, None); 4];
-    let mut kept = Roster::new(&rollout, [], []);
+    let mut kept = NodeIndex::new(&rollout, [], []);
     for _ in 0..2000 {
         let place = random.usize(..cluster.len());
         let text: Vec<&str> = words.into_iter().filter(|_| random.u8(..4) == 0).collect();
@@ -154,7 +155,7 @@ fn a_roster_that_is_kept_up_equals_a_new_one() {
             kept.note_run(&format!("run-{place}"), record, |_| node.as_ref());
         }
         let records = cluster.iter().filter_map(|(node, run)| Record::of(run.as_ref()?, |_| node.as_ref()));
-        assert_eq!(kept.sets, Roster::new(&rollout, cluster.iter().flat_map(|(node, _)| node), records).sets);
+        assert_eq!(kept.sets, NodeIndex::new(&rollout, cluster.iter().flat_map(|(node, _)| node), records).sets);
     }
 }
 
@@ -170,18 +171,18 @@ fn a_pod_blocks_its_node_and_an_alert_all() {
 
 #[test]
 fn a_node_is_put_back_only_once_nothing_can_run_on_it() {
-    let duty = |stage: &str, status: Value, cancel: bool, is_there: bool| {
+    let transition = |stage: &str, status: Value, cancel: bool, is_there: bool| {
         let (node, run) = node(&format!("a cordoned @{stage}"), &rollout(&json!({})));
         let mut run = NodeRun { status: serde_json::from_value(status).unwrap(), ..run.unwrap() };
         run.spec.cancel = cancel;
-        Record::of(&run, |_| is_there.then_some(&node)).unwrap().duty(Leave::Finish)
+        Record::of(&run, |_| is_there.then_some(&node)).unwrap().transition(Permission::Finish)
     };
     let (running, cancelled) = (|| json!({"state": "running"}), json!({"state": "cancelled"}));
-    assert_eq!(duty("running", Value::Null, false, true), Some(Duty::AwaitAgent));
-    assert_eq!(duty("running", running(), false, true), None);
-    assert_eq!(duty("returning", running(), true, true), None);
-    assert_eq!(duty("returning", cancelled, true, true), Some(Duty::PutBack));
-    assert_eq!(duty("returning", Value::Null, true, true), Some(Duty::PutBack));
-    assert_eq!(duty("returning", running(), true, false), Some(Duty::Forget));
-    assert_eq!(duty("left-down", Value::Null, true, true), None);
+    assert_eq!(transition("running", Value::Null, false, true), Some(Transition::AwaitAgent));
+    assert_eq!(transition("running", running(), false, true), None);
+    assert_eq!(transition("returning", running(), true, true), None);
+    assert_eq!(transition("returning", cancelled, true, true), Some(Transition::PutBack));
+    assert_eq!(transition("returning", Value::Null, true, true), Some(Transition::PutBack));
+    assert_eq!(transition("returning", running(), true, false), Some(Transition::Forget));
+    assert_eq!(transition("left-down", Value::Null, true, true), None);
 }

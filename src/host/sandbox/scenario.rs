@@ -9,7 +9,7 @@ use super::facts::Expect;
 use crate::host::{HnsNetwork, StartType};
 use crate::workflow::definition::Os;
 use crate::workflow::document::{self, Kind, Node};
-use crate::workflow::{Fault, Object, Span};
+use crate::workflow::{Fault, HumanDuration, Object};
 
 /// The text that a new sandbox begins with.
 pub fn default_scenario(os: Os) -> &'static str {
@@ -135,7 +135,7 @@ pub struct CommandRule {
     pub contains: String,
     /// A service without which the command fails.
     pub needs: Option<String>,
-    pub takes: Span,
+    pub takes: HumanDuration,
     pub exit_code: i64,
     pub stdout: String,
     /// Things that it prints, one on each line.

@@ -29,7 +29,7 @@ impl<'a> Decider<'a> {
         }
         let count = by_machine.len();
         let removals: Vec<String> = by_machine.into_values().flatten().collect();
-        let is_allowed = count <= 1 || removals.iter().all(|removal| self.leeway.approved.contains(removal));
+        let is_allowed = count <= 1 || removals.iter().all(|removal| self.allowances.approved.contains(removal));
         if !is_allowed {
             self.block(name, target, format!("to remove {count} nodes needs an approval"));
             self.needs_approval = removals;

@@ -105,7 +105,7 @@ impl<'a> Decider<'a> {
             }
         }
         let again = |nodes| Work::Start { component, nodes, how: Start::Again };
-        let batch = if component.runs_on_workers() { self.leeway.batch.of(homes.len()).max(1) as usize } else { 1 };
+        let batch = if component.runs_on_workers() { self.allowances.batch.of(homes.len()).max(1) as usize } else { 1 };
         unregistered.retain(|(place, _)| !self.is_resting(&restart, &place.node.name()));
         self.propose_for(&restart, unregistered.into_iter().take(batch).collect(), again);
         self.propose_for(&start, stopped, |nodes| Work::Start { component, nodes, how: Start::Cold });

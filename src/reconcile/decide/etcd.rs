@@ -66,7 +66,7 @@ impl<'a> Decider<'a> {
         } else if self.healthy_etcd().is_ok() || self.places.iter().any(runs_etcd) {
             let folder = self.desired.options.etcd.data_folder();
             Founding::Elsewhere(format!("an etcd runs, and its data is not in {folder}; check `volume_name`"))
-        } else if is_all_blank || self.leeway.approved.contains(&consent) {
+        } else if is_all_blank || self.allowances.approved.contains(&consent) {
             Founding::Due
         } else {
             Founding::Unapproved(consent)

@@ -23,7 +23,7 @@ use crate::workflow::{ExitCode, Share};
 const TARGETS_MAX: usize = 200;
 
 /// What the operator allows, and what has been tried in vain.
-pub struct Leeway {
+pub struct Allowances {
     pub adopts: bool,
     /// How many nodes restart a component at once.
     pub batch: Share,
@@ -42,7 +42,7 @@ struct Place<'a> {
 struct Decider<'a> {
     desired: &'a Desired,
     observed: &'a Observed,
-    leeway: &'a Leeway,
+    allowances: &'a Allowances,
     architect: Architect<'a>,
     places: Vec<Place<'a>>,
     /// The names of the control-plane nodes that have not answered.
@@ -53,11 +53,11 @@ struct Decider<'a> {
     needs_approval: Vec<String>,
 }
 
-pub fn decide(desired: &Desired, observed: &Observed, leeway: &Leeway) -> Result<Decision, Failure> {
+pub fn decide(desired: &Desired, observed: &Observed, allowances: &Allowances) -> Result<Decision, Failure> {
     let (places, away, operations, blocked, needs_approval) = Default::default();
     let architect = Architect::new(desired);
     let mut decider =
-        Decider { desired, observed, leeway, architect, places, away, operations, blocked, needs_approval };
+        Decider { desired, observed, allowances, architect, places, away, operations, blocked, needs_approval };
     decider.take_roll();
     let phase = decider.phase()?;
     let Decider { operations, blocked, needs_approval, .. } = decider;
@@ -137,7 +137,7 @@ impl<'a> Decider<'a> {
             }
             old.push((*place, "was set up by something else, or by an older nodesaga".to_owned()));
         }
-        if !strangers.is_empty() && !self.leeway.adopts {
+        if !strangers.is_empty() && !self.allowances.adopts {
             let message = format!(
                 "these were not set up from this state folder: {}. Check the addresses and --state-dir, or give --adopt",
                 some_of(strangers)
@@ -186,7 +186,7 @@ impl<'a> Decider<'a> {
 
     /// Notes it as blocked if it is.
     fn is_resting(&mut self, name: &str, target: &str) -> bool {
-        let reason = self.leeway.resting.get(&(name.to_owned(), target.to_owned()));
+        let reason = self.allowances.resting.get(&(name.to_owned(), target.to_owned()));
         reason.inspect(|&reason| self.block(name, target, reason)).is_some()
     }
 

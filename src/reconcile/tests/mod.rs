@@ -7,7 +7,7 @@ mod table;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use super::{Desired, Leeway, decide};
+use super::{Allowances, Desired, decide};
 use crate::workflow::Share;
 use model::Model;
 
@@ -29,8 +29,8 @@ fn cluster(control_plane: u16, workers: u16) -> Desired {
     Desired::parse(text.as_bytes()).unwrap()
 }
 
-fn leeway() -> Leeway {
-    Leeway { adopts: false, batch: Share::Percent(10), approved: Default::default(), resting: Default::default() }
+fn allowances() -> Allowances {
+    Allowances { adopts: false, batch: Share::Percent(10), approved: Default::default(), resting: Default::default() }
 }
 
 /// benches/decide.sh runs this. A converged cluster is the most work, since every rule looks at every node.
@@ -39,14 +39,14 @@ fn leeway() -> Leeway {
 fn deciding_for_5000_nodes_beside_500() {
     let clusters = [500, 5000].map(|count| {
         let mut model = Model::blank(cluster(3, count - 3));
-        model.converge(&mut leeway(), 1000);
+        model.converge(&mut allowances(), 1000);
         (model.observe(), model.desired)
     });
     let mut rounds: Vec<[f64; 2]> = Vec::new();
     for _ in 0..9 {
         rounds.push(clusters.each_ref().map(|(observed, desired)| {
             let start = Instant::now();
-            assert_eq!(decide(desired, observed, &leeway()).unwrap().phase, super::Phase::Completed);
+            assert_eq!(decide(desired, observed, &allowances()).unwrap().phase, super::Phase::Completed);
             start.elapsed().as_secs_f64() * 1000.0
         }));
     }

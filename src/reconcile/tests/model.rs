@@ -13,7 +13,7 @@ use crate::reconcile::component::Component;
 use crate::reconcile::objects::{CLUSTER_DNS, SIGN_OF_LIFE, gist};
 use crate::reconcile::observed::{Instance, Kubernetes, LAYOUT, Machine, Member, NodeObject, Observed, Owner, Seen};
 use crate::reconcile::operation::{Start, Work};
-use crate::reconcile::{Decision, Desired, Leeway, decide};
+use crate::reconcile::{Allowances, Decision, Desired, decide};
 
 #[derive(Clone)]
 pub struct Model {
@@ -142,16 +142,16 @@ impl Model {
     }
 
     /// A person agrees to whatever is asked.
-    pub fn decide(&self, leeway: &mut Leeway) -> Decision {
+    pub fn decide(&self, allowances: &mut Allowances) -> Decision {
         let observed = self.observe();
-        leeway.approved.extend(decide(&self.desired, &observed, leeway).unwrap().needs_approval);
-        decide(&self.desired, &observed, leeway).unwrap()
+        allowances.approved.extend(decide(&self.desired, &observed, allowances).unwrap().needs_approval);
+        decide(&self.desired, &observed, allowances).unwrap()
     }
 
     /// Returns the decision that has nothing left to do but wait, and how many came before it.
-    pub fn converge(&mut self, leeway: &mut Leeway, rounds_max: usize) -> (Decision, usize) {
+    pub fn converge(&mut self, allowances: &mut Allowances, rounds_max: usize) -> (Decision, usize) {
         for round in 0..rounds_max {
-            let decision = self.decide(leeway);
+            let decision = self.decide(allowances);
             if decision
                 .operations
                 .iter()
@@ -161,7 +161,7 @@ impl Model {
             }
             decision.operations.iter().for_each(|operation| self.apply(&operation.work));
         }
-        panic!("after {rounds_max} rounds: {:?}", self.decide(leeway))
+        panic!("after {rounds_max} rounds: {:?}", self.decide(allowances))
     }
 
     /// Panics if etcd has had a quorum, and loses it at any moment.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-use super::{Model, address, cluster, leeway};
+use super::{Model, address, allowances, cluster};
 use crate::reconcile::Phase;
 use crate::reconcile::component::Component;
 use crate::reconcile::file::{Node, Taint};
@@ -107,7 +107,7 @@ fn any_state_is_brought_to_completed_and_no_quorum_is_lost() {
     let states = std::env::var("NODESAGA_TEST_STATES").map_or(150, |count| count.parse().unwrap());
     let bases = [(1, 1), (2, 2), (3, 2), (5, 1)].map(|(control_plane, workers)| {
         let mut model = Model::blank(cluster(control_plane, workers));
-        model.converge(&mut leeway(), 10);
+        model.converge(&mut allowances(), 10);
         model
     });
     let (mut hopeless, mut most_rounds) = (0, 0);
@@ -118,9 +118,9 @@ fn any_state_is_brought_to_completed_and_no_quorum_is_lost() {
         let (rounds_max, is_hopeless) = (10 + 8 * model.machines.len(), is_beyond_help(&model));
         let story = || {
             // First as far as it can without the nodes that are away.
-            let (_, before) = model.converge(&mut leeway(), rounds_max);
+            let (_, before) = model.converge(&mut allowances(), rounds_max);
             model.away.clear();
-            let (decision, after) = model.converge(&mut leeway(), rounds_max);
+            let (decision, after) = model.converge(&mut allowances(), rounds_max);
             if !is_hopeless {
                 assert_eq!((decision.phase, &decision.blocked[..]), (Phase::Completed, &[][..]));
                 assert_as_described(&model);

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 
-use super::{Model, address, cluster, leeway};
+use super::{Model, address, allowances, cluster};
 use crate::actions::inspect::Process;
 use crate::reconcile::component::Component::{self, ApiServer, Etcd, Kubelet, Rivers, Scheduler};
 use crate::reconcile::file::Taint;
@@ -20,7 +20,7 @@ const DEPLOYMENT: &str = "Deployment/kube-system/cluster-dns";
 /// c1 to c3 and w1 to w3, converged.
 static BASE: LazyLock<Model> = LazyLock::new(|| {
     let mut model = Model::blank(cluster(3, 3));
-    model.converge(&mut leeway(), 10);
+    model.converge(&mut allowances(), 10);
     model
 });
 
@@ -190,8 +190,8 @@ fn every_case_of_cke_s_table() {
         (|it| it.start(Scheduler, address("w1")), "stop-control-plane; stop-kube-scheduler w1"),
     ];
     for (row, (change, outcome)) in cases.into_iter().enumerate() {
-        let mut leeway = crate::reconcile::Leeway { batch: Share::Count(2), ..leeway() };
-        assert_eq!(brief(&changed(change).decide(&mut leeway)), outcome, "row {row}");
+        let mut allowances = crate::reconcile::Allowances { batch: Share::Count(2), ..allowances() };
+        assert_eq!(brief(&changed(change).decide(&mut allowances)), outcome, "row {row}");
     }
 }
 
@@ -274,22 +274,22 @@ fn it_is_more_careful_than_cke() {
     ];
     for (row, (change, outcome)) in cases.into_iter().enumerate() {
         let model = changed(change);
-        assert_eq!(brief(&decide(&model.desired, &model.observe(), &leeway()).unwrap()), outcome, "row {row}");
+        assert_eq!(brief(&decide(&model.desired, &model.observe(), &allowances()).unwrap()), outcome, "row {row}");
     }
 }
 
 #[test]
 fn what_rests_lets_the_later_rules_go_on() {
-    let (model, mut leeway) = (changed(|it| _ = it.lacks(DEPLOYMENT).api.nodes.remove("w1")), leeway());
-    leeway.resting.insert(("kubelet-restart".to_owned(), "w1".to_owned()), "no progress".to_owned());
-    assert_eq!(brief(&model.decide(&mut leeway)), "k8s-maintain; resource-apply | kubelet-restart w1");
+    let (model, mut allowances) = (changed(|it| _ = it.lacks(DEPLOYMENT).api.nodes.remove("w1")), allowances());
+    allowances.resting.insert(("kubelet-restart".to_owned(), "w1".to_owned()), "no progress".to_owned());
+    assert_eq!(brief(&model.decide(&mut allowances)), "k8s-maintain; resource-apply | kubelet-restart w1");
 }
 
 #[test]
 fn a_stranger_is_refused_unless_adopted_and_an_unknown_layout_always() {
     let decided = |change: Change, adopts| {
-        let (model, leeway) = (changed(change), crate::reconcile::Leeway { adopts, ..leeway() });
-        decide(&model.desired, &model.observe(), &leeway)
+        let (model, allowances) = (changed(change), crate::reconcile::Allowances { adopts, ..allowances() });
+        decide(&model.desired, &model.observe(), &allowances)
             .map(|decision| brief(&decision))
             .map_err(|refusal| refusal.code)
     };

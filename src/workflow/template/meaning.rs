@@ -10,7 +10,7 @@ use minijinja::{Error, ErrorKind, State};
 use super::Variable;
 use crate::limits::{NAME_BYTES_MAX, NESTING_MAX};
 use crate::workflow::version::Version;
-use crate::workflow::{Span, document};
+use crate::workflow::{HumanDuration, document};
 
 /// Marks text as being known for a version or a duration. The flag is MiniJinja's for HTML, which has no other use here.
 pub fn typed(text: &str) -> Variable {
@@ -52,7 +52,9 @@ fn text_as_number(text: &str) -> Option<Variable> {
 /// As versions, durations or times, whichever both of them are.
 fn order_typed(left: &str, right: &str) -> Option<Ordering> {
     let as_versions = || Some(Version::parse(left)?.cmp(&Version::parse(right)?));
-    as_versions().or_else(|| order_as::<Span>(left, right)).or_else(|| order_as::<jiff::Timestamp>(left, right))
+    as_versions()
+        .or_else(|| order_as::<HumanDuration>(left, right))
+        .or_else(|| order_as::<jiff::Timestamp>(left, right))
 }
 
 fn order_as<T: FromStr + Ord>(left: &str, right: &str) -> Option<Ordering> {
@@ -160,7 +162,7 @@ pub fn ranking(keys: &[Variable]) -> Result<Option<Vec<usize>>, Error> {
             "the list has one order as numbers and another as versions; put `| map('float')` or `| map('version')` first",
         )),
         (as_numbers, as_versions) => {
-            Ok(as_numbers.or(as_versions).or_else(|| by(keys, |text| text.parse::<Span>().ok())))
+            Ok(as_numbers.or(as_versions).or_else(|| by(keys, |text| text.parse::<HumanDuration>().ok())))
         }
     }
 }

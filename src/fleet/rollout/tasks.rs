@@ -9,54 +9,57 @@ use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
-use super::duty::{Errand, Waiting};
-use super::record::{Duty, Record};
+use super::record::{Record, Transition};
+use super::transition::{NodeTask, Waiting};
 use crate::cluster::resources::NodeRollout;
 use crate::fleet::controller::Controller;
 
 /// A cordon or a Lease that was being asked for when its errand was dropped may still land.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
 
-struct Sent {
-    duty: Duty,
+struct Spawned {
+    transition: Transition,
     /// Of the NodeRun. An errand is not repeated for the same one, since the watch may be behind its patch.
     version: Option<String>,
     waiting: Rc<Waiting>,
     task: JoinHandle<()>,
 }
 
-impl Drop for Sent {
+impl Drop for Spawned {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-pub struct Errands {
+pub struct NodeTasks {
     controller: Rc<Controller>,
     wake: Rc<Notify>,
     /// By the UID of the NodeRun.
-    sent: HashMap<String, Sent>,
+    spawned: HashMap<String, Spawned>,
     wanted: HashSet<String>,
 }
 
-impl Errands {
+impl NodeTasks {
     pub fn new(controller: Rc<Controller>, wake: Rc<Notify>) -> Self {
-        Self { controller, wake, sent: HashMap::new(), wanted: HashSet::new() }
+        Self { controller, wake, spawned: HashMap::new(), wanted: HashSet::new() }
     }
 
-    pub fn see_to(&mut self, duty: Duty, record: &Record<'_>, rollout: Option<&NodeRollout>) {
+    pub fn ensure(&mut self, transition: Transition, record: &Record<'_>, rollout: Option<&NodeRollout>) {
         let (uid, version) = (record.run.uid().unwrap_or_default(), record.run.resource_version());
         self.wanted.insert(uid.clone());
-        let earlier = self.sent.get(&uid);
-        if earlier.is_some_and(|sent| sent.duty == duty && (!sent.task.is_finished() || sent.version == version)) {
+        let earlier = self.spawned.get(&uid);
+        if earlier.is_some_and(|spawned| {
+            spawned.transition == transition && (!spawned.task.is_finished() || spawned.version == version)
+        }) {
             return;
         }
-        let cuts_short = matches!(duty, Duty::Return | Duty::Forget)
-            && earlier.is_some_and(|sent| {
-                !sent.task.is_finished() && matches!(sent.duty, Duty::TakeLeases { .. } | Duty::Drain)
+        let cuts_short = matches!(transition, Transition::Return | Transition::Forget)
+            && earlier.is_some_and(|spawned| {
+                !spawned.task.is_finished()
+                    && matches!(spawned.transition, Transition::TakeLeases { .. } | Transition::Drain)
             });
         let waiting = Rc::new(Waiting { what: None.into(), wake: self.wake.clone() });
-        let errand = Errand {
+        let task = NodeTask {
             controller: self.controller.clone(),
             run: record.run.clone(),
             rollout: rollout.cloned(),
@@ -67,19 +70,19 @@ impl Errands {
             if cuts_short {
                 sleep(STRAGGLER_WAIT).await;
             }
-            errand.perform(duty).await;
+            task.perform(transition).await;
             wake.notify_one();
         });
-        self.sent.insert(uid, Sent { duty, version, waiting, task });
+        self.spawned.insert(uid, Spawned { transition, version, waiting, task });
     }
 
     /// Ends those that have not been seen to since the last call.
     pub fn drop_the_rest(&mut self) {
         let wanted = std::mem::take(&mut self.wanted);
-        self.sent.retain(|uid, _| wanted.contains(uid));
+        self.spawned.retain(|uid, _| wanted.contains(uid));
     }
 
     pub fn waiting_on(&self, record: &Record<'_>) -> Option<String> {
-        self.sent.get(record.run.metadata.uid.as_ref()?)?.waiting.what.borrow().clone()
+        self.spawned.get(record.run.metadata.uid.as_ref()?)?.waiting.what.borrow().clone()
     }
 }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
 
 use super::Cluster;
-use super::api::{PAGE_OBJECTS, Patience, Trouble};
+use super::api::{ApiBackoff, ApiError, PAGE_OBJECTS};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
@@ -22,7 +22,7 @@ const WATCH_SECONDS: u32 = 30;
 pub(super) const STANDING_WATCH_SECONDS: u32 = 120;
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(10);
 
-pub struct Mirror<'a, K> {
+pub struct WatchCache<'a, K> {
     cluster: &'a Cluster<'a>,
     api: Box<dyn Fn(Client) -> Api<K> + 'a>,
     /// Drops what is not needed of an object that is kept.
@@ -32,7 +32,7 @@ pub struct Mirror<'a, K> {
     watch: Option<(BoxStream<'static, watcher::Result<Event<K>>>, usize)>,
     is_listed: bool,
     not_before: Instant,
-    patience: Patience,
+    backoff: ApiBackoff,
     /// By UID, so that an object that comes back under its name is another.
     objects: BTreeMap<String, K>,
     /// A list that has not come in whole.
@@ -54,10 +54,10 @@ pub fn named(name: &str) -> watcher::Config {
     selecting().fields(&format!("metadata.name={name}"))
 }
 
-impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror<'a, K> {
+impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchCache<'a, K> {
     /// It is empty until the first [`Self::changed`].
     pub fn new(cluster: &'a Cluster<'a>, api: impl Fn(Client) -> Api<K> + 'a, config: watcher::Config) -> Self {
-        let (objects, pages, touched, patience) = Default::default();
+        let (objects, pages, touched, backoff) = Default::default();
         let (api, not_before) = (Box::new(api), Instant::now());
         Self {
             cluster,
@@ -67,7 +67,7 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
             watch: None,
             is_listed: false,
             not_before,
-            patience,
+            backoff,
             objects,
             pages,
             touched,
@@ -122,8 +122,8 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
         loop {
             match self.try_changed().await {
                 Ok(()) => return Ok(()),
-                Err(trouble) => {
-                    self.not_before = Instant::now() + self.patience.bear(trouble, self.cluster.observer)?
+                Err(error) => {
+                    self.not_before = Instant::now() + self.backoff.wait_after(error, self.cluster.observer)?
                 }
             }
         }
@@ -138,7 +138,7 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
     }
 
     /// As [`Self::changed`], for objects that the caller can do without.
-    pub async fn try_changed(&mut self) -> Result<(), Trouble> {
+    pub async fn try_changed(&mut self) -> Result<(), ApiError> {
         if self.watch.is_none() {
             sleep_until(self.not_before).await;
             let (client, turn) = self.cluster.session.client().await;
@@ -152,10 +152,10 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
                 None => break,
                 Some(Ok(event)) => has_changed |= self.take(event),
                 Some(Err(error)) => {
-                    let trouble = trouble_of(error);
-                    self.cluster.session.learn_from(&trouble, *turn);
+                    let error = api_error_of(error);
+                    self.cluster.session.learn_from(&error, *turn);
                     (self.watch, self.is_listed) = (None, false);
-                    return Err(trouble);
+                    return Err(error);
                 }
             }
         }
@@ -179,7 +179,7 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
                 self.cluster.observer.in_touch();
             }
             Event::Apply(object) => {
-                self.patience = Patience::default();
+                self.backoff = ApiBackoff::default();
                 let uid = self.touch(&object);
                 self.objects.insert(uid, object);
             }
@@ -189,11 +189,11 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Mirror
     }
 }
 
-fn trouble_of(error: watcher::Error) -> Trouble {
+fn api_error_of(error: watcher::Error) -> ApiError {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
     match error {
         InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => cause.into(),
-        WatchError(status) => Trouble::Answer(status),
-        NoResourceVersion => Trouble::NoAnswer(error.to_string()),
+        WatchError(status) => ApiError::Answer(status),
+        NoResourceVersion => ApiError::NoAnswer(error.to_string()),
     }
 }

@@ -4,13 +4,13 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::limits::{CALL_DEPTH_MAX, CHILD_RUNS_AT_ONCE_MAX};
 
-pub struct Room {
+pub struct ChildSlots {
     shared: Semaphore,
     /// One more place at each depth, or callers could fill the room and wait for their children for ever.
     by_depth: [Semaphore; CALL_DEPTH_MAX + 1],
 }
 
-impl Room {
+impl ChildSlots {
     pub fn new() -> Self {
         Self { shared: Semaphore::new(CHILD_RUNS_AT_ONCE_MAX), by_depth: std::array::from_fn(|_| Semaphore::new(1)) }
     }

@@ -29,9 +29,9 @@ pub fn verify<T: PartialEq>(stored: T, computed: T, what: impl FnOnce() -> Strin
 
 /// Names the newest commit, in a file of its own. It is written after that commit is on the disk and is
 /// never synced, so it costs next to nothing, and a power cut can leave it behind the journal but never ahead.
-pub struct Witness(Option<File>);
+pub struct LastCommit(Option<File>);
 
-impl Witness {
+impl LastCommit {
     pub fn path(state: &StateDir) -> PathBuf {
         state.path().join("last-commit")
     }

@@ -11,14 +11,14 @@ use super::{read_bounded, write_atomically};
 use crate::limits::DOCUMENT_BYTES_MAX;
 
 #[derive(Serialize, Deserialize)]
-pub struct Parcel {
+pub struct FileBundle {
     /// Where it is going.
     pub folder: String,
     /// By their names.
     pub files: BTreeMap<String, String>,
 }
 
-impl Parcel {
+impl FileBundle {
     pub fn pack(from: &Path, folder: String) -> io::Result<Self> {
         let (mut files, mut room) = (BTreeMap::new(), DOCUMENT_BYTES_MAX);
         for entry in from.read_dir()? {

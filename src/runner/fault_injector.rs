@@ -11,7 +11,7 @@ use crate::journal::Request;
 use crate::workflow::Phase;
 
 /// An attempt, as a director sees it.
-pub struct Cue {
+pub struct AttemptInfo {
     /// A child's steps are `workflow/step`.
     pub step: String,
     pub action: String,
@@ -21,60 +21,61 @@ pub struct Cue {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mishap {
+pub enum InjectedFault {
     /// Before its effect.
     Fail,
     /// After its effect, and before its outcome.
     Cancel,
 }
 
-pub trait Director {
+pub trait FaultInjector {
     /// Asked before and after each commit.
     fn dies_at_boundary(&self, is_committed: bool) -> bool;
 
-    fn before_attempt(&self, cue: &Cue) -> Option<Mishap>;
+    fn before_attempt(&self, attempt: &AttemptInfo) -> Option<InjectedFault>;
 
-    fn after_attempt(&self, cue: &Cue);
+    fn after_attempt(&self, attempt: &AttemptInfo);
 }
 
 impl Runner {
     /// Called before and after each commit. A test or a rehearsal may end the process here.
     pub(super) async fn at_boundary(&self, is_committed: bool) {
         self.site.host.at_journal_boundary();
-        if self.site.director.as_ref().is_some_and(|director| director.dies_at_boundary(is_committed)) {
+        if self.site.fault_injector.as_ref().is_some_and(|fault_injector| fault_injector.dies_at_boundary(is_committed))
+        {
             pending().await
         }
     }
 }
 
 /// One attempt under a director.
-pub(super) struct Scene {
-    director: Rc<dyn Director>,
+pub(super) struct InjectionPoint {
+    fault_injector: Rc<dyn FaultInjector>,
     runner: Rc<Runner>,
     root: uuid::Uuid,
-    cue: Cue,
+    attempt: AttemptInfo,
 }
 
-impl Scene {
+impl InjectionPoint {
     pub fn of(Recorder { runner, row, run, fallback, .. }: &Recorder, unit: UnitId) -> Option<Self> {
-        let (director, step) = (runner.site.director.clone()?, run.step(unit));
-        let cue = Cue {
+        let (fault_injector, step) = (runner.site.fault_injector.clone()?, run.step(unit));
+        let attempt = AttemptInfo {
             step: row.parent.map_or_else(|| run.label(unit), |_| format!("{}/{}", row.workflow, run.label(unit))),
             action: step.spec.action.clone(),
             mends: step.phase != Phase::Main || fallback.goes_forward,
             is_irreversible: step.spec.irreversible,
         };
-        Some(Self { director, runner: runner.clone(), root: row.start.root, cue })
+        Some(Self { fault_injector, runner: runner.clone(), root: row.start.root, attempt })
     }
 
     pub async fn play(self, work: impl Future<Output = Outcome>) -> Outcome {
-        let mishap = self.director.before_attempt(&self.cue);
-        let outcome = match mishap {
-            Some(Mishap::Fail) => Outcome::Failed(Failure::permanent("the rehearsal makes this fail")),
+        let injected = self.fault_injector.before_attempt(&self.attempt);
+        let outcome = match injected {
+            Some(InjectedFault::Fail) => Outcome::Failed(Failure::permanent("the rehearsal makes this fail")),
             _ => work.await,
         };
-        self.director.after_attempt(&self.cue);
-        if mishap == Some(Mishap::Cancel) {
+        self.fault_injector.after_attempt(&self.attempt);
+        if injected == Some(InjectedFault::Cancel) {
             let cancel = Request::Cancel {
                 operator: Operator { who: "the rehearsal".to_owned(), reason: None },
                 no_undo: false,

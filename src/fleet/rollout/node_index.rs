@@ -61,7 +61,7 @@ struct Begun {
     settled_at: Option<Timestamp>,
 }
 
-pub struct Roster {
+pub struct NodeIndex {
     /// As it was when the roster was drawn up.
     rollout: NodeRollout,
     pub selector: Result<Selector, String>,
@@ -76,7 +76,7 @@ pub fn list_of(node: Option<&Node>) -> usize {
     usize::from(!node.is_some_and(has_control_plane_role))
 }
 
-impl Roster {
+impl NodeIndex {
     pub fn new<'a>(
         rollout: &NodeRollout,
         nodes: impl IntoIterator<Item = &'a Node>,
@@ -84,12 +84,12 @@ impl Roster {
     ) -> Self {
         let selector = Selector::try_from(rollout.spec.node_selector.clone()).map_err(|error| error.to_string());
         let (sets, places, begun, node_of_run) = Default::default();
-        let mut roster = Self { rollout: rollout.clone(), selector, sets, places, begun, node_of_run };
+        let mut node_index = Self { rollout: rollout.clone(), selector, sets, places, begun, node_of_run };
         for node in nodes {
-            roster.note_node(&node.uid().unwrap_or_default(), Some(node));
+            node_index.note_node(&node.uid().unwrap_or_default(), Some(node));
         }
-        records.into_iter().for_each(|record| roster.note_record(&record));
-        roster
+        records.into_iter().for_each(|record| node_index.note_record(&record));
+        node_index
     }
 
     pub fn is_for(&self, rollout: &NodeRollout) -> bool {

@@ -13,7 +13,7 @@ use crate::engine::Failure;
 use crate::host::{read_bounded, write_atomically};
 use crate::limits::DOCUMENT_BYTES_MAX;
 
-const TIE_FILE: &str = "tie.json";
+const IDENTITY_FILE: &str = "tie.json";
 
 /// One way to reach the API.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Route {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Tie {
+pub struct ClusterIdentity {
     pub asked: Source,
     pub found: Source,
     pub server: String,
@@ -36,7 +36,7 @@ pub struct Tie {
     pub prefers_others: bool,
 }
 
-impl Tie {
+impl ClusterIdentity {
     /// `None` is the kubeconfig's own server.
     pub fn routes(&self) -> Vec<Option<Route>> {
         let mut routes: Vec<_> = self.other_servers.iter().cloned().map(Some).collect();
@@ -51,7 +51,7 @@ impl Tie {
 
 /// A run's ties. A dry run has no folder, and keeps them in memory.
 #[derive(Default)]
-pub struct Ties {
+pub struct IdentityStore {
     folder: Option<PathBuf>,
     node_uids: RefCell<HashMap<String, String>>,
 }
@@ -61,18 +61,18 @@ fn node_file(name: &str) -> PathBuf {
     format!("n-{name}").into()
 }
 
-impl Ties {
+impl IdentityStore {
     pub fn new(folder: Option<PathBuf>) -> Self {
         Self { folder, ..Self::default() }
     }
 
-    pub fn cluster(&self) -> Result<Option<Tie>, Failure> {
-        let Some(bytes) = self.read(TIE_FILE.as_ref())? else { return Ok(None) };
-        serde_json::from_slice(&bytes).map_err(|error| self.broken(TIE_FILE.as_ref(), &error.into()))
+    pub fn cluster(&self) -> Result<Option<ClusterIdentity>, Failure> {
+        let Some(bytes) = self.read(IDENTITY_FILE.as_ref())? else { return Ok(None) };
+        serde_json::from_slice(&bytes).map_err(|error| self.broken(IDENTITY_FILE.as_ref(), &error.into()))
     }
 
-    pub fn set_cluster(&self, tie: &Tie) -> Result<(), Failure> {
-        self.write(TIE_FILE.as_ref(), &serde_json::to_vec(tie).unwrap_or_default())
+    pub fn set_cluster(&self, identity: &ClusterIdentity) -> Result<(), Failure> {
+        self.write(IDENTITY_FILE.as_ref(), &serde_json::to_vec(identity).unwrap_or_default())
     }
 
     /// The UID that the run knows the Node by. The first one that it sees becomes that.
@@ -90,7 +90,7 @@ impl Ties {
     }
 
     /// Has the run know the Node by this UID from now on.
-    pub fn retie(&self, name: &str, uid: &str) -> Result<(), Failure> {
+    pub fn replace_node_uid(&self, name: &str, uid: &str) -> Result<(), Failure> {
         if self.node_uid(name, uid)? != uid {
             self.write(&node_file(name), uid.as_bytes())?;
             self.node_uids.borrow_mut().insert(name.to_owned(), uid.to_owned());

@@ -10,16 +10,16 @@ use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::record::{BOOT_ID, Duty, ROLLOUT_LABEL, Record, Stage, finalizer_patch, trace_of};
+use super::record::{BOOT_ID, ROLLOUT_LABEL, Record, Stage, Transition, finalizer_patch, trace_of};
 use super::spans::send_node_span;
 use crate::cluster::lease::Holder;
 use crate::cluster::node::{Facts, Name, REASON, Wanted, cordoned_by, is_cordoned};
 use crate::cluster::resources::{NodeRollout, NodeRun, Timeouts};
-use crate::cluster::{Cluster, News, Observer, drain};
+use crate::cluster::{Cluster, NewEvent, Observer, drain};
 use crate::engine::{Failure, Timestamp};
-use crate::fleet::Contact;
+use crate::fleet::ApiHealth;
 use crate::fleet::controller::Controller;
-use crate::workflow::{ExitCode, Span, document};
+use crate::workflow::{ExitCode, HumanDuration, document};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
@@ -41,7 +41,7 @@ impl Observer for Waiting {
     }
 }
 
-pub struct Errand {
+pub struct NodeTask {
     pub controller: Rc<Controller>,
     pub run: NodeRun,
     /// `None` if it has been removed by force.
@@ -50,20 +50,20 @@ pub struct Errand {
 }
 
 struct Work<'a> {
-    errand: &'a Errand,
+    task: &'a NodeTask,
     record: Record<'a>,
     cluster: Cluster<'a>,
     node: Name,
 }
 
-impl Errand {
+impl NodeTask {
     /// Returns once it has moved the node on, or has found that the NodeRun has changed.
-    pub async fn perform(self, duty: Duty) {
+    pub async fn perform(self, transition: Transition) {
         let Some(record) = Record::of(&self.run, |_| None) else { return };
         let attempt = async || {
             let node = Name::try_from(self.run.spec.node.clone()).map_err(Failure::new)?;
             let cluster = self.controller.connection.for_node(&self.run.spec.node, record.node_uid, &*self.waiting)?;
-            Work { errand: &self, record, cluster, node }.perform(duty).await
+            Work { task: &self, record, cluster, node }.perform(transition).await
         };
         while let Err(Failure { message, .. }) = attempt().await {
             if self.waiting.what.borrow().as_ref() != Some(&message) {
@@ -76,43 +76,47 @@ impl Errand {
 }
 
 impl Work<'_> {
-    async fn perform(&self, duty: Duty) -> Result<(), Failure> {
+    async fn perform(&self, transition: Transition) -> Result<(), Failure> {
         let Self { record, cluster, node, .. } = self;
-        match duty {
-            Duty::TakeLeases { slots } => {
-                let facts = Facts::of(&cluster.node(node).await?, &self.errand.controller.site.host.facts);
+        match transition {
+            Transition::TakeLeases { slots } => {
+                let facts = Facts::of(&cluster.node(node).await?, &self.task.controller.site.host.facts);
                 let host = format!("NodeRollout {}", self.rollout_name());
                 cluster.take_leases(&facts, slots, &Holder { run: record.rollout_uid.to_owned(), host }).await?;
                 self.patch(record.moved_to(Stage::Draining, None, self.now())).await.map(drop)
             }
-            Duty::Drain => self.drain().await,
-            Duty::AwaitAgent => {
+            Transition::Drain => self.drain().await,
+            Transition::AwaitAgent => {
                 let (limit, left) = self.time(|timeouts| &timeouts.agent);
                 sleep(left).await;
                 self.turn_back(Some(&format!("no agent on {node} has taken the NodeRun in {limit}"))).await
             }
-            Duty::Return => {
+            Transition::Return => {
                 let is_by_hand = record.run.spec.cancel && !record.run.may_have_acted();
                 self.turn_back(is_by_hand.then_some("its NodeRun was cancelled")).await
             }
-            Duty::PutBack => self.put_back().await,
-            Duty::Release if is_cordoned(&cluster.node(node).await?) => Err(Failure::new("the node is still cordoned")),
-            Duty::Release => {
+            Transition::PutBack => self.put_back().await,
+            Transition::Release if is_cordoned(&cluster.node(node).await?) => {
+                Err(Failure::new("the node is still cordoned"))
+            }
+            Transition::Release => {
                 self.let_go().await?;
                 self.patch(record.moved_to(Stage::Failed, None, record.since())).await.map(drop)
             }
-            Duty::Forget if cluster.look_for_node(node).await?.is_ok() => Err(Failure::new("the Node is still there")),
-            Duty::Forget => {
+            Transition::Forget if cluster.look_for_node(node).await?.is_ok() => {
+                Err(Failure::new("the Node is still there"))
+            }
+            Transition::Forget => {
                 self.let_go().await?;
                 let stage = if record.error().is_some() { Stage::Failed } else { Stage::Gone };
                 self.patch(self.calling_off(record.moved_to(stage, None, self.now()))).await.map(drop)
             }
-            Duty::Drop => self.patch(finalizer_patch(record.run, false)).await.map(drop),
+            Transition::Drop => self.patch(finalizer_patch(record.run, false)).await.map(drop),
         }
     }
 
     fn now(&self) -> Timestamp {
-        self.errand.controller.site.host.now().time
+        self.task.controller.site.host.now().time
     }
 
     fn rollout_name(&self) -> &str {
@@ -120,9 +124,9 @@ impl Work<'_> {
     }
 
     /// One of the timeouts, and what is left of it in this stage.
-    fn time(&self, which: fn(&Timeouts) -> &String) -> (Span, Duration) {
-        let written = self.errand.rollout.as_ref().and_then(|rollout| which(&rollout.spec.timeouts).parse().ok());
-        let limit: Span = written.or_else(|| which(&Timeouts::default()).parse().ok()).unwrap_or_default();
+    fn time(&self, which: fn(&Timeouts) -> &String) -> (HumanDuration, Duration) {
+        let written = self.task.rollout.as_ref().and_then(|rollout| which(&rollout.spec.timeouts).parse().ok());
+        let limit: HumanDuration = written.or_else(|| which(&Timeouts::default()).parse().ok()).unwrap_or_default();
         let spent = Duration::from_millis(self.now().ms_since(self.record.since()));
         (limit, limit.left_after(spent))
     }
@@ -135,7 +139,7 @@ impl Work<'_> {
     ) -> Result<T, String> {
         let (limit, left) = self.time(which);
         let timed_out = |_| {
-            let waited_on = self.errand.waiting.what.take().map(|what| format!(", waiting on {what}"));
+            let waited_on = self.task.waiting.what.take().map(|what| format!(", waiting on {what}"));
             format!("timed out after {limit}{}", waited_on.unwrap_or_default())
         };
         timeout(left, work).await.map_err(timed_out)?.map_err(|failure| failure.message)
@@ -158,7 +162,7 @@ impl Work<'_> {
 
     async fn drain(&self) -> Result<(), Failure> {
         let Self { record, cluster, node, .. } = self;
-        let Some(NodeRollout { spec, .. }) = &self.errand.rollout else { return self.turn_back(None).await };
+        let Some(NodeRollout { spec, .. }) = &self.task.rollout else { return self.turn_back(None).await };
         let options: drain::Options = document::from_value(&json!({
             "node": record.run.spec.node, "force": spec.drain.force, "delete_emptydir_data": spec.drain.delete_empty_dir_data,
         }))?;
@@ -178,7 +182,7 @@ impl Work<'_> {
         };
         match self.within(|timeouts| &timeouts.drain, drain).await {
             Ok(true) => {
-                let facts = Facts::of(&cluster.node(node).await?, &self.errand.controller.site.host.facts);
+                let facts = Facts::of(&cluster.node(node).await?, &self.task.controller.site.host.facts);
                 let mut patch = record.moved_to(Stage::Running, None, self.now());
                 patch["metadata"]["annotations"][BOOT_ID] = facts.boot_id.into();
                 patch["spec"] = json!({"suspend": false});
@@ -235,17 +239,19 @@ impl Work<'_> {
     }
 
     async fn end(&self, stage: Stage, error: Option<&str>) -> Result<(), Failure> {
-        let (controller, run, now) = (self.errand.controller.clone(), self.record.run.clone(), self.now());
+        let (controller, run, now) = (self.task.controller.clone(), self.record.run.clone(), self.now());
         let (patch, trace) = (self.record.moved_to(stage, error, now), trace_of(self.record.rollout_uid));
         let (rollout, error) =
-            (self.errand.rollout.as_ref().map(|rollout| rollout.object_ref(&())), error.map(str::to_owned));
+            (self.task.rollout.as_ref().map(|rollout| rollout.object_ref(&())), error.map(str::to_owned));
         // On its own, since this errand is dropped as soon as the patch shows.
         let end = spawn_local(async move {
-            let contact = Contact::default();
-            let cluster = controller.connection.cluster(&contact);
+            let api_health = ApiHealth::default();
+            let cluster = controller.connection.cluster(&api_health);
             if cluster.patch_as_read(Api::all, &run, patch).await?.is_some() {
                 if let (Some(rollout), Some(error)) = (rollout, &error) {
-                    cluster.announce(rollout, News::warning("NodeFailed", format!("{}: {error}", run.spec.node))).await;
+                    cluster
+                        .announce(rollout, NewEvent::warning("NodeFailed", format!("{}: {error}", run.spec.node)))
+                        .await;
                 }
                 send_node_span(&controller, trace, &run, error, now).await;
             }

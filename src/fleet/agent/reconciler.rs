@@ -36,13 +36,13 @@ const RESUME_DELAY_MAX: Duration = Duration::from_secs(60);
 
 /// What the API says of the NodeRun.
 #[derive(Clone)]
-pub enum Wish {
+pub enum Requested {
     Unknown,
     Gone,
     Present(Box<NodeRun>),
 }
 
-impl From<&NodeRun> for Wish {
+impl From<&NodeRun> for Requested {
     fn from(run: &NodeRun) -> Self {
         Self::Present(Box::new(run.clone()))
     }
@@ -61,37 +61,37 @@ enum Next {
     LookIn(Duration),
 }
 
-pub struct Carrier<'a> {
+pub struct NodeRunReconciler<'a> {
     agent: &'a Agent<'a>,
     cluster: &'a Cluster<'a>,
     uid: Uuid,
-    wishes: watch::Receiver<Wish>,
+    updates: watch::Receiver<Requested>,
     /// The last of those, or what the API server has answered to a report since.
-    wish: Wish,
+    requested: Requested,
     runner: Option<Child>,
     /// The newest record when a runner was last started, and the delay that followed.
     last_resume: (u64, Duration),
     resume_at: Instant,
     has_asked_to_cancel: bool,
-    trouble: Option<String>,
+    error: Option<String>,
 }
 
-impl<'a> Carrier<'a> {
-    pub fn new(agent: &'a Agent<'a>, cluster: &'a Cluster<'a>, uid: Uuid, wishes: watch::Receiver<Wish>) -> Self {
-        let (wish, resume_at) = (wishes.borrow().clone(), Instant::now() + RESUME_DELAY_MIN);
-        let (runner, last_resume, has_asked_to_cancel, trouble) = Default::default();
-        Self { agent, cluster, uid, wishes, wish, runner, last_resume, resume_at, has_asked_to_cancel, trouble }
+impl<'a> NodeRunReconciler<'a> {
+    pub fn new(agent: &'a Agent<'a>, cluster: &'a Cluster<'a>, uid: Uuid, updates: watch::Receiver<Requested>) -> Self {
+        let (requested, resume_at) = (updates.borrow().clone(), Instant::now() + RESUME_DELAY_MIN);
+        let (runner, last_resume, has_asked_to_cancel, error) = Default::default();
+        Self { agent, cluster, uid, updates, requested, runner, last_resume, resume_at, has_asked_to_cancel, error }
     }
 
     /// Returns the UID. It fails only where a newer nodesaga has to take the agent's place.
-    pub async fn carry(mut self) -> Result<Uuid, RunError> {
+    pub async fn reconcile(mut self) -> Result<Uuid, RunError> {
         loop {
             let pause = match self.look().await {
                 Ok(Next::Done) => break,
                 Ok(Next::LookIn(pause)) => pause,
                 Err(newer @ RunError::Journal(JournalError::Newer(_))) => return Err(newer),
                 Err(error) => {
-                    self.tell_trouble(error.to_string()).await;
+                    self.report_error(error.to_string()).await;
                     SLOW_LOOK
                 }
             };
@@ -102,7 +102,7 @@ impl<'a> Carrier<'a> {
                 }
             };
             tokio::select! {
-                Ok(()) = self.wishes.changed() => self.wish = self.wishes.borrow_and_update().clone(),
+                Ok(()) = self.updates.changed() => self.requested = self.updates.borrow_and_update().clone(),
                 _ = runner_exits => self.runner = None,
                 () = sleep(pause) => {}
             }
@@ -116,15 +116,15 @@ impl<'a> Carrier<'a> {
     }
 
     async fn look(&mut self) -> Result<Next, RunError> {
-        if matches!(&self.wish, Wish::Present(run) if run.status.is_some() && run.is_over()) {
+        if matches!(&self.requested, Requested::Present(run) if run.status.is_some() && run.is_over()) {
             return Ok(Next::Done);
         }
         let (site, began) = ((self.agent.site)()?, Instant::now());
-        match (self.find(&site).await?, self.wish.clone()) {
+        match (self.find(&site).await?, self.requested.clone()) {
             (Some(found), _) => self.follow(found, &site, QUICK_LOOK.max(began.elapsed() * 10)).await,
-            (None, Wish::Present(run)) => self.begin(&run, site).await,
-            (None, Wish::Gone) => Ok(Next::Done),
-            (None, Wish::Unknown) => Ok(Next::LookIn(RESUME_DELAY_MAX)),
+            (None, Requested::Present(run)) => self.begin(&run, site).await,
+            (None, Requested::Gone) => Ok(Next::Done),
+            (None, Requested::Unknown) => Ok(Next::LookIn(RESUME_DELAY_MAX)),
         }
     }
 
@@ -181,7 +181,7 @@ impl<'a> Carrier<'a> {
     }
 
     async fn follow(&mut self, mut found: Found, site: &Site, quick_look: Duration) -> Result<Next, RunError> {
-        if found.status.undoable && matches!(&self.wish, Wish::Present(run) if run.spec.undo) {
+        if found.status.undoable && matches!(&self.requested, Requested::Present(run) if run.spec.undo) {
             write_file(&self.note(), b"").map_err(|invalid| RunError::Host(invalid.0))?;
             let reopen = async |runner: &Rc<Runner>| runner.reopen_for_undo(&found.row, "the agent".to_owned()).await;
             Runner::with(site.clone(), reopen).await?;
@@ -190,9 +190,9 @@ impl<'a> Carrier<'a> {
         if found.status.exit_code.is_some() {
             return Ok(self.end(status::of_run(&found.status, found.rebooted)).await);
         }
-        let reason_to_cancel = match &self.wish {
-            Wish::Gone => Some(("its NodeRun was deleted", false)),
-            Wish::Present(run) if run.is_called_off() => Some(("its NodeRun was cancelled", run.spec.no_undo)),
+        let reason_to_cancel = match &self.requested {
+            Requested::Gone => Some(("its NodeRun was deleted", false)),
+            Requested::Present(run) if run.is_called_off() => Some(("its NodeRun was cancelled", run.spec.no_undo)),
             _ => None,
         };
         if let Some((reason, no_undo)) = reason_to_cancel.filter(|_| !self.has_asked_to_cancel) {
@@ -230,33 +230,37 @@ impl<'a> Carrier<'a> {
     }
 
     async fn end(&mut self, status: NodeRunStatus) -> Next {
-        if matches!(self.wish, Wish::Gone) || self.report(status).await { Next::Done } else { Next::LookIn(SLOW_LOOK) }
+        if matches!(self.requested, Requested::Gone) || self.report(status).await {
+            Next::Done
+        } else {
+            Next::LookIn(SLOW_LOOK)
+        }
     }
 
     /// Such as another run that holds the lock. A NodeRun that has not been taken stays so, and can still be called off.
-    async fn tell_trouble(&mut self, trouble: String) {
-        if self.trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
-            warn!("NodeRun {}: {trouble}", self.uid);
+    async fn report_error(&mut self, error: String) {
+        if self.error.replace(error.clone()).as_ref() != Some(&error) {
+            warn!("NodeRun {}: {error}", self.uid);
         }
-        if let Wish::Present(run) = &self.wish
+        if let Requested::Present(run) = &self.requested
             && let Some(before) = run.status.clone()
         {
-            self.report(NodeRunStatus { waiting_on: status::pending(Some(&trouble)).waiting_on, ..before }).await;
+            self.report(NodeRunStatus { waiting_on: status::pending(Some(&error)).waiting_on, ..before }).await;
         }
     }
 
     /// One try, so that the run is looked after while the API server is away. Returns whether the status now says this.
     async fn report(&mut self, status: NodeRunStatus) -> bool {
-        let Wish::Present(run) = &self.wish else { return false };
+        let Requested::Present(run) = &self.requested else { return false };
         let status = status::complete(status, run, std::time::SystemTime::now().into());
         if run.status.as_ref() == Some(&status) {
             return true;
         }
         let Some(updated) = self.cluster.try_to_report(run, &status).await else { return false };
-        if let Some(news) = status::news(run.status.as_ref(), &status) {
-            self.cluster.announce(run.object_ref(&()), news).await;
+        if let Some(event) = status::event(run.status.as_ref(), &status) {
+            self.cluster.announce(run.object_ref(&()), event).await;
         }
-        self.wish = Wish::Present(Box::new(updated));
+        self.requested = Requested::Present(Box::new(updated));
         true
     }
 }
