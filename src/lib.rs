@@ -2,6 +2,7 @@
 //! a crash or a reboot. `docs/architecture.md` explains how the modules fit; none is an interface.
 
 mod actions;
+mod backoff;
 mod cli;
 mod cluster;
 mod distribution;

@@ -91,7 +91,7 @@ impl From<ApiError> for Failure {
 /// The waits between the tries of one request. The step's timeout bounds them.
 #[derive(Default)]
 pub(super) struct ApiBackoff {
-    delay: Duration,
+    tries: u32,
     denied_since: Option<Instant>,
 }
 
@@ -103,8 +103,8 @@ impl ApiBackoff {
             return Err(error.into());
         }
         observer.held_up(ExitCode::CLUSTER_UNREACHABLE, format!("the cluster: {error}"));
-        self.delay = (self.delay * 2).clamp(DELAY_MIN, DELAY_MAX);
-        Ok(self.delay)
+        self.tries = self.tries.saturating_add(1);
+        Ok(crate::backoff::delay(DELAY_MIN, DELAY_MAX, self.tries - 1))
     }
 }
 

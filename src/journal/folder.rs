@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::{JournalError, Result};
+use crate::backoff::Backoff;
 use crate::host::{os, simulation, sync_folder};
 use crate::limits::JOURNAL_RESERVE_BYTES;
 
@@ -248,7 +249,7 @@ impl FileLock {
     pub async fn wait_for(path: &Path, patience: Duration) -> Result<Option<Self>> {
         /// An onlooker holds a shared lock for an instant, and must not pass for a holder.
         const ONLOOKER_MAX: Duration = Duration::from_secs(5);
-        let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
+        let (start, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(1), Duration::from_millis(50)));
         let opened = os::private_file().write(true).create(true).open(path);
         // A read-only disk still grants locks on the files that it has.
         let file = opened.or_else(|error| File::open(path).map_err(|_| error)).map_err(JournalError::folder(path))?;
@@ -260,8 +261,7 @@ impl FileLock {
                 Err(TryLockError::WouldBlock) if start.elapsed() < patience + ONLOOKER_MAX && !Self::is_held(path) => {}
                 Err(TryLockError::WouldBlock) => return Ok(None),
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(50));
+            sleep(backoff.next_delay()).await;
         }
     }
 

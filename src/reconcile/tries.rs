@@ -37,7 +37,7 @@ fn keys(operation: &Operation) -> impl Iterator<Item = Key> {
 
 impl Tried {
     fn rest(&self) -> Duration {
-        FIRST_REST.saturating_mul(2u32.saturating_pow(self.count - 1)).min(LONGEST_REST)
+        crate::backoff::delay(FIRST_REST, LONGEST_REST, self.count - 1)
     }
 
     fn story(&self) -> String {

@@ -69,8 +69,8 @@ pub struct NodeRunReconciler<'a> {
     /// The last of those, or what the API server has answered to a report since.
     requested: Requested,
     runner: Option<Child>,
-    /// The newest record when a runner was last started, and the delay that followed.
-    last_resume: (u64, Duration),
+    /// The newest record when a runner was last started, and how often in a row it has been that one.
+    last_resume: (u64, u32),
     resume_at: Instant,
     has_asked_to_cancel: bool,
     error: Option<String>,
@@ -205,10 +205,10 @@ impl<'a> NodeRunReconciler<'a> {
         let is_live = site.state.run(found.row.id).has_live_runner();
         let is_held = found.status.state == State::Paused && !self.has_asked_to_cancel;
         if !is_live && !is_held && self.runner.is_none() && self.resume_at <= Instant::now() {
-            let (seq, delay) = self.last_resume;
-            let delay =
-                if seq == found.seq { delay * 2 } else { Duration::ZERO }.clamp(RESUME_DELAY_MIN, RESUME_DELAY_MAX);
-            (self.last_resume, self.resume_at) = ((found.seq, delay), Instant::now() + delay);
+            let (seq, tries) = self.last_resume;
+            let tries = if seq == found.seq { tries.saturating_add(1) } else { 0 };
+            let delay = crate::backoff::delay(RESUME_DELAY_MIN, RESUME_DELAY_MAX, tries);
+            (self.last_resume, self.resume_at) = ((found.seq, tries), Instant::now() + delay);
             self.start_runner(None)?;
         }
         if found.status.state == State::Interrupted && found.seq == 1 && self.runner.is_some() {

@@ -12,6 +12,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, waitpid};
 use tokio::time::{Instant, sleep};
 
+use crate::backoff::Backoff;
 use crate::engine::Failure;
 use crate::host::Running;
 use crate::host::child::ATTEMPT_VARIABLE;
@@ -109,7 +110,7 @@ impl<'a> Tree<'a> {
         signals: &[Signal],
         counts: fn(&Process) -> bool,
     ) -> Result<(), i32> {
-        let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
+        let (start, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(1), Duration::from_millis(100)));
         loop {
             let living = self.living();
             let Some(survivor) = living.iter().find(|process| counts(process)) else { return Ok(()) };
@@ -117,8 +118,7 @@ impl<'a> Tree<'a> {
                 return Err(survivor.pid);
             }
             send(&living, signals);
-            sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(100));
+            sleep(backoff.next_delay()).await;
         }
     }
 
