@@ -15,32 +15,32 @@ use crate::workflow::ExitCode;
 pub struct Exit {
     pub code: ExitCode,
     message: Option<String>,
+    /// The command to type next.
+    next: Option<String>,
 }
 
 impl Exit {
-    pub const SUCCESS: Self = Self { code: ExitCode::SUCCESS, message: None };
+    pub const SUCCESS: Self = Self { code: ExitCode::SUCCESS, message: None, next: None };
 
     pub fn new(code: ExitCode, message: impl Into<String>) -> Self {
-        Self { code, message: Some(message.into()) }
+        Self { code, message: Some(message.into()), next: None }
     }
 
     fn of(driven: &Driven, status: &RunStatus, program: &str) -> Self {
         let id = &status.short_id;
-        let next = status.next.as_ref().map(|next| format!("\nNext: {program} {next}")).unwrap_or_default();
+        let next = status.next.as_ref().map(|next| format!("{program} {next}"));
         let waiting =
             status.waiting_on.as_ref().map_or_else(|| "is paused".to_owned(), |what| format!("waits at {what}"));
         match (&driven.unrecorded, &driven.stopped) {
             (Some(error), _) => {
                 Self::new(ExitCode::JOURNAL_ERROR, format!("run {id} was not recorded to its end: {error}"))
             }
-            (_, Stopped::Ended(ending)) => {
-                Self { message: ending.error.clone().map(|error| error + &next), ..ending.into() }
-            }
+            (_, Stopped::Ended(ending)) => Self { next, ..ending.into() },
             (_, Stopped::Parked(Parked::Reboot, _)) => {
                 Self::new(ExitCode::REBOOT_PENDING, format!("run {id} goes on after the reboot"))
             }
             (_, Stopped::Parked(Parked::Person, _)) => {
-                Self::new(ExitCode::NOT_FINISHED, format!("run {id} {waiting}{next}"))
+                Self { next, ..Self::new(ExitCode::NOT_FINISHED, format!("run {id} {waiting}")) }
             }
             (_, Stopped::Signalled(signal)) => {
                 Self::new(signal_code(*signal), format!("run {id} is {}{next}", status.state.as_str()))
@@ -78,7 +78,8 @@ impl Exit {
     pub fn tell(&self) {
         let is_pause = [ExitCode::REBOOT_PENDING, ExitCode::NOT_FINISHED, ExitCode::PAUSED, ExitCode::INTERRUPTED]
             .contains(&self.code);
-        match &self.message {
+        let next = self.next.as_ref().map(|next| format!("\nNext: {next}")).unwrap_or_default();
+        match self.message.as_ref().map(|message| format!("{message}{next}")) {
             Some(message) if is_pause || self.code == ExitCode::CANCELLED => {
                 info!(target: super::logging::ALWAYS, "{message}")
             }
@@ -117,7 +118,11 @@ fn signal_code(signal: StopSignal) -> ExitCode {
 
 impl From<&Ending> for Exit {
     fn from(ending: &Ending) -> Self {
-        Self { code: ending.code.clone(), message: ending.error.clone().filter(|_| ending.state != Verdict::Succeeded) }
+        Self {
+            code: ending.code.clone(),
+            message: ending.error.clone().filter(|_| ending.state != Verdict::Succeeded),
+            next: None,
+        }
     }
 }
 
@@ -148,7 +153,7 @@ impl ResultFile {
     pub fn record(&self, outcome: Outcome) -> Exit {
         let exit = outcome.unwrap_or_else(Exit::from);
         let Some(path) = &self.result_file else { return exit };
-        let cause = exit.message.as_deref().and_then(|message| message.split("\nNext: ").next()).unwrap_or_default();
+        let cause = exit.message.as_deref().unwrap_or_default();
         match result_line::write(path, &exit.code, cause) {
             Ok(true) => {}
             Ok(false) => warn!("{} records a failure and is left as it is; remove it to start afresh", path.display()),

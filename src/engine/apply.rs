@@ -306,10 +306,13 @@ impl Run {
         // An item fails the run through its `for_each`, which a cancel may never let end.
         let is_member = self.units[id].member_of.is_some();
         if breaks_undo && !(is_member && step.phase == Phase::Undo) {
-            self.undo_failure.get_or_insert_with(|| error.clone());
+            if self.undo_failure.is_none() {
+                (self.undo_failure, self.blamed[1]) = (Some(error.clone()), Some(id));
+            }
         }
-        if !is_member {
+        if !is_member && self.unwind_cause.is_none() {
             self.fail_run(Fatal { error, code });
+            self.blamed[0] = Some(id);
         }
     }
 
@@ -323,6 +326,8 @@ impl Run {
     }
 
     pub(super) fn fail_run(&mut self, fatal: Fatal) {
-        self.unwind_cause.get_or_insert(UnwindCause::Failed(fatal));
+        if self.unwind_cause.is_none() {
+            (self.unwind_cause, self.blamed[0]) = (Some(UnwindCause::Failed(fatal)), None);
+        }
     }
 }

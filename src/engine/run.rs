@@ -73,6 +73,8 @@ pub struct Run {
 
     pub(super) unwind_cause: Option<UnwindCause>,
     pub(super) undo_failure: Option<String>,
+    /// The units whose failures those two are.
+    pub(super) blamed: [Option<UnitId>; 2],
     pub(super) cancel: Option<Cancel>,
     pub(super) paused: Option<Pause>,
     pub(super) journal_failed: bool,
@@ -109,6 +111,7 @@ impl Run {
             next_undo: HashMap::new(),
             unwind_cause: None,
             undo_failure: None,
+            blamed: [None; 2],
             cancel: None,
             paused: None,
             journal_failed: false,

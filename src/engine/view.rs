@@ -116,6 +116,17 @@ impl Run {
         }
     }
 
+    /// The step that has failed the run, and then the one that has failed its undo.
+    pub fn blamed(&self) -> impl Iterator<Item = UnitId> {
+        let has_failed = [matches!(self.unwind_cause, Some(UnwindCause::Failed(_))), self.undo_failure.is_some()];
+        self.blamed.into_iter().zip(has_failed).filter_map(|(unit, has_failed)| unit.filter(|_| has_failed))
+    }
+
+    /// The unit itself, or for a list its first item that has failed.
+    pub fn origin_of_failure(&self, unit: UnitId) -> UnitId {
+        self.members(unit).into_iter().find(|&member| self.units[member].progress == Progress::Failed).unwrap_or(unit)
+    }
+
     /// The state if a runner is alive. Without one, `Running` means `Interrupted`.
     pub fn state(&self) -> State {
         let is_parked = |&unit: &UnitId| {

@@ -32,6 +32,8 @@ pub struct RunStatus {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub undoable: bool,
     pub waiting_on: Option<String>,
+    #[serde(skip)]
+    pub failed_step: Option<String>,
     /// The end of what the failed step printed.
     pub last_output: Vec<String>,
     /// The command to type next, without the program and its global options.
@@ -108,12 +110,9 @@ impl RunStatus {
             run.listed_units().into_iter().map(|unit| StepStatus::of(run, unit, &folder, now, is_live)).collect();
         let waiting = steps.iter().find_map(|step| Some(format!("step {}: {}", step.id, step.waiting_on.as_ref()?)));
         status.waiting_on = waiting.filter(|_| run.ending().is_none());
-        let has_failed = |&unit: &UnitId| {
-            let view = run.unit(unit);
-            let is_blamed = status.error.iter().any(|error| error.contains(&format!("{}: ", run.label(unit))));
-            view.error.is_some() && view.attempts > 0 && is_blamed
-        };
-        let failed = run.listed_units().into_iter().find(has_failed);
+        status.failed_step = run.blamed().next().map(|unit| run.label(unit));
+        let has_output = |&unit: &UnitId| run.unit(unit).error.is_some() && run.unit(unit).attempts > 0;
+        let failed = run.blamed().map(|unit| run.origin_of_failure(unit)).find(has_output);
         status.last_output =
             failed.map(|unit| logs::last_lines(&folder, run.unit(unit).attempt_seq)).unwrap_or_default();
         status.next = next_command(&RunRow { id: row.start.root, ..row.clone() }.short_id(), run, &status);
@@ -141,6 +140,7 @@ impl RunStatus {
             masked_outputs: ending.map(|ending| ending.secrets.places()).unwrap_or_default(),
             undoable: ending.is_some_and(|ending| ending.undoable),
             waiting_on: None,
+            failed_step: None,
             last_output: Vec::new(),
             next: None,
             steps: None,

@@ -27,9 +27,8 @@ pub fn without_a_run(code: ExitCode, error: &str, now: Timestamp) -> NodeRunStat
 }
 
 pub fn of_run(run: &RunStatus, rebooted: Option<bool>) -> NodeRunStatus {
-    let is_blamed = |id: &str| run.error.iter().any(|error| error.contains(&format!("step {id}: ")));
     let step = run.steps.iter().flatten().find(|step| match run.exit_code {
-        Some(_) => is_blamed(&step.id),
+        Some(_) => run.failed_step.as_ref() == Some(&step.id),
         None => matches!(step.state, State::Running | State::Waiting | State::Interrupted),
     });
     let fits = serde_json::to_vec(&run.outputs).is_ok_and(|bytes| bytes.len() <= OUTPUTS_BYTES_MAX);
