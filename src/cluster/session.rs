@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Config};
-use tokio::sync::Mutex;
+use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
@@ -26,7 +26,7 @@ const CREDENTIALS_MAX: HumanDuration = HumanDuration::minutes(2);
 
 /// The sessions of this process, by the run at the top of the calls.
 #[derive(Default)]
-pub struct Sessions(Mutex<HashMap<Uuid, Rc<Session>>>);
+pub struct Sessions(RefCell<HashMap<Uuid, Rc<OnceCell<Rc<Session>>>>>);
 
 pub struct Session {
     pub(super) config: Config,
@@ -41,8 +41,8 @@ pub struct Session {
 
 impl Sessions {
     /// For a process that goes on to other runs.
-    pub async fn close_all(&self) {
-        self.0.lock().await.clear();
+    pub fn close_all(&self) {
+        self.0.take();
     }
 
     pub async fn open<'a>(
@@ -53,15 +53,13 @@ impl Sessions {
         kept: &Environment,
         observer: &'a dyn Observer,
     ) -> Result<Cluster<'a>, Failure> {
-        let mut sessions = self.0.lock().await;
-        let session = match sessions.get(&root) {
-            Some(session) => session.clone(),
-            None => Rc::new(match IdentityStore::new(folder.clone()).cluster()? {
-                Some(identity) => Session::rejoin(identity, folder, observer).await?,
-                None => Session::begin(source.clone().found_with(kept)?, folder).await?,
-            }),
+        // One for each run, so that a cluster that hangs holds up no run on another.
+        let slot = self.0.borrow_mut().entry(root).or_default().clone();
+        let connect = async || match IdentityStore::new(folder.clone()).cluster()? {
+            Some(identity) => Session::rejoin(identity, folder.clone(), observer).await.map(Rc::new),
+            None => Session::begin(source.clone().found_with(kept)?, folder.clone()).await.map(Rc::new),
         };
-        sessions.insert(root, session.clone());
+        let session = slot.get_or_try_init(connect).await?.clone();
         let identity = session.identity.borrow().clone();
         if ![&Source::default(), &identity.asked].contains(&&source) {
             let other = Session::begin(source.found_with(kept)?, None).await?.identity.take();

@@ -234,7 +234,7 @@ impl<'a> Pass<'a> {
     async fn run(&self, job: Job, mut params: Value) -> Result<Driven, RunError> {
         let site = &self.reconciler.site;
         params["cluster"] = self.desired.name.clone().into();
-        site.sessions.close_all().await;
+        site.sessions.close_all();
         self.runner.run(NewRun::of(&site.library, (self.reconciler.workflow_for)(job), &params)?).await
     }
 
