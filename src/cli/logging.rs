@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use serde_json::json;
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
 use tracing_subscriber::layer::SubscriberExt;
@@ -15,6 +16,7 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
+use super::log_fields::{Fields, KeepFields};
 use super::log_file::LogFile;
 use crate::engine::Timestamp;
 use crate::runner::progress;
@@ -29,7 +31,7 @@ const PASSING_CHARS_MAX: usize = 70;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
-    /// One object on each line: time, level and message
+    /// One object on each line: time, level and message, and the run, step, attempt and node that it is about
     Json,
 }
 
@@ -59,7 +61,9 @@ pub fn init(quiet: bool, format: LogFormat, log_file: Option<&Path>) {
         log_file.map(|path| LogFile::open(path).map_err(|error| format!("cannot write {}: {error}", path.display())));
     let (log, trouble) = log.transpose().map_or_else(|trouble| (None, Some(trouble)), |log| (log, None));
     let to_file = log.map(|log| layer(Arc::new(log), in_file, false));
-    tracing_subscriber::registry().with(layer(io::stderr, on_stderr, quiet)).with(to_file).init();
+    let is_own_span = filter_fn(|about| about.is_span() && about.target().starts_with("nodesaga"));
+    let keep_fields = (format == LogFormat::Json).then(|| KeepFields.with_filter(is_own_span));
+    tracing_subscriber::registry().with(keep_fields).with(layer(io::stderr, on_stderr, quiet)).with(to_file).init();
     trouble.inspect(|trouble| tracing::warn!("{trouble}"));
 }
 
@@ -86,9 +90,10 @@ where
 {
     fn format_event(&self, cx: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
         const ERASE: &str = "\r\x1b[K";
-        let (mut message, level, target) = (String::new(), *event.metadata().level(), event.metadata().target());
-        cx.format_fields(Writer::new(&mut message), event)?;
-        let message = url_password::masked(&message);
+        let (level, target) = (*event.metadata().level(), event.metadata().target());
+        let Fields(mut fields) = Fields::of(event, cx.event_scope());
+        let message =
+            url_password::masked(fields.shift_remove("message").unwrap_or_default().as_str().unwrap_or_default());
         let (prefix, colour) = match (level, target) {
             (Level::ERROR, _) => ("error: ", Some(31)),
             (Level::WARN, _) => ("warning: ", Some(33)),
@@ -99,11 +104,11 @@ where
         match (self, colour) {
             (Self::Plain, _) => writeln!(writer, "{line}"),
             (Self::Timed, _) => line.lines().try_for_each(|line| writeln!(writer, "{time}: {line}")),
-            (Self::Json, _) => writeln!(
-                writer,
-                "{}",
-                json!({"time": time, "level": level.as_str().to_lowercase(), "message": message})
-            ),
+            (Self::Json, _) => {
+                let mut line = json!({"time": time, "level": level.as_str().to_lowercase(), "message": message});
+                fields.into_iter().for_each(|(name, value)| line[name] = value);
+                writeln!(writer, "{line}")
+            }
             (Self::Live { .. }, _) if target == progress::START => {
                 write!(writer, "{ERASE}{line:.PASSING_CHARS_MAX$} ...")
             }

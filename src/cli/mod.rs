@@ -20,6 +20,7 @@ mod for_a_peer;
 mod graph;
 mod install;
 mod list;
+mod log_fields;
 mod log_file;
 mod logging;
 mod logs;

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tracing::warn;
+use tracing::{Instrument, warn};
 
+use super::progress::span_of;
 use super::recorder::Recorder;
 use super::supervise::Halt;
 use super::{RunError, supervise};
@@ -79,7 +80,12 @@ impl Driver {
         }
     }
 
-    pub async fn drive(mut self) -> Result<Driven, RunError> {
+    pub async fn drive(self) -> Result<Driven, RunError> {
+        let span = span_of(&self.recorder.row, None, None);
+        self.decide_commit_act().instrument(span).await
+    }
+
+    async fn decide_commit_act(mut self) -> Result<Driven, RunError> {
         let stopped = loop {
             let last_request = self.take_requests().await?;
             self.heed_signal()?;
@@ -90,7 +96,9 @@ impl Driver {
             for (unit, timeout) in intents {
                 let halt = self.halts.entry(unit).or_default().subscribe();
                 let attempt = supervise::attempt(&self, unit, timeout, halt);
-                self.attempts.spawn_local(async move { (unit, attempt.await) });
+                let Recorder { row, run, .. } = &self.recorder;
+                let span = span_of(row, Some(&run.label(unit)), Some(run.unit(unit).attempts));
+                self.attempts.spawn_local(async move { (unit, attempt.await) }.instrument(span));
             }
             self.tell_attempts();
 

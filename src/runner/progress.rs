@@ -1,6 +1,6 @@
 //! The progress line of a record. Its target tells a terminal how to show it.
 
-use tracing::{debug, info};
+use tracing::{Span, debug, error_span, info};
 
 use crate::actions;
 use crate::engine::{Entry, Event, Run};
@@ -10,7 +10,16 @@ use crate::workflow::{ActionKind, Phase};
 pub const START: &str = "nodesaga::progress::start";
 pub const FAILURE: &str = "nodesaga::progress::failure";
 
-pub(super) fn announce(row: &RunRow, Entry { step, event }: &Entry) {
+/// Ties log lines to a run. At this level no filter leaves it out.
+pub(super) fn span_of(row: &RunRow, step: Option<&str>, attempt: Option<u32>) -> Span {
+    error_span!(parent: None, "run", run = %row.id, workflow = row.workflow, node = row.start.host_name, step, attempt)
+}
+
+pub(super) fn announce(row: &RunRow, entry: &Entry) {
+    span_of(row, None, None).in_scope(|| say(row, entry));
+}
+
+fn say(row: &RunRow, Entry { step, event }: &Entry) {
     let caller = if row.parent.is_some() { format!("{}/", row.title()) } else { String::new() };
     match (step, event) {
         (_, Event::PhaseEntered { phase: Phase::Finally } | Event::RetryDue) => debug!("{}: {event}", row.workflow),
@@ -32,8 +41,11 @@ pub(super) fn announce_in(run: &Run, row: &RunRow, entry: &Entry) {
         Event::AttemptStarted { .. } | Event::AttemptSucceeded { .. } => only_reads,
         _ => false,
     };
+    let attempt = unit.map(|unit| run.unit(unit).attempts).filter(|&attempts| attempts > 0);
+    let attempt = if let Event::AttemptStarted { attempt, .. } = entry.event { Some(attempt) } else { attempt };
+    let _span = span_of(row, entry.step.as_deref(), attempt).entered();
     if row.parent.is_none() || !is_routine {
-        announce(row, entry);
+        say(row, entry);
     }
     announce_list(run, entry);
 }

@@ -210,6 +210,10 @@ steps:
         .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["level"].to_string())
         .collect();
     assert_eq!(levels.len(), 2, "{levels:?}");
+    let line = world.read("log").lines().find(|line| line.contains("a: started attempt 2")).unwrap().to_owned();
+    let (line, status) = (serde_json::from_str::<serde_json::Value>(&line).unwrap(), world.status("w"));
+    assert_eq!([&line["run"], &line["node"]], [&status["id"], &status["host"]]);
+    assert!(line["step"] == "a" && line["attempt"] == 2, "{line}");
 }
 
 mod tools {

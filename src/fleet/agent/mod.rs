@@ -17,6 +17,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kube::{Api, ResourceExt};
 use tokio::sync::watch;
+use tracing::{Instrument, error_span};
 use uuid::Uuid;
 
 pub use config::Config;
@@ -95,7 +96,9 @@ impl Agent<'_> {
         let reconcile = |uid: Uuid, requested: Requested| {
             let (sender, updates) = watch::channel(requested);
             reconciled.borrow_mut().insert(uid, sender);
-            NodeRunReconciler::new(self, cluster, uid, updates).reconcile()
+            NodeRunReconciler::new(self, cluster, uid, updates)
+                .reconcile()
+                .instrument(error_span!("noderun", %node, noderun_uid = %uid))
         };
         // What an earlier agent has taken goes on before the API server has said a word.
         let taken = self.state.noderuns().read_dir().into_iter().flatten().flatten();

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
+use tracing::{Instrument, error_span};
 
 use super::record::{Record, Transition};
 use super::transition::{NodeTask, Waiting};
@@ -65,12 +66,13 @@ impl NodeTasks {
             rollout: rollout.cloned(),
             waiting: waiting.clone(),
         };
-        let wake = self.wake.clone();
+        let (wake, span) =
+            (self.wake.clone(), error_span!("node", node = record.run.spec.node, noderun = record.run.name_any()));
         let task = spawn_local(async move {
             if cuts_short {
                 sleep(STRAGGLER_WAIT).await;
             }
-            task.perform(transition).await;
+            task.perform(transition).instrument(span).await;
             wake.notify_one();
         });
         self.spawned.insert(uid, Spawned { transition, version, waiting, task });
