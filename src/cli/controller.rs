@@ -2,7 +2,7 @@ use super::agent::stop_signal;
 use super::cluster_options::Kubeconfig;
 use super::{Context, Exit, Outcome, agent};
 use crate::fleet::ClusterApi;
-use crate::fleet::controller::Controller;
+use crate::fleet::context::Controller;
 use crate::workflow::HumanDuration;
 
 #[derive(clap::Args)]
@@ -39,11 +39,11 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         lease_duration: args.lease_duration.0,
         listen: args.served.listen,
         prometheus: args.prometheus,
-        cluster_api: args.cluster_api.map(|namespaces| ClusterApi {
-            namespaces,
-            pre_drain: "machine-pre-drain",
-            pre_terminate: "machine-pre-terminate",
-        }),
     };
-    controller.run_until(stop_signal()?).await.map(|()| Exit::SUCCESS)
+    let cluster_api = args.cluster_api.map(|namespaces| ClusterApi {
+        namespaces,
+        pre_drain: "machine-pre-drain",
+        pre_terminate: "machine-pre-terminate",
+    });
+    controller.run_until(cluster_api, stop_signal()?).await.map(|()| Exit::SUCCESS)
 }

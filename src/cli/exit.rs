@@ -43,7 +43,7 @@ impl Exit {
                 Self { next, ..Self::new(ExitCode::NOT_FINISHED, format!("run {id} {waiting}")) }
             }
             (_, Stopped::Signalled(signal)) => {
-                Self::new(signal_code(*signal), format!("run {id} is {}{next}", status.state.as_str()))
+                Self { next, ..Self::new(signal_code(*signal), format!("run {id} is {}", status.state.as_str())) }
             }
         }
     }

@@ -3,34 +3,19 @@
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::future::pending;
-use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Duration;
 
 use tracing::{info, warn};
 use uuid::Uuid;
 
+use super::context::Controller;
 use super::serve::{gauge, serve};
 use super::{ApiHealth, ClusterApi, hooks, rollout};
-use crate::cluster::Connection;
 use crate::cluster::election::Election;
-use crate::report::otel_env::OtelEnv;
-use crate::runner::{RunError, Site};
-
-pub struct Controller {
-    pub connection: Connection,
-    pub site: Site,
-    pub otel: OtelEnv,
-    /// Of the Lease.
-    pub namespace: String,
-    pub lease_duration: Duration,
-    pub listen: Option<SocketAddr>,
-    pub prometheus: Option<String>,
-    pub cluster_api: Option<ClusterApi>,
-}
+use crate::runner::RunError;
 
 impl Controller {
-    pub async fn run_until(self, stop: impl Future) -> Result<(), RunError> {
+    pub async fn run_until(self, cluster_api: Option<ClusterApi>, stop: impl Future) -> Result<(), RunError> {
         let (this, api_health) = (Rc::new(self), ApiHealth::default());
         let cluster = this.connection.cluster(&api_health);
         let identity = format!("{}_{}", this.site.host.facts.name, Uuid::now_v7());
@@ -52,7 +37,7 @@ impl Controller {
                     biased;
                     () = election.hold() => warn!("the Lease was not renewed, so this replica stands back"),
                     never = rollout::reconcile_all(&this, &of_rollouts) => match never {},
-                    never = this.reconcile_hooks() => match never {},
+                    never = this.reconcile_hooks(cluster_api.as_ref()) => match never {},
                 }
                 is_leader.set(false);
                 of_rollouts.take();
@@ -67,8 +52,8 @@ impl Controller {
         Ok(())
     }
 
-    async fn reconcile_hooks(self: &Rc<Self>) -> Infallible {
-        match &self.cluster_api {
+    async fn reconcile_hooks(self: &Rc<Self>, cluster_api: Option<&ClusterApi>) -> Infallible {
+        match cluster_api {
             Some(settings) => hooks::reconcile_all(self, settings).await,
             None => pending().await,
         }

@@ -1,7 +1,8 @@
 //! The fleet. Kubernetes' API holds what is to be done and how far it has got; each node's journal holds its steps.
 
 pub mod agent;
-pub mod controller;
+pub mod context;
+mod controller;
 mod hooks;
 pub mod overview;
 mod rollout;

@@ -18,7 +18,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
 use super::ApiHealth;
-use super::controller::Controller;
+use super::context::Controller;
 use crate::cluster::watch_cache::{WatchCache, standing};
 use crate::cluster::{Cluster, NewEvent, Observer};
 use crate::engine::Failure;

@@ -20,7 +20,7 @@ use crate::cluster::watch_cache::{WatchCache, standing};
 use crate::cluster::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::fleet::ApiHealth;
-use crate::fleet::controller::Controller;
+use crate::fleet::context::Controller;
 use crate::host::HttpRequest;
 use crate::limits::RENDERED_BYTES_MAX;
 

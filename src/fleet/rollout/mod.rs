@@ -31,7 +31,7 @@ use tokio::time::{Instant, sleep_until};
 pub use status::metrics;
 
 use super::ApiHealth;
-use super::controller::Controller;
+use super::context::Controller;
 use crate::cluster::Cluster;
 use crate::cluster::resources::{NodeRollout, NodeRolloutStatus, NodeRun};
 use crate::cluster::watch_cache::{WatchCache, standing};

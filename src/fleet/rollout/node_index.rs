@@ -6,16 +6,10 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
-use super::record::{Record, Stage};
+use super::record::{Member, Record, Stage};
 use crate::cluster::node::{ZONE_LABEL, cordoned_by, has_control_plane_role, is_cordoned, is_ready};
 use crate::cluster::resources::NodeRollout;
 use crate::engine::Timestamp;
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Member {
-    pub name: String,
-    pub uid: String,
-}
 
 /// A node that has not been begun. The order of the fields is that of the line.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::Value;
 
 use super::blockers::Blocked;
-use super::node_index::{Member, NodeIndex, Turn, list_of};
-use super::record::{Permission, Record, Stage};
+use super::node_index::{NodeIndex, Turn, list_of};
+use super::record::{Member, Permission, Record, Stage};
 use crate::cluster::node::has_control_plane_role;
 use crate::cluster::resources::{NodeRollout, NodeRolloutSpec};
 use crate::cluster::some_of;

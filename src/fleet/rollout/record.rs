@@ -6,7 +6,6 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::node_index::Member;
 use crate::cluster::node::is_cordoned;
 use crate::cluster::resources::{FINALIZER, NodeRollout, NodeRun, NodeRunSpec, clip, read_time};
 use crate::engine::{Timestamp, Verdict};
@@ -20,6 +19,13 @@ const SINCE: &str = "nodesaga.io/since";
 pub const ERROR: &str = "nodesaga.io/error";
 /// What the Node reported just before its run was let go.
 pub const BOOT_ID: &str = "nodesaga.io/boot-id";
+
+/// A Node that a rollout selects.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub name: String,
+    pub uid: String,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {

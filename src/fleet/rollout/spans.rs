@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::record::trace_of;
 use crate::cluster::resources::{NodeRollout, NodeRun};
 use crate::engine::Timestamp;
-use crate::fleet::controller::Controller;
+use crate::fleet::context::Controller;
 use crate::journal::trace::{SpanKind, join, span_id};
 use crate::report::export::send_span;
 use crate::report::otlp::LoneSpan;

@@ -13,7 +13,7 @@ use tracing::{Instrument, error_span};
 use super::record::{Record, Transition};
 use super::transition::{NodeTask, Waiting};
 use crate::cluster::resources::NodeRollout;
-use crate::fleet::controller::Controller;
+use crate::fleet::context::Controller;
 
 /// A cordon or a Lease that was being asked for when its errand was dropped may still land.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(1);

@@ -5,9 +5,9 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::blockers::Blocked;
-use super::node_index::{Member, NodeIndex};
+use super::node_index::NodeIndex;
 use super::plan::Snapshot;
-use super::record::{Permission, Record, STAGE_LABEL, Transition, new_record};
+use super::record::{Member, Permission, Record, STAGE_LABEL, Transition, new_record};
 use crate::cluster::resources::{NodeRollout, NodeRun, NodeRunStatus};
 use crate::engine::Timestamp;
 

@@ -18,7 +18,7 @@ use crate::cluster::resources::{NodeRollout, NodeRun, Timeouts};
 use crate::cluster::{Cluster, NewEvent, Observer, drain};
 use crate::engine::{Failure, Timestamp};
 use crate::fleet::ApiHealth;
-use crate::fleet::controller::Controller;
+use crate::fleet::context::Controller;
 use crate::workflow::{ExitCode, HumanDuration, document};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
