@@ -5,8 +5,10 @@ replicas: 2
 # Where /healthz and /metrics are served. In an IPv6 cluster it is "[::]".
 address: 0.0.0.0
 
-# Where the controller asks for the alerts that block a rollout.
+# Where the controller asks for the alerts that block a rollout or a NodeBudget.
 prometheus: ""
+# The kinds of object that NodeBudgets name as blockers, such as `{apiGroup: ceph.rook.io, resource: cephclusters}`.
+blockerObjects: []
 
 clusterApi:
   # The namespaces of the Machines whose hooks the controller keeps. It may read every Secret in them.

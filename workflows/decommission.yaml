@@ -215,7 +215,7 @@ steps:
   - id: disable
     description: keep its services and per-boot workflows from starting again
     when: *logs_in
-    guard: &drained {action: kubernetes.check_drained, with: *drain}
+    guard: [&drained {action: kubernetes.check_drained, with: *drain}, &gate {action: kubernetes.check_gate, with: *node}]
     action: workflow.call
     with:
       <<: *on_the_node
@@ -263,7 +263,7 @@ steps:
   - id: remove_member
     description: remove its etcd member
     when: steps.plan.output.member and steps.plan.output.removal == 'direct'
-    guard: *drained
+    guard: [*drained, &gate_of_member {<<: *gate, with: {<<: *node, unless_removed: *member}}]
     action: etcd.remove_member
     with: *member
     timeout: *etcd_timeout
@@ -276,7 +276,7 @@ steps:
   - id: ask_for_removal
     description: have RKE2 or k3s remove its etcd member
     when: steps.plan.output.member and steps.plan.output.removal != 'direct'
-    guard: [*drained, {action: etcd.check_removal, with: *member}]
+    guard: [*drained, *gate_of_member, {action: etcd.check_removal, with: *member}]
     action: kubernetes.annotate
     with: {<<: *node, set: "{{ {'etcd.' ~ steps.plan.output.removal ~ '.cattle.io/remove': 'true'} }}"}
     undo:
@@ -295,7 +295,8 @@ steps:
   - id: stop
     description: stop its services and what is left of its pods; from here on there is no way back
     when: *logs_in
-    guard: *drained
+    # A node whose member is gone is as good as down.
+    guard: [*drained, {<<: *gate, when: not steps.plan.output.member}]
     action: workflow.call
     with: {<<: *on_the_node, workflow: node-stop, params: {services: "{{ steps.inspect.output.services }}"}}
     timeout: *node_timeout
@@ -304,7 +305,9 @@ steps:
   - id: delete_node
     description: delete the Node
     # With the kubelet stopped no pod can go any more, and none can be harmed.
-    guard: {<<: *drained, when: not steps.plan.output.logs_in}
+    guard:
+      - {<<: *drained, when: not steps.plan.output.logs_in}
+      - {<<: *gate, when: not steps.plan.output.logs_in and not steps.plan.output.member}
     action: kubernetes.delete_node
     with: *node
     irreversible: true

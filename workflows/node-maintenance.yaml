@@ -20,7 +20,7 @@ steps:
   # Its undo comes last, and keeps the Lease unless the node has been put back.
   - id: lease
     action: kubernetes.lease
-    with: {node: &name "{{ params.node.name }}", max_unavailable: "{{ params.max_unavailable }}"}
+    with: {node: &name "{{ params.node.name }}", max_unavailable: "{{ params.max_unavailable }}", selector: "{{ params.options.selector }}"}
     timeout: "{{ params.options.lease_timeout }}"
     undo: {action: kubernetes.release, with: &node {node: *name}}
 
@@ -106,7 +106,7 @@ steps:
 
   - id: machine
     when: *is_due
-    guard: {action: kubernetes.check_drained, with: *drain}
+    guard: [{action: kubernetes.check_drained, with: *drain}, {action: kubernetes.check_gate, with: *node}]
     action: workflow.call
     with:
       <<: *on_the_machine

@@ -55,7 +55,7 @@ steps:
     timeout: "{{ params.drain_timeout }}"
 
   - id: delete
-    guard: {action: kubernetes.check_drained, with: *drain}
+    guard: [{action: kubernetes.check_drained, with: *drain}, {action: kubernetes.check_gate, with: *node}]
     action: kubernetes.delete_node
     with: *node
     irreversible: true

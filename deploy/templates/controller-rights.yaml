@@ -11,7 +11,11 @@ metadata:
   name: nodesaga-controller
 rules:
   - {apiGroups: [nodesaga.io], resources: [noderollouts], verbs: [list, watch, patch, delete]}
-  - {apiGroups: [nodesaga.io], resources: [noderollouts/status], verbs: [patch]}
+  - {apiGroups: [nodesaga.io], resources: [nodebudgets], verbs: [list, watch]}
+  - {apiGroups: [nodesaga.io], resources: [noderollouts/status, nodebudgets/status], verbs: [patch]}
+  {{- range .Values.blockerObjects }}
+  - {apiGroups: [{{ quote .apiGroup }}], resources: [{{ quote .resource }}], verbs: [get]}
+  {{- end }}
   - {apiGroups: [nodesaga.io], resources: [noderuns], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

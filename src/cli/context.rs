@@ -188,7 +188,7 @@ impl Context {
     }
 
     pub fn otel_env(&self) -> Result<OtelEnv, RunError> {
-        Ok(OtelEnv::read(&self.library()?.config.0.join("env")))
+        Ok(OtelEnv::read(&self.library()?.config))
     }
 
     pub fn print_text(&self, text: &str) {

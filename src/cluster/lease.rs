@@ -1,18 +1,17 @@
-//! The Leases that bound how many nodes are down, whoever takes them down.
+//! The Leases by which runs hold nodes. The gate says when one may be taken.
 //!
-//! A run takes, in this order so that no two wait for each other: the node's own Lease, the one
-//! Lease of the control plane if the node belongs to it, and one of the numbered slots. Taking is
-//! creating, so the API server decides a race. None expires. Each is owned by its Node, and goes with it.
+//! Taking is creating, so the API server decides a race. None expires. Each is owned by its Node, and goes with it.
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta, OwnerReference};
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::node::{Facts, Name, cordoned_by};
+use super::Cluster;
+use super::node::{Name, cordoned_by};
 use super::watch_cache::{WatchCache, selecting};
-use super::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
@@ -20,16 +19,42 @@ const NAMESPACE: &str = "kube-system";
 /// Its value is the kind of Lease.
 const KIND: &str = "nodesaga.io/lease";
 /// The UID of the Node, for an operator's selector: a name may be too long for a label.
-const NODE_UID: &str = "nodesaga.io/node-uid";
+pub const NODE_UID: &str = "nodesaga.io/node-uid";
 const HOST: &str = "nodesaga.io/host";
 
+/// What a Lease stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// No other run works on the node.
+    Node,
+    /// No other control-plane or etcd node is taken down.
+    ControlPlane,
+    /// The node counts as down.
+    Slot,
+}
+
+impl Kind {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::ControlPlane => "control-plane",
+            Self::Slot => "slot",
+        }
+    }
+
+    pub fn is_that_of(self, lease: &Lease) -> bool {
+        lease.labels().get(KIND).is_some_and(|label| label == self.label())
+    }
+}
+
+/// A run, as its Leases name it.
 pub struct Holder {
     pub run: String,
     /// The machine that has the run's journal, or the NodeRollout.
     pub host: String,
 }
 
-fn leases(client: Client) -> Api<Lease> {
+pub fn api(client: Client) -> Api<Lease> {
     Api::namespaced(client, NAMESPACE)
 }
 
@@ -37,90 +62,96 @@ pub(super) fn holder_of(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
-fn node_of(lease: &Lease) -> &str {
+pub fn node_of(lease: &Lease) -> &str {
     lease.owner_references().first().map_or("", |owner| &owner.name)
 }
 
-fn describe(lease: &Lease) -> String {
-    let host = lease.annotations().get(HOST).map_or("?", String::as_str);
-    format!("run {} on {host} has node {} down", holder_of(lease), node_of(lease))
+pub fn node_uid_of(lease: &Lease) -> &str {
+    lease.labels().get(NODE_UID).map_or("", String::as_str)
 }
 
-fn new_lease(name: String, kind: &str, node: &Facts, holder: &Holder) -> Lease {
-    let owner = OwnerReference {
-        api_version: "v1".to_owned(),
-        kind: "Node".to_owned(),
-        name: node.name.clone(),
-        uid: node.uid.clone(),
-        ..OwnerReference::default()
-    };
-    let metadata = ObjectMeta {
-        name: Some(name),
-        labels: Some([(KIND.to_owned(), kind.to_owned()), (NODE_UID.to_owned(), node.uid.clone())].into()),
-        annotations: Some([(HOST.to_owned(), holder.host.clone())].into()),
-        owner_references: Some(vec![owner]),
-        ..ObjectMeta::default()
-    };
-    let (holder_identity, acquire_time) = (Some(holder.run.clone()), Some(MicroTime(jiff::Timestamp::now())));
-    Lease { metadata, spec: Some(LeaseSpec { holder_identity, acquire_time, ..LeaseSpec::default() }) }
+pub fn describe_holder(lease: &Lease) -> String {
+    format!("run {} on {}", holder_of(lease), lease.annotations().get(HOST).map_or("?", String::as_str))
+}
+
+/// What a run waits on while the Leases of the node with this UID are in its way.
+pub fn advice(reason: &str, uid: &str) -> String {
+    format!(
+        "a Lease: {reason}. Finish that run, or give its command again there; if it is lost, `kubectl -n {NAMESPACE} delete lease -l {NODE_UID}={uid}`"
+    )
+}
+
+impl Holder {
+    pub fn holds(&self, lease: &Lease, node_uid: &str) -> bool {
+        holder_of(lease) == self.run && node_uid_of(lease) == node_uid
+    }
+
+    pub fn new_lease(&self, name: String, kind: Kind, node: &str, node_uid: &str) -> Lease {
+        let owner = OwnerReference {
+            api_version: "v1".to_owned(),
+            kind: "Node".to_owned(),
+            name: node.to_owned(),
+            uid: node_uid.to_owned(),
+            ..OwnerReference::default()
+        };
+        let metadata = ObjectMeta {
+            name: Some(name),
+            labels: Some(
+                [(KIND.to_owned(), kind.label().to_owned()), (NODE_UID.to_owned(), node_uid.to_owned())].into(),
+            ),
+            annotations: Some([(HOST.to_owned(), self.host.clone())].into()),
+            owner_references: Some(vec![owner]),
+            ..ObjectMeta::default()
+        };
+        let (holder_identity, acquire_time) = (Some(self.run.clone()), Some(MicroTime(jiff::Timestamp::now())));
+        Lease { metadata, spec: Some(LeaseSpec { holder_identity, acquire_time, ..LeaseSpec::default() }) }
+    }
 }
 
 impl Cluster<'_> {
-    /// Waits until this node may go down as one of at most `slots`. Returns the names of its Leases.
-    pub async fn take_leases(&self, node: &Facts, slots: u32, holder: &Holder) -> Result<Vec<String>, Failure> {
-        let mut kinds = vec![("node", vec![format!("nodesaga-node-{}", node.uid)])];
-        if node.control_plane || node.etcd {
-            kinds.push(("control-plane", vec!["nodesaga-control-plane".to_owned()]));
-        }
-        kinds.push(("slot", (0..slots).map(|slot| format!("nodesaga-slot-{slot}")).collect()));
-
-        let (mut watch_cache, mut taken) = (WatchCache::new(self, leases, selecting().labels(KIND)), Vec::new());
-        watch_cache.changed().await?;
-        for (kind, names) in kinds {
-            taken.push(self.take_one(&mut watch_cache, kind, &names, node, holder).await?);
-        }
-        Ok(taken)
+    pub fn watch_leases(&self) -> WatchCache<'_, Lease> {
+        WatchCache::new(self, api, selecting().labels(KIND))
     }
 
-    async fn take_one(
+    pub async fn leases(&self) -> Result<Vec<Lease>, Failure> {
+        self.list(api, ListParams::default().labels(KIND)).await
+    }
+
+    /// Returns false if its name is taken.
+    pub async fn create_lease(&self, lease: &Lease) -> Result<bool, Failure> {
+        let create = async |client| api(client).create(&PostParams::default(), lease).await;
+        Ok(self.call_or(&[409], create).await?.is_some())
+    }
+
+    /// Waits for the one Lease of the node, or of the control plane, and returns its name.
+    pub async fn take_sole_lease(
         &self,
-        watch_cache: &mut WatchCache<'_, Lease>,
-        kind: &str,
-        names: &[String],
-        node: &Facts,
+        watch: &mut WatchCache<'_, Lease>,
+        kind: Kind,
+        node: &Node,
         holder: &Holder,
     ) -> Result<String, Failure> {
-        let is_for_the_node = |lease: &Lease| lease.labels().get(NODE_UID) == Some(&node.uid);
-        let competes = |lease: &&Lease| {
-            lease.labels().get(KIND).is_some_and(|other| other == kind) && (kind != "node" || is_for_the_node(lease))
-        };
+        let uid = node.uid().unwrap_or_default();
+        let name =
+            if kind == Kind::Node { format!("nodesaga-node-{uid}") } else { format!("nodesaga-{}", kind.label()) };
         loop {
-            let held: Vec<&Lease> = watch_cache.iter().filter(competes).collect();
-            if let Some(own) = held.iter().find(|lease| holder_of(lease) == holder.run && is_for_the_node(lease)) {
-                return Ok(own.name_any());
-            }
-            // A run that allows more nodes down may hold slots past these, and they count too.
-            let mut free = names.iter().filter(|name| held.iter().all(|lease| lease.name_any() != **name));
-            if let Some(name) = free.next().filter(|_| held.len() < names.len()) {
-                let lease = new_lease(name.clone(), kind, node, holder);
-                let create = async |client| leases(client).create(&PostParams::default(), &lease).await;
-                if self.call_or(&[409], create).await?.is_some() {
-                    return Ok(name.clone());
+            match watch.iter().find(|lease| lease.name_any() == name) {
+                Some(lease) if holder.holds(lease, &uid) => return Ok(name),
+                Some(lease) => {
+                    let reason = format!("{} has node {} down", describe_holder(lease), node_of(lease));
+                    self.observer.held_up(ExitCode::LEASE_BUSY, advice(&reason, node_uid_of(lease)));
                 }
-            } else {
-                let uid = held.first().and_then(|lease| lease.labels().get(NODE_UID)).map_or("", String::as_str);
-                let what = format!(
-                    "a Lease: {}. Finish that run, or give its command again there; if it is lost, `kubectl -n {NAMESPACE} delete lease -l {NODE_UID}={uid}`",
-                    some_of(held.iter().map(|lease| describe(lease)))
-                );
-                self.observer.held_up(ExitCode::LEASE_BUSY, what);
+                None if self.create_lease(&holder.new_lease(name.clone(), kind, &node.name_any(), &uid)).await? => {
+                    return Ok(name);
+                }
+                None => {}
             }
-            watch_cache.changed().await?;
+            watch.changed().await?;
         }
     }
 
-    async fn leases_of(&self, node: &str) -> Result<Vec<Lease>, Failure> {
-        let mut all = self.list(leases, ListParams::default().labels(KIND)).await?;
+    async fn leases_of(&self, node: &Name) -> Result<Vec<Lease>, Failure> {
+        let (mut all, node) = (self.leases().await?, node.to_string());
         all.retain(|lease| node_of(lease) == node);
         Ok(all)
     }
@@ -128,13 +159,13 @@ impl Cluster<'_> {
     /// Takes over the node's Leases from a run that `has_ended`, so that the node never stops counting as down.
     pub async fn inherit_leases(
         &self,
-        node: &Facts,
+        node: &Name,
         holder: &Holder,
         has_ended: impl AsyncFn(&str) -> bool,
     ) -> Result<(), Failure> {
-        for lease in self.leases_of(&node.name).await? {
+        for lease in self.leases_of(node).await? {
             if holder_of(&lease) != holder.run && has_ended(holder_of(&lease)).await {
-                self.patch_as_read(leases, &lease, json!({"spec": {"holderIdentity": holder.run}})).await?;
+                self.patch_as_read(api, &lease, json!({"spec": {"holderIdentity": holder.run}})).await?;
             }
         }
         Ok(())
@@ -146,10 +177,10 @@ impl Cluster<'_> {
             self.observer.note(&format!("the Leases are kept, since a run has left {node} cordoned"));
             return Ok(Vec::new());
         }
-        let mut held = self.leases_of(&node.to_string()).await?;
+        let mut held = self.leases_of(node).await?;
         held.retain(|lease| run.is_none_or(|run| holder_of(lease) == run));
         for lease in &held {
-            self.delete_as_read(leases, lease).await?;
+            self.delete_as_read(api, lease).await?;
         }
         Ok(held.iter().map(ResourceExt::name_any).collect())
     }

@@ -257,7 +257,7 @@ impl Run {
             ("host", template::variable(&host)),
         ];
         let item = item.map(|item| match view {
-            View::Unmasked => ("item", item.secrets.reveal(&item.value, |value| template::variable(value))),
+            View::Unmasked => ("item", item.secrets.reveal(&item.value, template::variable)),
             View::Masked => ("item", Ok(template::variable(&item.value))),
         });
         let output = output.map(|output| ("output", output));

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::cluster::Connection;
+use crate::cluster::{Cluster, Connection};
+use crate::gate::Gate;
 use crate::report::otel_env::OtelEnv;
 use crate::runner::Site;
 
@@ -17,4 +18,10 @@ pub struct Controller {
     pub lease_duration: Duration,
     pub listen: Option<SocketAddr>,
     pub prometheus: Option<String>,
+}
+
+impl Controller {
+    pub fn gate<'a>(&'a self, cluster: &'a Cluster<'a>) -> Gate<'a> {
+        Gate { cluster, host: &self.site.host, prometheus: self.prometheus.as_deref() }
+    }
 }

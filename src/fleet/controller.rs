@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::context::Controller;
 use super::serve::{gauge, serve};
-use super::{ApiHealth, ClusterApi, hooks, rollout};
+use super::{ApiHealth, ClusterApi, budgets, hooks, rollout};
 use crate::cluster::election::Election;
 use crate::runner::RunError;
 
@@ -37,6 +37,7 @@ impl Controller {
                     biased;
                     () = election.hold() => warn!("the Lease was not renewed, so this replica stands back"),
                     never = rollout::reconcile_all(&this, &of_rollouts) => match never {},
+                    never = budgets::reconcile_all(&this) => match never {},
                     never = this.reconcile_hooks(cluster_api.as_ref()) => match never {},
                 }
                 is_leader.set(false);

@@ -1,6 +1,7 @@
 //! The fleet. Kubernetes' API holds what is to be done and how far it has got; each node's journal holds its steps.
 
 pub mod agent;
+mod budgets;
 pub mod context;
 mod controller;
 mod hooks;

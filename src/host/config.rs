@@ -1,5 +1,6 @@
 //! The configuration folder: installed workflows, their parameters, and the list to run at boot.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -102,6 +103,18 @@ impl ConfigDir {
         };
         let found = of(&format!("{host}:{}", port.unwrap_or_default())).or_else(|| of(host));
         Ok(found.map(|(_, login)| (login.login.clone(), login.password.clone())))
+    }
+
+    /// This process's variables, over those of `env`. systemd reads that file too, but Windows and a person's shell do not.
+    pub fn variables(&self) -> HashMap<String, String> {
+        let text = read_text(&self.0.join("env")).unwrap_or_default();
+        let from_file = text.lines().filter_map(|line| {
+            let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
+            Some((name.trim().to_owned(), value.trim().trim_matches(['"', '\'']).to_owned()))
+        });
+        let inherited =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        from_file.chain(inherited).filter(|(_, value)| !value.is_empty()).collect()
     }
 
     pub fn on_boot(&self) -> Result<Vec<String>, Invalid> {

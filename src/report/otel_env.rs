@@ -1,32 +1,17 @@
 //! OpenTelemetry's standard variables, from the environment or else from the configuration's `env` file.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use crate::host::read_bounded;
-use crate::limits::DOCUMENT_BYTES_MAX;
-use crate::workflow::document;
+use crate::host::config::ConfigDir;
 
+/// The variables that say where traces go.
 pub struct OtelEnv(HashMap<String, String>);
 
 impl OtelEnv {
-    /// The file is read here and not only by systemd, since Windows and a person's shell need it too.
-    pub fn read(env_file: &Path) -> Self {
-        let text = read_bounded(env_file, DOCUMENT_BYTES_MAX)
-            .ok()
-            .and_then(|bytes| document::decode(&bytes).ok())
-            .unwrap_or_default();
-        let from_file = text.lines().filter_map(|line| {
-            let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-            Some((name.trim().to_owned(), value.trim().trim_matches(['"', '\'']).to_owned()))
-        });
-        let inherited =
-            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        Self(
-            from_file.chain(inherited).filter(|(name, value)| name.starts_with("OTEL_") && !value.is_empty()).collect(),
-        )
+    pub fn read(config: &ConfigDir) -> Self {
+        Self(config.variables())
     }
 
     fn get(&self, name: &str) -> Option<&str> {

@@ -27,6 +27,12 @@ pub struct MemberWith {
     member: Id,
 }
 
+impl MemberWith {
+    pub async fn is_removed(self, cx: &Attempt) -> Result<bool, Failure> {
+        open(self.etcd, cx)?.make_sure(|survey| Ok(survey.has_quorum() && survey.member(self.member).is_none())).await
+    }
+}
+
 pub struct Health;
 
 #[derive(Deserialize, JsonSchema)]

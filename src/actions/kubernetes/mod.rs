@@ -1,5 +1,6 @@
 //! The `kubernetes.*` actions. All of a run's go to the one cluster that it is tied to.
 
+pub mod gate;
 pub mod node;
 pub mod objects;
 pub mod pods;

@@ -1,22 +1,19 @@
 //! The actions that change a Node, wait for one, or take its Leases.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU16;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::TIMEOUT;
 use super::read::NodeWith;
 use crate::actions::{Action, Attempt, Changed};
-use crate::cluster::lease::Holder;
 use crate::cluster::node::{ControlPlanePod, Facts, Name, Wanted};
-use crate::engine::{Failure, Verdict};
-use crate::journal::Journal;
+use crate::engine::Failure;
 use crate::workflow::HumanDuration;
 
 /// A cordon and a Lease belong to the run at the top of the calls, so that a retry's new child finds them its own.
-fn owner(cx: &Attempt) -> String {
+pub(super) fn owner(cx: &Attempt) -> String {
     cx.identity.root.to_string()
 }
 
@@ -37,14 +34,14 @@ impl Action for Cordon {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LetGoWith {
-    node: Name,
+    pub(super) node: Name,
     /// Also if it is not this run's.
     #[serde(default)]
     force: bool,
 }
 
 impl LetGoWith {
-    fn owner(&self, cx: &Attempt) -> Option<String> {
+    pub(super) fn owner(&self, cx: &Attempt) -> Option<String> {
         (!self.force).then(|| owner(cx))
     }
 }
@@ -206,62 +203,5 @@ impl Action for Wait {
             ..Wanted::default()
         };
         Ok(Facts::of(&cx.cluster().await?.wait_for_node(&node, &wanted).await?, &cx.host.facts))
-    }
-}
-
-pub struct Lease;
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct LeaseWith {
-    node: Name,
-    /// How many nodes may be down at once, this one among them.
-    #[serde(default = "one")]
-    max_unavailable: NonZeroU16,
-}
-
-fn one() -> NonZeroU16 {
-    NonZeroU16::MIN
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Leases {
-    leases: Vec<String>,
-}
-
-/// Whoever starts a new run on a node that an old one has left down means to take its place.
-async fn has_failed_here(run: &str, cx: &Attempt) -> bool {
-    let (Ok(id), Ok(Some(journal))) = (run.parse(), Journal::read(&cx.state).await) else { return false };
-    let ending = journal.run(id).await.ok().and_then(|row| row.ending);
-    journal.close().await;
-    ending.is_some_and(|ending| ending.state != Verdict::Succeeded)
-}
-
-impl Action for Lease {
-    const NAME: &'static str = "kubernetes.lease";
-    const ABOUT: &'static str = "Takes the Leases that allow a node to go down.";
-    const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
-    type With = LeaseWith;
-    type Output = Leases;
-
-    async fn run(with: LeaseWith, cx: &Attempt) -> Result<Leases, Failure> {
-        let (cluster, holder) = (cx.cluster().await?, Holder { run: owner(cx), host: cx.host.facts.name.clone() });
-        let node = Facts::of(&cluster.node(&with.node).await?, &cx.host.facts);
-        cluster.inherit_leases(&node, &holder, async |run| has_failed_here(run, cx).await).await?;
-        Ok(Leases { leases: cluster.take_leases(&node, with.max_unavailable.get().into(), &holder).await? })
-    }
-}
-
-pub struct Release;
-
-impl Action for Release {
-    const NAME: &'static str = "kubernetes.release";
-    const ABOUT: &'static str = "Gives a node's Leases back.";
-    const TIMEOUT: HumanDuration = TIMEOUT;
-    type With = LetGoWith;
-    type Output = Leases;
-
-    async fn run(with: LetGoWith, cx: &Attempt) -> Result<Leases, Failure> {
-        Ok(Leases { leases: cx.cluster().await?.release_leases(&with.node, with.owner(cx).as_deref()).await? })
     }
 }

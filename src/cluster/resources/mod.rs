@@ -7,12 +7,14 @@
 #![allow(clippy::duplicated_attributes)]
 
 mod any_map;
+mod node_budget;
 mod node_rollout;
 mod node_run;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use node_budget::*;
 pub use node_rollout::*;
 pub use node_run::*;
 
@@ -99,7 +101,7 @@ mod tests {
 
     #[test]
     fn the_crds_are_what_the_types_say() {
-        for crd in [NodeRun::crd(), NodeRollout::crd()] {
+        for crd in [NodeRun::crd(), NodeRollout::crd(), NodeBudget::crd()] {
             let path = format!("{}/deploy/crds/{}.yaml", env!("CARGO_MANIFEST_DIR"), crd.spec.names.plural);
             let mut crd = serde_json::to_value(crd).unwrap();
             unwrap_lines(&mut crd);

@@ -13,7 +13,7 @@ use super::{Condition, any_map, unchanging};
 use crate::limits::NAME_BYTES_MAX;
 use crate::workflow::Object;
 
-const DURATION_PATTERN: &str = "^([0-9]+ ?[a-z]+ ?)+$";
+pub(super) const DURATION_PATTERN: &str = "^([0-9]+ ?[a-z]+ ?)+$";
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[serde(rename_all = "camelCase")]
@@ -185,11 +185,11 @@ fn yes() -> bool {
     true
 }
 
-fn share(_: &mut SchemaGenerator) -> Schema {
+pub(super) fn share(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^[0-9]+%?$", "minimum": 0})
 }
 
-fn label_selector(_: &mut SchemaGenerator) -> Schema {
+pub(super) fn label_selector(_: &mut SchemaGenerator) -> Schema {
     let text = json_schema!({"type": "string", "maxLength": 317, "pattern": "^[A-Za-z0-9._/-]*$"});
     let expression = json_schema!({
         "type": "object",

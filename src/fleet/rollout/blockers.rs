@@ -1,33 +1,25 @@
 //! The pods and the alerts that keep a rollout's nodes from being begun. One that cannot be checked blocks.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
-use kube::api::{ListParams, ObjectMeta};
-use kube::core::Selector;
-use kube::{Api, Client, ResourceExt};
-use serde::Deserialize;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::cluster::drain::is_finished;
 use crate::cluster::resources::{Blockers, PodBlocker};
 use crate::cluster::watch_cache::{WatchCache, standing};
-use crate::cluster::{Cluster, some_of};
-use crate::engine::Failure;
 use crate::fleet::ApiHealth;
 use crate::fleet::context::Controller;
-use crate::host::HttpRequest;
-use crate::limits::RENDERED_BYTES_MAX;
+use crate::gate::blockers::blocking_alerts;
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
-const ANSWER_MAX: Duration = Duration::from_secs(15);
-/// `ALERTS{alertstate="firing"}`
-const FIRING: &str = "api/v1/query?query=ALERTS%7Balertstate%3D%22firing%22%7D";
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Blocked {
@@ -90,26 +82,6 @@ impl BlockerWatch {
     }
 }
 
-impl PodBlocker {
-    fn api(&self, client: Client) -> Api<Pod> {
-        match &self.namespace {
-            Some(namespace) => Api::namespaced(client, namespace),
-            None => Api::all(client),
-        }
-    }
-
-    fn labels(&self) -> Result<Selector, Failure> {
-        let selector = Selector::try_from(self.selector.clone()).map_err(|error| Failure::new(error.to_string()))?;
-        Some(selector).filter(|labels| !labels.selects_all()).ok_or_else(|| Failure::new("the selector is empty"))
-    }
-
-    /// Asks afresh, for a node that has been cordoned.
-    pub(super) async fn is_on(&self, node: &str, cluster: &Cluster<'_>) -> Result<bool, Failure> {
-        let selectors = ListParams::default().labels_from(&self.labels()?).fields(&format!("spec.nodeName={node}"));
-        Ok(!cluster.list(|client| self.api(client), selectors).await?.iter().all(is_finished))
-    }
-}
-
 fn slim(pod: &mut Pod) {
     let ObjectMeta { name, namespace, uid, .. } = std::mem::take(&mut pod.metadata);
     pod.metadata = ObjectMeta { name, namespace, uid, ..ObjectMeta::default() };
@@ -143,45 +115,10 @@ async fn watch_pods(blocker: PodBlocker, controller: Rc<Controller>, finding: Fi
     }
 }
 
-type Labels = BTreeMap<String, String>;
-
-async fn poll_alerts(wanted: Vec<Labels>, controller: Rc<Controller>, finding: Finding) {
-    let blocks =
-        |alert: &Labels| wanted.iter().any(|labels| labels.iter().all(|(key, value)| alert.get(key) == Some(value)));
+async fn poll_alerts(wanted: Vec<BTreeMap<String, String>>, controller: Rc<Controller>, finding: Finding) {
     loop {
-        let all = match firing(&controller).await {
-            Ok(alerts) => {
-                let name = |mut alert: Labels| alert.remove("alertname").unwrap_or_default();
-                let names: BTreeSet<String> = alerts.into_iter().filter(blocks).map(name).collect();
-                (!names.is_empty()).then(|| format!("firing: {}", some_of(names)))
-            }
-            Err(cause) => Some(format!("blockers.alerts cannot be checked: {cause}")),
-        };
+        let all = blocking_alerts(&wanted, &controller.site.host, controller.prometheus.as_deref()).await;
         finding.set(Blocked { all, ..Blocked::default() });
         sleep(ASK_AGAIN_AFTER).await;
     }
-}
-
-async fn firing(controller: &Controller) -> Result<Vec<Labels>, String> {
-    #[derive(Deserialize)]
-    struct Answer {
-        data: Data,
-    }
-    #[derive(Deserialize)]
-    struct Data {
-        result: Vec<Sample>,
-    }
-    #[derive(Deserialize)]
-    struct Sample {
-        metric: Labels,
-    }
-
-    let base = controller.prometheus.as_ref().ok_or("the controller has no --prometheus")?;
-    let url = format!("{}/{FIRING}", base.trim_end_matches('/'));
-    let request = HttpRequest { method: "GET".to_owned(), url, headers: BTreeMap::new(), body: None, authority: None };
-    let spawned = timeout(ANSWER_MAX, controller.site.host.network.send(request, RENDERED_BYTES_MAX)).await;
-    let (status, body) = spawned.map_err(|_| "Prometheus does not answer")?.map_err(|failure| failure.message)?;
-    let answer = serde_json::from_slice::<Answer>(&body).ok().filter(|_| status == 200);
-    let answer = answer.ok_or_else(|| format!("Prometheus answered {status}, with no list of alerts"))?;
-    Ok(answer.data.result.into_iter().map(|sample| sample.metric).collect())
 }

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
+use k8s_openapi::api::core::v1::Node;
 use kube::api::PostParams;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
@@ -33,6 +33,7 @@ pub use status::metrics;
 use super::ApiHealth;
 use super::context::Controller;
 use crate::cluster::Cluster;
+use crate::cluster::node::slim_node;
 use crate::cluster::resources::{NodeRollout, NodeRolloutStatus, NodeRun};
 use crate::cluster::watch_cache::{WatchCache, standing};
 use crate::engine::Failure;
@@ -72,14 +73,6 @@ struct RolloutReconciler<'a> {
     node_indexes: HashMap<String, NodeIndex>,
     /// The UIDs of the NodeRuns of any rollout that are not settled.
     unsettled: BTreeSet<String>,
-}
-
-fn slim_node(node: &mut Node) {
-    node.annotations_mut().retain(|key, _| key.starts_with("nodesaga.io/"));
-    let ready = node.status.take().and_then(|status| status.conditions?.into_iter().find(|one| one.type_ == "Ready"));
-    let ready =
-        ready.map(|NodeCondition { type_, status, .. }| vec![NodeCondition { type_, status, ..Default::default() }]);
-    node.status = Some(NodeStatus { conditions: ready, ..NodeStatus::default() });
 }
 
 fn slim_run(run: &mut NodeRun) {

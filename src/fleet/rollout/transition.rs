@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use kube::core::Selector;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -19,6 +20,7 @@ use crate::cluster::{Cluster, NewEvent, Observer, drain};
 use crate::engine::{Failure, Timestamp};
 use crate::fleet::ApiHealth;
 use crate::fleet::context::Controller;
+use crate::gate::RunLimit;
 use crate::workflow::{ExitCode, HumanDuration, document};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
@@ -80,9 +82,15 @@ impl Work<'_> {
         let Self { record, cluster, node, .. } = self;
         match transition {
             Transition::TakeLeases { slots } => {
-                let facts = Facts::of(&cluster.node(node).await?, &self.task.controller.site.host.facts);
-                let host = format!("NodeRollout {}", self.rollout_name());
-                cluster.take_leases(&facts, slots, &Holder { run: record.rollout_uid.to_owned(), host }).await?;
+                let holder =
+                    Holder { run: record.rollout_uid.to_owned(), host: format!("NodeRollout {}", self.rollout_name()) };
+                let selected = self
+                    .task
+                    .rollout
+                    .as_ref()
+                    .and_then(|rollout| Selector::try_from(rollout.spec.node_selector.clone()).ok());
+                let limit = RunLimit { selector: selected.unwrap_or_default().to_string(), parallel: slots };
+                self.task.controller.gate(cluster).claim(node, &holder, &limit).await?;
                 self.patch(record.moved_to(Stage::Draining, None, self.now())).await.map(drop)
             }
             Transition::Drain => self.drain().await,
@@ -170,7 +178,7 @@ impl Work<'_> {
             cluster.cordon(node, record.rollout_uid).await?;
             // One may have landed before the cordon.
             for blocker in &spec.blockers.pods {
-                if blocker.is_on(&record.run.spec.node, cluster).await? {
+                if blocker.pod_on(&record.run.spec.node, cluster).await?.is_some() {
                     return Ok(false);
                 }
             }
@@ -178,7 +186,7 @@ impl Work<'_> {
                 cluster.drain(&options).await?;
                 cluster.check_drained(&options).await?;
             }
-            Ok(true)
+            Ok(self.task.controller.gate(cluster).check(node, record.rollout_uid).await?.is_ok())
         };
         match self.within(|timeouts| &timeouts.drain, drain).await {
             Ok(true) => {

@@ -81,6 +81,7 @@ code_table! {
     194 CLOUD_FAILED "the cloud did not answer, or did not make a change"
     195 CLOUD_QUOTA_EXCEEDED "a quota of the cloud is used up"
     196 CLOUD_UNFIT "the cloud's machines are not the cluster's, or cannot safely be made anew"
+    197 NODE_BUDGET_BLOCKED "a NodeBudget does not let the node go down"
 }
 
 impl fmt::Display for ExitCode {

@@ -188,10 +188,12 @@ steps:
   undo: {action: kubernetes.release, with: {node: '{{ params.node }}'}}",
     );
     let take = |node: &str, max: u32| cluster.run(&format!("run w.yaml -p node={node} -p max={max}"));
-    take("cp1", 1).exits(0);
+    take("cp1", 2).exits(0);
     take("n1", 1).exits(177).says("has node cp1 down");
     take("cp2", 9).exits(177).says("has node cp1 down");
     take("n1", 2).exits(0);
+    // A run that allows more is held to what the others allow.
+    take("n2", 9).exits(177).says("has node n1 down");
     take("n1", 9).exits(177).says("has node n1 down");
     // The first slot is freed with its Node, and the one that is left still counts.
     cluster.api.delete(&format!("{NODES}/cp1"));

@@ -3,6 +3,7 @@
 mod actions;
 mod agent;
 pub mod api;
+mod budgets;
 mod control_plane;
 mod drain;
 mod fleet;
@@ -110,12 +111,18 @@ impl Cluster {
 
     /// The most Nodes that were cordoned or not Ready at any one moment.
     pub fn most_unavailable(&self) -> usize {
+        self.most_unavailable_among(|_| true)
+    }
+
+    /// The same, of those whose labels it picks.
+    pub fn most_unavailable_among(&self, picks: impl Fn(&Value) -> bool) -> usize {
         let (events, mut unavailable) = (self.read("node-events"), HashSet::new());
         let counts =
             serde_json::Deserializer::from_str(&events).into_iter::<Value>().map_while(Result::ok).map(|event| {
                 let (node, is_there) = (&event["object"], event["type"] != "DELETED");
                 let name = api::name_of(node).to_owned();
                 if is_there
+                    && picks(&node["metadata"]["labels"])
                     && (node["spec"]["unschedulable"] == true || node["status"]["conditions"][0]["status"] != "True")
                 {
                     unavailable.insert(name);

@@ -15,7 +15,7 @@ use crate::harness::{Background, campaign_size, eventually, serve_requests, with
 
 impl Cluster {
     /// Of `job` on the nodes whose label `pool` is the rollout's name. Returns its path.
-    fn roll_out(&self, name: &str, spec: Value) -> String {
+    pub fn roll_out(&self, name: &str, spec: Value) -> String {
         let spec = merged(json!({"workflow": "job", "nodeSelector": {"matchLabels": {"pool": name}}}), spec);
         self.api.create(
             ROLLOUTS,
@@ -46,7 +46,7 @@ impl Cluster {
 
     /// Waits until the status has that state, and a message with that text.
     #[track_caller]
-    fn await_rollout(&self, path: &str, state: &str, text: &str) -> Value {
+    pub fn await_rollout(&self, path: &str, state: &str, text: &str) -> Value {
         let (mut status, start) = (Value::Null, Instant::now());
         while status["state"] != state || !status["message"].as_str().unwrap_or_default().contains(text) {
             assert!(start.elapsed().as_secs() < 60, "not {state} with `{text}`: {status:#}");
@@ -56,7 +56,7 @@ impl Cluster {
         status
     }
 
-    fn cordoned(&self) -> Vec<String> {
+    pub fn cordoned(&self) -> Vec<String> {
         let nodes = self.api.list(&format!("{NODES}?fieldSelector=spec.unschedulable=true"));
         nodes.iter().map(|node| name_of(node).to_owned()).collect()
     }

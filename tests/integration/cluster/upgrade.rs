@@ -28,10 +28,10 @@ steps:
       [ "$fate" != rolls-back ]
 outputs: {upgrades_etcd: "{{ params.node.role != 'worker' }}"}"#;
 
-const UPGRADE: &str = "upgrade 1.34.3 --provider test";
+pub const UPGRADE: &str = "upgrade 1.34.3 --provider test";
 
 #[derive(Default)]
-struct Fleet {
+pub struct Fleet {
     lines_played: usize,
     restarting: Vec<String>,
     /// Failed, and waited for.
@@ -39,14 +39,14 @@ struct Fleet {
 }
 
 impl Cluster {
-    fn with_provider(self) -> Self {
+    pub fn with_provider(self) -> Self {
         self.stand_in_ssh("--state-dir machines/$host");
         self.write("config/workflows/upgrade-test.yaml", PROVIDER);
         self
     }
 
     /// A kubelet that is upgraded is NotReady for a moment, and then reports the new version.
-    fn play_fleet(&self) -> Repeating<Fleet> {
+    pub fn play_fleet(&self) -> Repeating<Fleet> {
         let applied = self.path("applied");
         Repeating::start(&self.api, Fleet::default(), move |api, fleet| {
             let report = |node: &str, status| api.patch(&format!("{NODES}/{node}/status"), json!({"status": status}));
@@ -68,7 +68,7 @@ impl Cluster {
         })
     }
 
-    fn applied(&self) -> Vec<String> {
+    pub fn applied(&self) -> Vec<String> {
         self.read("applied").lines().map(|line| line.split(' ').next().unwrap().to_owned()).collect()
     }
 

@@ -1,0 +1,126 @@
+//! The pods, alerts and objects that keep nodes from going down. One that cannot be checked blocks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::core::Selector;
+use kube::{Api, Client, ResourceExt};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::Gate;
+use crate::cluster::drain::is_finished;
+use crate::cluster::resources::{BudgetBlockers, ObjectBlocker, PodBlocker};
+use crate::cluster::{Cluster, ObjectRef, some_of};
+use crate::engine::Failure;
+use crate::host::{Host, HttpRequest};
+use crate::limits::RENDERED_BYTES_MAX;
+use crate::workflow::template::{Scope, variable};
+
+const ANSWER_MAX: Duration = Duration::from_secs(15);
+/// `ALERTS{alertstate="firing"}`
+const FIRING: &str = "api/v1/query?query=ALERTS%7Balertstate%3D%22firing%22%7D";
+
+type Labels = BTreeMap<String, String>;
+
+impl Gate<'_> {
+    /// What blocks this node. Without one, what blocks them all.
+    pub(super) async fn first_blocker(&self, blockers: &BudgetBlockers, node: Option<&str>) -> Option<String> {
+        if let Some(node) = node {
+            for blocker in &blockers.common.pods {
+                match blocker.pod_on(node, self.cluster).await {
+                    Ok(None) => {}
+                    Ok(Some(pod)) => return Some(format!("the pod {pod} runs on {node}")),
+                    Err(failure) => return Some(format!("blockers.pods cannot be checked: {}", failure.message)),
+                }
+            }
+        }
+        for blocker in &blockers.objects {
+            if let Err(reason) = blocker.check(self.cluster).await {
+                return Some(format!("{} {}: {reason}", blocker.kind, blocker.name));
+            }
+        }
+        blocking_alerts(&blockers.common.alerts, self.host, self.prometheus).await
+    }
+}
+
+impl PodBlocker {
+    pub fn api(&self, client: Client) -> Api<Pod> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        }
+    }
+
+    pub fn labels(&self) -> Result<Selector, Failure> {
+        let selector = Selector::try_from(self.selector.clone()).map_err(|error| Failure::new(error.to_string()))?;
+        Some(selector).filter(|labels| !labels.selects_all()).ok_or_else(|| Failure::new("the selector is empty"))
+    }
+
+    /// Asks afresh.
+    pub async fn pod_on(&self, node: &str, cluster: &Cluster<'_>) -> Result<Option<String>, Failure> {
+        let selectors = ListParams::default().labels_from(&self.labels()?).fields(&format!("spec.nodeName={node}"));
+        let pods = cluster.list(|client| self.api(client), selectors).await?;
+        let running = pods.iter().find(|pod| !is_finished(pod));
+        Ok(running.map(|pod| format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())))
+    }
+}
+
+impl ObjectBlocker {
+    async fn check(&self, cluster: &Cluster<'_>) -> Result<(), String> {
+        let Self { api_version, kind, namespace, name, unless } = self.clone();
+        // The budget's status would tell its author what the controller alone may read.
+        if kind == "Secret" {
+            return Err("a Secret cannot be a blocker".to_owned());
+        }
+        let object = ObjectRef { api_version, kind, name, namespace }.checked().map_err(|fault| fault.message)?;
+        let found =
+            object.get(cluster).await.map_err(|failure| format!("it cannot be checked: {}", failure.message))?;
+        let scope = Scope(variable(&json!({"object": found.ok_or("it is not there")?})));
+        if scope.holds(&unless).map_err(|fault| fault.message)? { Ok(()) } else { Err(format!("`{unless}` is false")) }
+    }
+}
+
+/// Why alerts block, if one fires that has all the labels of one of `wanted`.
+pub async fn blocking_alerts(wanted: &[Labels], host: &Host, prometheus: Option<&str>) -> Option<String> {
+    if wanted.is_empty() {
+        return None;
+    }
+    let blocks =
+        |alert: &Labels| wanted.iter().any(|labels| labels.iter().all(|(key, value)| alert.get(key) == Some(value)));
+    match firing(host, prometheus).await {
+        Ok(alerts) => {
+            let name = |mut alert: Labels| alert.remove("alertname").unwrap_or_default();
+            let names: BTreeSet<String> = alerts.into_iter().filter(blocks).map(name).collect();
+            (!names.is_empty()).then(|| format!("firing: {}", some_of(names)))
+        }
+        Err(cause) => Some(format!("blockers.alerts cannot be checked: {cause}")),
+    }
+}
+
+async fn firing(host: &Host, prometheus: Option<&str>) -> Result<Vec<Labels>, String> {
+    #[derive(Deserialize)]
+    struct Answer {
+        data: Data,
+    }
+    #[derive(Deserialize)]
+    struct Data {
+        result: Vec<Sample>,
+    }
+    #[derive(Deserialize)]
+    struct Sample {
+        metric: Labels,
+    }
+
+    let base = prometheus.ok_or("set NODESAGA_PROMETHEUS, or give the controller --prometheus")?;
+    let url = format!("{}/{FIRING}", base.trim_end_matches('/'));
+    let request = HttpRequest { method: "GET".to_owned(), url, headers: BTreeMap::new(), body: None, authority: None };
+    let spawned = timeout(ANSWER_MAX, host.network.send(request, RENDERED_BYTES_MAX)).await;
+    let (status, body) = spawned.map_err(|_| "Prometheus does not answer")?.map_err(|failure| failure.message)?;
+    let answer = serde_json::from_slice::<Answer>(&body).ok().filter(|_| status == 200);
+    let answer = answer.ok_or_else(|| format!("Prometheus answered {status}, with no list of alerts"))?;
+    Ok(answer.data.result.into_iter().map(|sample| sample.metric).collect())
+}

@@ -1,0 +1,63 @@
+//! A NodeBudget's rules, read from its text.
+
+use kube::ResourceExt;
+use kube::core::Selector;
+
+use crate::cluster::node::ZONE_LABEL;
+use crate::cluster::resources::{NodeBudget, NodeBudgetSpec};
+use crate::workflow::{Fault, HumanDuration, Share, Window, document};
+
+/// One NodeBudget.
+pub struct Budget {
+    pub name: String,
+    /// If it cannot be read it selects every node, since nobody knows which it protects.
+    pub selector: Selector,
+    /// One with a mistake blocks.
+    pub rules: Result<Rules, Fault>,
+}
+
+/// What a budget allows.
+#[derive(Default)]
+pub struct Rules {
+    pub max_down: Option<Share>,
+    pub by: Option<String>,
+    pub rate: Option<(usize, HumanDuration)>,
+    pub windows: Vec<Window>,
+}
+
+impl Rules {
+    fn of(spec: &NodeBudgetSpec) -> Result<Self, Fault> {
+        let window = |text: &String| text.parse::<Window>().and_then(|window| window.check().map(|()| window));
+        let per = |text: &str| text.parse().map_err(|cause: String| Fault::new(cause).about("rate"));
+        Ok(Self {
+            max_down: spec
+                .max_down
+                .as_ref()
+                .map(document::from_value)
+                .transpose()
+                .map_err(|fault| fault.about("maxDown"))?,
+            by: spec.by.as_deref().map(|label| if label == "zone" { ZONE_LABEL } else { label }.to_owned()),
+            rate: spec
+                .rate
+                .as_ref()
+                .map(|rate| per(&rate.per).map(|per| (rate.nodes.unsigned_abs() as usize, per)))
+                .transpose()?,
+            windows: spec
+                .windows
+                .iter()
+                .map(window)
+                .collect::<Result<_, _>>()
+                .map_err(|fault| fault.about("windows"))?,
+        })
+    }
+}
+
+impl From<&NodeBudget> for Budget {
+    fn from(budget: &NodeBudget) -> Self {
+        let (selector, rules) = match Selector::try_from(budget.spec.node_selector.clone()) {
+            Ok(selector) => (selector, Rules::of(&budget.spec)),
+            Err(error) => (Selector::default(), Err(Fault::new(error.to_string()).about("nodeSelector"))),
+        };
+        Self { name: budget.name_any(), selector, rules }
+    }
+}

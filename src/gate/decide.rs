@@ -1,0 +1,193 @@
+//! Whether a node may go down now. Nothing here does I/O.
+
+use std::collections::{BTreeMap, HashSet};
+
+use kube::core::SelectorExt;
+use serde::{Deserialize, Serialize};
+
+use super::budget::{Budget, Rules};
+use super::selector;
+use crate::cluster::some_of;
+use crate::engine::Timestamp;
+use crate::workflow::{ExitCode, Share};
+
+/// What the gate needs to know of a Node.
+#[derive(Debug, Clone, Default)]
+pub struct NodeState {
+    pub name: String,
+    pub uid: String,
+    pub labels: BTreeMap<String, String>,
+    /// It is not Ready, is being deleted, or has been left down by a run that failed.
+    pub is_broken: bool,
+    pub is_left_down: bool,
+    pub is_cordoned: bool,
+    /// The run whose cordon it is.
+    pub cordoned_by: Option<String>,
+}
+
+/// A run's own `parallel`: how many of the nodes that it selects may be claimed at once, by any run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunLimit {
+    /// As for `kubectl -l`.
+    pub selector: String,
+    pub parallel: u32,
+}
+
+/// A run has the right to take a node down, or has it down.
+#[derive(Debug, Clone)]
+pub struct Claim {
+    pub node: NodeState,
+    /// Who holds it, in words.
+    pub holder: String,
+    /// It binds the other runs for as long as the claim lasts.
+    pub limit: Option<RunLimit>,
+}
+
+/// A budget, and how things stand with the nodes that it selects.
+pub struct BudgetState {
+    pub budget: Budget,
+    pub nodes: Vec<NodeState>,
+    /// The UID of each node that has been taken down within the time of its rate.
+    pub lately_taken: Vec<String>,
+    /// What one of its blockers says.
+    pub blocker: Option<String>,
+}
+
+/// The cluster, as far as it bears on one node.
+pub struct ClusterState {
+    /// Those of other nodes.
+    pub claims: Vec<Claim>,
+    /// Those that select the node.
+    pub budgets: Vec<BudgetState>,
+    pub now: Timestamp,
+}
+
+/// What the gate is asked.
+pub struct Request<'a> {
+    pub node: &'a NodeState,
+    pub run: &'a str,
+    /// `None` for a node that has been claimed, and is asked about again just before the act.
+    pub limit: Option<&'a RunLimit>,
+}
+
+/// Why a node may not go down now.
+#[derive(Debug, PartialEq)]
+pub struct Refusal {
+    pub code: ExitCode,
+    pub reason: String,
+    /// A node whose claim stands in the way.
+    pub claimed_uid: Option<String>,
+}
+
+pub fn decide(request: &Request<'_>, state: &ClusterState) -> Result<(), Refusal> {
+    for budget in &state.budgets {
+        budget.admit(request, state).map_err(|reason| Refusal {
+            code: ExitCode::NODE_BUDGET_BLOCKED,
+            reason: format!("NodeBudget {}: {reason}", budget.budget.name),
+            claimed_uid: None,
+        })?;
+    }
+    let Some(own) = request.limit else { return Ok(()) };
+    // A run that has left its node down has ended, and its limit with it.
+    let others = state.claims.iter().filter(|claim| !claim.node.is_left_down).filter_map(|claim| claim.limit.as_ref());
+    let mut asked = HashSet::new();
+    let limits = std::iter::once(own).chain(others).filter(|limit| asked.insert((&limit.selector, limit.parallel)));
+    limits.into_iter().try_for_each(|limit| limit.admit(request.node, &state.claims))
+}
+
+impl RunLimit {
+    fn admit(&self, node: &NodeState, claims: &[Claim]) -> Result<(), Refusal> {
+        let selector = selector::parse(&self.selector).unwrap_or_default();
+        let taken: Vec<&Claim> = claims.iter().filter(|claim| selector.matches(&claim.node.labels)).collect();
+        if !selector.matches(&node.labels) || taken.len() < self.parallel as usize {
+            return Ok(());
+        }
+        Err(Refusal {
+            code: ExitCode::LEASE_BUSY,
+            reason: some_of(taken.iter().map(|claim| format!("{} has node {} down", claim.holder, claim.node.name))),
+            claimed_uid: taken.first().map(|claim| claim.node.uid.clone()),
+        })
+    }
+}
+
+impl BudgetState {
+    /// For whatever reason.
+    pub fn down(&self, claims: &[Claim]) -> Vec<&NodeState> {
+        let claimed: HashSet<&str> = claims.iter().map(|claim| claim.node.uid.as_str()).collect();
+        self.nodes.iter().filter(|node| node.is_broken || node.is_cordoned || claimed.contains(&*node.uid)).collect()
+    }
+
+    fn admit(&self, request: &Request<'_>, state: &ClusterState) -> Result<(), String> {
+        let node = request.node;
+        // Or a full budget would prevent its own repair.
+        if node.is_broken {
+            return Ok(());
+        }
+        let rules = self.check_is_open(state.now)?;
+        if request.limit.is_some() {
+            self.room_in_rate(rules, &state.claims)?;
+        }
+        // It counts already, though it may still have pods that a window or a blocker protects.
+        if node.is_cordoned && node.cordoned_by.as_deref() != Some(request.run) {
+            return Ok(());
+        }
+        let mut down = self.down(&state.claims);
+        down.retain(|other| other.uid != node.uid);
+        self.room_in_count(rules, &down)?;
+        let Some(label) = &rules.by else { return Ok(()) };
+        down.retain(|other| other.labels.get(label) != node.labels.get(label));
+        match down.is_empty() {
+            true => Ok(()),
+            false => Err(format!("nodes with another {label} are down: {}", names(&down))),
+        }
+    }
+
+    /// How many more may go down now, or why none may.
+    pub fn room(&self, claims: &[Claim], now: Timestamp) -> Result<usize, String> {
+        let rules = self.check_is_open(now)?;
+        Ok(self.room_in_count(rules, &self.down(claims))?.min(self.room_in_rate(rules, claims)?))
+    }
+
+    /// Fails on what holds whichever node asks.
+    fn check_is_open(&self, now: Timestamp) -> Result<&Rules, String> {
+        let rules = self.budget.rules.as_ref().map_err(|fault| fault.message.clone())?;
+        if let Some(label) = &rules.by {
+            let lacking: Vec<&NodeState> = self.nodes.iter().filter(|node| !node.labels.contains_key(label)).collect();
+            if !lacking.is_empty() {
+                return Err(format!("by: the label {label} is missing on {}", names(&lacking)));
+            }
+        }
+        if rules.max_down.is_some_and(Share::is_zero) {
+            return Err("maxDown is 0".to_owned());
+        }
+        if !rules.windows.is_empty() && !rules.windows.iter().any(|window| window.opens_in_ms(now.0) == Ok(0)) {
+            return Err(format!("no window is open: {}", some_of(rules.windows.iter().map(ToString::to_string))));
+        }
+        self.blocker.clone().map_or(Ok(rules), Err)
+    }
+
+    fn room_in_count(&self, rules: &Rules, down: &[&NodeState]) -> Result<usize, String> {
+        // A percentage of a small pool must not come to a freeze.
+        let most = rules.max_down.map_or(self.nodes.len(), |share| share.of(self.nodes.len()).max(1) as usize);
+        match most.saturating_sub(down.len()) {
+            0 if rules.max_down.is_some() => Err(format!("{most} may be down, and these are: {}", names(down))),
+            room => Ok(room),
+        }
+    }
+
+    fn room_in_rate(&self, rules: &Rules, claims: &[Claim]) -> Result<usize, String> {
+        let Some((most, per)) = rules.rate else { return Ok(usize::MAX) };
+        // A claim is noted a moment after it is made.
+        let is_unnoted = |claim: &&Claim| {
+            self.budget.selector.matches(&claim.node.labels) && !self.lately_taken.contains(&claim.node.uid)
+        };
+        let taken = self.lately_taken.len() + claims.iter().filter(is_unnoted).count();
+        Some(most.saturating_sub(taken))
+            .filter(|&room| room > 0)
+            .ok_or_else(|| format!("{taken} have gone down in the last {per}"))
+    }
+}
+
+fn names(nodes: &[&NodeState]) -> String {
+    some_of(nodes.iter().map(|node| node.name.clone()))
+}

@@ -1,0 +1,178 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use kube::core::SelectorExt;
+use serde_json::{Value, json};
+
+use super::claim::free_slot;
+use super::decide::{BudgetState, Claim, ClusterState, NodeState, Request, RunLimit, decide};
+use super::{Budget, selector};
+use crate::cluster::resources::NodeBudget;
+use crate::engine::Timestamp;
+
+/// Thursday, 1 January 1970, at midnight.
+const NOW: Timestamp = Timestamp(0);
+
+/// `a1` is in the zone `a`. A `!` after it means broken, a `c` cordoned by a person, and an `h` held by a run.
+fn node(text: &str) -> NodeState {
+    let labels = [("zone", &text[..1]), ("number", &text[1..2])].map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let (name, state) = text.split_at(2);
+    let (is_broken, is_cordoned) = (state == "!", state == "c");
+    NodeState {
+        name: name.into(),
+        uid: name.into(),
+        labels: labels.into(),
+        is_broken,
+        is_cordoned,
+        ..NodeState::default()
+    }
+}
+
+fn budget(mut spec: Value) -> Budget {
+    spec.as_object_mut().unwrap().entry("nodeSelector").or_insert(json!({}));
+    (&NodeBudget::new("b", serde_json::from_value(spec).unwrap())).into()
+}
+
+fn limit(selector: &str, parallel: u32) -> RunLimit {
+    RunLimit { selector: selector.to_owned(), parallel }
+}
+
+fn state_of(budget: Budget, nodes: &[NodeState]) -> BudgetState {
+    let nodes = nodes.iter().filter(|node| budget.selector.matches(&node.labels)).cloned().collect();
+    BudgetState { budget, nodes, lately_taken: Vec::new(), blocker: None }
+}
+
+/// May the first of the nodes go down?
+fn ask(spec: Value, nodes: &str, change: impl FnOnce(&mut BudgetState)) -> Result<(), String> {
+    let all: Vec<NodeState> = nodes.split(' ').map(node).collect();
+    let held = nodes.split(' ').filter(|text| text.ends_with('h'));
+    let claims = held.map(|text| Claim { node: node(text), holder: "a run".into(), limit: None }).collect();
+    let mut state = state_of(budget(spec), &all);
+    change(&mut state);
+    let request = Request { node: &all[0], run: "own", limit: Some(&limit("", 99)) };
+    decide(&request, &ClusterState { claims, budgets: vec![state], now: NOW }).map_err(|refusal| refusal.reason)
+}
+
+#[test]
+fn a_budget_counts_every_node_that_is_down_and_blocks_on_what_it_cannot_check() {
+    let cases = [
+        (json!({"maxDown": 2}), "a1 a2! a3", ""),
+        (json!({"maxDown": 2}), "a1 a2! a3c", "2 may be down, and these are: a2, a3"),
+        (json!({"maxDown": 1}), "a1 a2h", "these are: a2"),
+        (json!({"maxDown": 1}), "a1! a2h", ""),
+        (json!({"maxDown": 1}), "a1c a2h", ""),
+        (json!({"maxDown": "50%"}), "a1 a2h a3 a4 a5", ""),
+        (json!({"maxDown": "50%"}), "a1 a2h a3", "1 may be down"),
+        (json!({"maxDown": "10%"}), "a1 a2", ""),
+        (json!({"maxDown": 0}), "a1", "maxDown is 0"),
+        (json!({"maxDown": 0}), "a1c", "maxDown is 0"),
+        (json!({"maxDown": 0}), "a1!", ""),
+        (json!({"maxDown": "200%"}), "a1", "maxDown: "),
+        (json!({"maxDown": 1, "nodeSelector": {"matchLabels": {"zone": "a"}}}), "a1 b2h", ""),
+        (json!({"by": "number"}), "a1 b1h c1!", ""),
+        (json!({"by": "number"}), "a1 b1h b2c", "another number are down: b2"),
+        (json!({"by": "rack"}), "a1 a2", "the label rack is missing on a1, a2"),
+        (json!({"windows": ["sat", "wed 23:00-01:00"]}), "a1", ""),
+        (json!({"windows": ["sat", "thu 01:00-02:00"]}), "a1c", "no window is open"),
+        (json!({"windows": ["caturday"]}), "a1", "windows: "),
+        (json!({"rate": {"nodes": 2, "per": "1h"}}), "a1 a2h", ""),
+        (json!({"rate": {"nodes": 2, "per": "1h"}}), "a1 a2h a3h", "2 have gone down in the last 1h"),
+        (json!({"nodeSelector": {"matchExpressions": [{"key": "zone", "operator": "In"}]}}), "a1", "nodeSelector: "),
+    ];
+    for (spec, nodes, reason) in cases {
+        let answer = ask(spec.clone(), nodes, |_| {});
+        let is_right =
+            answer.as_ref().map_or_else(|said| !reason.is_empty() && said.contains(reason), |()| reason.is_empty());
+        assert!(is_right, "{spec} over {nodes}: {answer:?}");
+    }
+    let rate = json!({"rate": {"nodes": 2, "per": "1h"}});
+    assert!(ask(rate.clone(), "a1 a2h", |state| state.lately_taken = vec!["a2".into()]).is_ok());
+    assert!(ask(rate, "a1 a2h", |state| state.lately_taken = vec!["gone".into()]).is_err());
+    assert_eq!(ask(json!({}), "a1", |state| state.blocker = Some("firing".into())), Err("NodeBudget b: firing".into()));
+}
+
+#[test]
+fn a_run_s_limit_binds_other_runs_on_its_own_nodes_while_it_lasts() {
+    let ask = |asking: &str, own: RunLimit, held: NodeState| {
+        let claims = vec![Claim { node: held, holder: "a run".into(), limit: Some(limit("zone=a", 1)) }];
+        let request = Request { node: &node(asking), run: "own", limit: Some(&own) };
+        decide(&request, &ClusterState { claims, budgets: Vec::new(), now: NOW }).is_ok()
+    };
+    assert!(!ask("a1", limit("", 9), node("a2")) && !ask("b1", limit("", 1), node("a2")));
+    assert!(ask("b1", limit("zone=b", 1), node("a2")) && ask("b1", limit("", 2), node("a2")));
+    assert!(ask("a1", limit("", 2), NodeState { is_left_down: true, ..node("a2") }));
+    assert!(!ask("a1", limit("", 1), NodeState { is_left_down: true, ..node("a2") }));
+}
+
+/// Where one run is in [`super::claim`]'s order of reading, creating, reading again and giving back.
+#[derive(Clone, PartialEq)]
+enum Stage {
+    Waiting,
+    Decided(String),
+    Created(String),
+    Refused(String),
+    Down(String),
+    Done,
+}
+
+#[test]
+fn no_interleaving_exceeds_a_budget_or_a_limit_and_none_is_stuck() {
+    let nodes = ["a1", "a2", "a3", "b1", "b2", "b3", "c1", "c2"].map(node);
+    let mut given_back = 0;
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let selectors = [json!({}), json!({"matchLabels": {"zone": "a"}}), json!({"matchLabels": {"number": "1"}})];
+        let specs = selectors.map(|selector| json!({"nodeSelector": selector, "maxDown": rng.u32(1..5), "by": rng.bool().then_some("number")}));
+        let limits = nodes.each_ref().map(|node| limit(&format!("zone in ({},b)", node.labels["zone"]), rng.u32(1..5)));
+        let (mut stages, mut slots) = (vec![Stage::Waiting; nodes.len()], BTreeMap::<String, usize>::new());
+        let may_go = |run: usize, slots: &BTreeMap<String, usize>| {
+            let claim = |&other: &usize| Claim {
+                node: nodes[other].clone(),
+                holder: String::new(),
+                limit: Some(limits[other].clone()),
+            };
+            let claims = slots.values().filter(|&&other| other != run).map(claim).collect();
+            let budgets =
+                specs.iter().cloned().map(budget).filter(|budget| budget.selector.matches(&nodes[run].labels));
+            let state =
+                ClusterState { claims, budgets: budgets.map(|budget| state_of(budget, &nodes)).collect(), now: NOW };
+            decide(&Request { node: &nodes[run], run: "", limit: Some(&limits[run]) }, &state).is_ok()
+        };
+        for turn in 0.. {
+            let Some(run) = rng.choice((0..nodes.len()).filter(|&run| stages[run] != Stage::Done).collect::<Vec<_>>())
+            else {
+                break;
+            };
+            assert!(turn < 5000, "seed {seed} is stuck");
+            stages[run] = match stages[run].clone() {
+                Stage::Waiting if may_go(run, &slots) => Stage::Decided(free_slot(&slots.keys().cloned().collect())),
+                Stage::Decided(slot) if *slots.entry(slot.clone()).or_insert(run) == run => Stage::Created(slot),
+                Stage::Created(slot) if may_go(run, &slots) => Stage::Down(slot),
+                Stage::Created(slot) => Stage::Refused(slot),
+                Stage::Refused(slot) => {
+                    slots.remove(&slot).map(|_| Stage::Waiting).inspect(|_| given_back += 1).unwrap()
+                }
+                Stage::Down(slot) if rng.u8(..4) == 0 => slots.remove(&slot).map(|_| Stage::Done).unwrap(),
+                Stage::Waiting | Stage::Decided(_) => Stage::Waiting,
+                other => other,
+            };
+            let down: Vec<usize> = (0..nodes.len()).filter(|&run| matches!(stages[run], Stage::Down(_))).collect();
+            let among = |selector: kube::core::Selector| -> Vec<&NodeState> {
+                down.iter().map(|&run| &nodes[run]).filter(|node| selector.matches(&node.labels)).collect()
+            };
+            for spec in &specs {
+                let counted = among(budget(spec.clone()).selector);
+                let groups: BTreeSet<&String> = counted.iter().map(|node| &node.labels["number"]).collect();
+                assert!(counted.len() as u64 <= spec["maxDown"].as_u64().unwrap(), "seed {seed}");
+                assert!(spec["by"].is_null() || groups.len() <= 1, "seed {seed}");
+            }
+            for limit in down.iter().map(|&run| &limits[run]) {
+                assert!(
+                    among(selector::parse(&limit.selector).unwrap()).len() <= limit.parallel as usize,
+                    "seed {seed}"
+                );
+            }
+        }
+    }
+    assert!(given_back > 0, "no race was met");
+}
