@@ -34,6 +34,7 @@ pub trait Caller {
     async fn call(&self, with: CallWith, cx: &Attempt) -> Result<Outcome, Failure>;
 }
 
+/// These ids place an attempt in its run, and give it its idempotency key and its commands' variables.
 #[derive(Default)]
 pub struct Identity {
     pub run: Uuid,
@@ -70,6 +71,7 @@ impl Identity {
     }
 }
 
+/// An action reaches the machine, the cluster and its log through this, for one try of one step.
 pub struct Attempt {
     pub host: Rc<Host>,
     pub state: StateDir,

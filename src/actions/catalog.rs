@@ -14,6 +14,7 @@ use crate::workflow::{ActionTraits, Catalog, Fault, Object};
 
 type Running<'a> = Pin<Box<dyn Future<Output = Result<Outcome, Failure>> + 'a>>;
 
+/// The catalog keeps one of these for each action, to check its `with` and run it without knowing its type.
 pub(super) struct Listing {
     pub name: &'static str,
     pub about: &'static str,
@@ -127,6 +128,7 @@ pub async fn perform(action: &str, inputs: Inputs, cx: &Attempt) -> Outcome {
     attempt.await.unwrap_or_else(Outcome::Failed)
 }
 
+/// The parser looks up the built-in actions in this catalog when it checks a workflow.
 pub struct Actions;
 
 impl Catalog for Actions {

@@ -86,6 +86,7 @@ fn only_zero() -> Vec<i64> {
     vec![0]
 }
 
+/// These settings say how a command is run, and which of its exit codes count as success.
 pub struct Options {
     env: BTreeMap<String, String>,
     cwd: Option<String>,

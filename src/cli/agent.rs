@@ -1,3 +1,5 @@
+//! `nodesaga agent` runs the service that carries out this node's NodeRuns.
+
 use std::net::SocketAddr;
 
 use super::{Context, Exit, Outcome};

@@ -1,3 +1,5 @@
+//! `nodesaga approve` lets a run go on that waits for a person's approval.
+
 use super::moves::Move;
 use super::{Context, Outcome};
 

@@ -1,3 +1,5 @@
+//! `nodesaga boot` runs the per-boot workflows when the machine starts, and then resumes the other runs.
+
 use super::{Context, Exit, Outcome};
 use crate::runner::{self, Site};
 

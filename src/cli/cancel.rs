@@ -1,3 +1,5 @@
+//! `nodesaga cancel` stops a run and, unless told otherwise, has it undo its steps.
+
 use super::moves::Move;
 use super::{Context, Exit, Outcome};
 use crate::workflow::ExitCode;

@@ -1,3 +1,5 @@
+//! `nodesaga controller` runs the service that carries out a cluster's NodeRollouts and the hooks of Cluster API.
+
 use super::agent::stop_signal;
 use super::cluster_options::Kubeconfig;
 use super::{Context, Exit, Outcome, agent};

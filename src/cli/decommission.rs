@@ -1,3 +1,5 @@
+//! `nodesaga decommission` takes a node out of its cluster for good.
+
 use serde_json::{Value, json};
 use tracing::info;
 

@@ -12,6 +12,7 @@ use crate::report::{RunStatus, result_line};
 use crate::runner::{Driven, RunError, Site, Stopped};
 use crate::workflow::ExitCode;
 
+/// A subcommand ends with this, which gives the process its exit code and the user a last message.
 pub struct Exit {
     pub code: ExitCode,
     message: Option<String>,

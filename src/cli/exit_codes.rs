@@ -1,3 +1,5 @@
+//! `nodesaga exit-codes` lists the exit codes and their names.
+
 use serde::Serialize;
 
 use super::{Context, Exit, Outcome};

@@ -1,3 +1,5 @@
+//! `nodesaga graph` shows a workflow's steps and what each of them needs.
+
 use super::context::Format;
 use super::{Context, Exit, Outcome};
 use crate::report::graph;

@@ -1,3 +1,5 @@
+//! `nodesaga install` has the OS start nodesaga at boot and on a timer, and sets up per-boot workflows and the agent.
+
 use std::path::PathBuf;
 
 use serde_json::json;

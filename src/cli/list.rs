@@ -1,3 +1,5 @@
+//! `nodesaga list` shows the installed and the shipped workflows.
+
 use std::path::PathBuf;
 
 use indexmap::IndexMap;

@@ -1,3 +1,5 @@
+//! `nodesaga logs` shows what a run's attempts have printed.
+
 use super::context::Format;
 use super::{Context, Exit, Outcome, follow};
 use crate::report::logs::{self, AttemptLog};

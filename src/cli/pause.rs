@@ -1,3 +1,5 @@
+//! `nodesaga pause` lets a run's attempts finish, and has it start no more.
+
 use super::moves::Move;
 use super::{Context, Exit, Outcome};
 use crate::workflow::ExitCode;

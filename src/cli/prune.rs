@@ -1,3 +1,5 @@
+//! `nodesaga prune` deletes old runs that have ended.
+
 use serde_json::json;
 
 use super::{Context, Exit, Outcome};

@@ -1,3 +1,5 @@
+//! `nodesaga reconcile` brings a cluster to what its file describes, or shows what that would take.
+
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;

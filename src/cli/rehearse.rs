@@ -1,3 +1,5 @@
+//! `nodesaga rehearse` plays a workflow on the sandbox under faults, and prints what ends wrong.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

@@ -1,3 +1,5 @@
+//! `nodesaga reset` runs the workflow that resets this node, after asking first.
+
 use super::confirm::{confirm, declined};
 use super::context::is_attended;
 use super::run::Options;

@@ -1,3 +1,5 @@
+//! `nodesaga resume` goes on with one run, or with all that wait for no person.
+
 use super::moves::Move;
 use super::{Context, Exit, Outcome};
 use crate::journal::Journal;

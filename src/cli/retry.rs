@@ -1,3 +1,5 @@
+//! `nodesaga retry` goes on with a run that has failed or was cancelled.
+
 use super::moves::Move;
 use super::{Context, Outcome};
 use crate::runner::{Moved, Resume};

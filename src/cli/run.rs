@@ -1,3 +1,5 @@
+//! `nodesaga run` starts a workflow with the given parameters, or goes on with an unfinished run of it.
+
 use std::io::{self, Read};
 use std::path::PathBuf;
 

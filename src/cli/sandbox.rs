@@ -1,3 +1,5 @@
+//! `nodesaga sandbox` shows or reboots the model of a node.
+
 use clap::ValueEnum;
 
 use super::context::absolute;

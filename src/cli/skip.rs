@@ -1,3 +1,5 @@
+//! `nodesaga skip` has a run pass over one step, or one item of it.
+
 use super::moves::Move;
 use super::{Context, Outcome};
 

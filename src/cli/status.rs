@@ -1,3 +1,5 @@
+//! `nodesaga status` shows recent runs, one run's steps, or a cluster's rollouts.
+
 use super::cluster_options::Kubeconfig;
 use super::context::Format;
 use super::{Context, Exit, Outcome, follow};

@@ -1,3 +1,5 @@
+//! `nodesaga trace` shows a run's history as a timeline, JSON, OpenTelemetry spans or a page.
+
 use opentelemetry_proto::tonic::trace::v1::TracesData;
 
 use super::context::Format;

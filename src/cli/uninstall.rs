@@ -1,3 +1,5 @@
+//! `nodesaga uninstall` undoes all or part of `install`, and keeps the journal.
+
 use serde_json::json;
 use tracing::warn;
 

@@ -1,3 +1,5 @@
+//! `nodesaga upgrade` takes a cluster's control plane and then its workers to another version.
+
 use std::path::Path;
 
 use super::cluster_options::ClusterOptions;

@@ -1,3 +1,5 @@
+//! `nodesaga validate` checks workflows without running them.
+
 use serde::Serialize;
 
 use super::{Context, Exit, Outcome};

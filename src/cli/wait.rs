@@ -1,3 +1,5 @@
+//! `nodesaga wait` waits for a run to end, and exits with its code.
+
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};

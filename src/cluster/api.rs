@@ -24,6 +24,7 @@ const DELAY_MAX: Duration = Duration::from_secs(2);
 /// An API server that has just started denies everything until it has read its roles.
 const DENIAL_RETRIED_FOR: Duration = Duration::from_secs(5);
 
+/// A request to the API server has either been answered with an error, or had no answer at all.
 #[derive(Debug)]
 pub enum ApiError {
     Answer(Box<Status>),

@@ -8,6 +8,7 @@ use super::session::Session;
 use super::{Cluster, Observer, Source};
 use crate::engine::Failure;
 
+/// The agent, the controller and other code outside a run reach the Kubernetes API through this.
 #[derive(Clone)]
 pub struct Connection(Rc<Session>);
 

@@ -16,6 +16,7 @@ use crate::workflow::ExitCode;
 
 const NAME: &str = "nodesaga-controller";
 
+/// A replica of the controller uses this to win the leader's Lease, renew it and give it up.
 pub struct Election<'a> {
     cluster: &'a Cluster<'a>,
     namespace: String,

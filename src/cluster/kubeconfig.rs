@@ -16,7 +16,7 @@ const HOME: &str = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
 /// Where kubeadm, RKE2 and k3s leave an administrator's credentials on a control-plane node.
 const ON_A_NODE: [&str; 3] = ["/etc/kubernetes/admin.conf", "/etc/rancher/rke2/rke2.yaml", "/etc/rancher/k3s/k3s.yaml"];
 
-/// What is left out is found as kubectl would find it.
+/// This names the kubeconfig files and the context to connect with. What is left out is found as kubectl would find it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub files: Vec<PathBuf>,

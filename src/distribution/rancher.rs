@@ -7,7 +7,7 @@ use crate::workflow::document::{self, Node};
 
 const UNITS: [&str; 4] = ["rke2-server", "rke2-agent", "k3s", "k3s-agent"];
 
-/// One unit of either.
+/// This holds the settings of one systemd unit of RKE2 or k3s, which say where it keeps its data.
 pub struct Rancher {
     pub program: &'static str,
     is_agent: bool,

@@ -11,6 +11,7 @@ use super::{Event, Interruption, Now, Operator, Record, References, Run, UnitId,
 use crate::workflow::definition::AfterReboot;
 use crate::workflow::{ActionKind, ExitCode, Phase};
 
+/// [`Run::apply`] refuses a record with this error if the run's history so far rules it out.
 /// A journal is input: a history that cannot have happened is an error, not a panic.
 #[derive(Debug, thiserror::Error)]
 #[error("record {seq} cannot have happened: {reason}")]

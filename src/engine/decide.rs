@@ -10,6 +10,7 @@ use crate::limits::ATTEMPTS_IN_FLIGHT_MAX;
 use crate::workflow::definition::OnInterrupt;
 use crate::workflow::{ActionKind, ExitCode, Fault, HumanDuration, Phase};
 
+/// [`Run::decide`] answers with this, the one thing that the runner is to do next.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Decision {
     /// Apply this and ask again. Once an `AttemptStarted` is committed, run the attempt.
@@ -25,6 +26,7 @@ pub enum Decision {
     Ended(Ending),
 }
 
+/// This says what a run waits for when it cannot go on by itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Parked {
     Reboot,

@@ -30,6 +30,7 @@ impl From<Event> for Entry {
     }
 }
 
+/// Each change to a run is journalled as one of these, and the run's state follows from them alone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
@@ -172,6 +173,7 @@ pub enum Event {
     },
 }
 
+/// This says how far a run goes back: to the steps that a reboot has undone, or to its beginning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rewind {
@@ -179,6 +181,7 @@ pub enum Rewind {
     StartOver,
 }
 
+/// The journal notes with this who asked for a cancel, a retry or a like move, and why.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operator {
     pub who: String,
@@ -186,6 +189,7 @@ pub struct Operator {
     pub reason: Option<String>,
 }
 
+/// This is the cause of a run's pause, which decides what kind of resume may lift it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pause {
@@ -195,6 +199,7 @@ pub enum Pause {
     Operator,
 }
 
+/// This says what a step waits for when the wait is kept in the journal, and so outlives the process.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "for", rename_all = "snake_case")]
 pub enum Wait {
@@ -221,6 +226,7 @@ impl Wait {
     }
 }
 
+/// This says why an attempt stopped without having succeeded or failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Interruption {
@@ -236,6 +242,7 @@ pub enum Interruption {
     Withdrawn,
 }
 
+/// A run that has ended has done so in one of these three ways.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -244,6 +251,7 @@ pub enum Verdict {
     Cancelled,
 }
 
+/// This is a run's final result, from which its caller and the command line take the exit code and outputs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     pub state: Verdict,

@@ -42,6 +42,7 @@ pub enum Next {
     OfAnotherGroup,
 }
 
+/// A pace gives this answer when it is asked whether the next item may start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Move {
     Start,

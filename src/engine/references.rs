@@ -20,6 +20,7 @@ pub enum Store {
     Object { with: Value, key: String, is_decoded: bool },
 }
 
+/// This says how to get a masked secret again: where it is kept, and in which form it was written.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     #[serde(flatten)]
@@ -40,6 +41,7 @@ impl fmt::Debug for Unmasked {
     }
 }
 
+/// This marks one masked place in a stored value, so that the secret can be put back for a template.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reference {
     /// A JSON pointer into the masked value.
@@ -54,7 +56,7 @@ pub struct Reference {
     pub unmasked: Option<Result<Unmasked, String>>,
 }
 
-/// Those into one text are in the order of their offsets.
+/// These are the masked places of one stored value. Those in one text are in the order of their offsets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct References(pub Vec<Reference>);
 

@@ -31,12 +31,14 @@ pub(super) enum UnwindCause {
     Cancelled,
 }
 
+/// A run remembers with this who has cancelled it, and whether its steps are to be undone.
 #[derive(Debug, Clone)]
 pub(super) struct Cancel {
     pub description: String,
     pub no_undo: bool,
 }
 
+/// This is the whole state of one run, folded from its records.
 /// The sets are kept up as records are applied, so that no decision scans the graph.
 #[derive(Debug)]
 pub struct Run {

@@ -16,6 +16,7 @@ use crate::workflow::{ExitCode, Fault, HumanDuration};
 
 const READ_MAX: HumanDuration = HumanDuration::minutes(2);
 
+/// `status --cluster` prints this summary of a cluster's NodeRollouts and NodeRuns.
 #[derive(Serialize)]
 pub struct Overview {
     rollouts: Vec<RolloutLine>,

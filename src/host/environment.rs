@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 const PLAIN: [&str; 6] = ["KUBECONFIG", "PATH", "HOME", "USERPROFILE", "NO_PROXY", "no_proxy"];
 const PROXIES: [&str; 6] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
 
-/// `None` for a variable that is not set. It has no credential.
+/// A run keeps these variables as it began with them, since they decide what its commands act on.
+/// One that is not set is `None`. It holds no credential.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Environment(BTreeMap<String, Option<String>>);
 

@@ -10,6 +10,7 @@ use super::ssh::is_word_of;
 use super::{read_bounded, write_atomically};
 use crate::limits::DOCUMENT_BYTES_MAX;
 
+/// `file.send` packs a folder's files into this, and nodesaga on the other machine unpacks them.
 #[derive(Serialize, Deserialize)]
 pub struct FileBundle {
     /// Where it is going.

@@ -47,6 +47,7 @@ pub use windows_api::*;
 use crate::engine::{BootId, Failure, Now};
 use crate::workflow::definition::Os;
 
+/// Runs reach a machine through this, so that the same code works on Linux, on Windows and in a sandbox.
 pub struct Host {
     pub facts: Facts,
     pub files: Files,
@@ -147,12 +148,14 @@ impl Autostart<'_> {
     }
 }
 
+/// This tells a person's Ctrl-C, which pauses a run, from any other request that the process stop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StopSignal {
     CtrlC,
     Terminate,
 }
 
+/// A host implements this to reboot, to flush its disks and to have nodesaga started at boot.
 #[async_trait(?Send)]
 pub trait Machine {
     /// Fails unless this process may control services, and something is there to control them.
@@ -202,6 +205,7 @@ pub enum StartType {
     Disabled,
 }
 
+/// This is the state of a service as one look found it, in terms that hold on every OS.
 pub struct Service {
     /// Anything but stopped.
     pub running: bool,
@@ -225,6 +229,7 @@ pub struct Hold {
     pub owner: Uuid,
 }
 
+/// A host implements this to look at, start, stop and hold its services.
 /// Each change has reached the disk, and each start or stop has finished, when its call returns.
 #[async_trait(?Send)]
 pub trait Services {
@@ -255,6 +260,7 @@ pub trait Services {
     fn holds(&self) -> Result<Vec<Hold>, Failure>;
 }
 
+/// This describes a program that a host is to run, and the attempt that its processes belong to.
 pub struct Command {
     /// The program, then its arguments.
     pub words: Vec<String>,
@@ -273,12 +279,14 @@ pub struct Command {
     pub may_leave_daemons: bool,
 }
 
+/// This says on which of a command's two outputs a piece of text has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
     Stdout,
     Stderr,
 }
 
+/// This says whether a command exited by itself or was ended by a signal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Code(i64),
@@ -295,8 +303,10 @@ impl std::fmt::Display for Exit {
     }
 }
 
+/// This callback is given a command's output piece by piece, while the command runs.
 pub type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]);
 
+/// A host implements this to run commands, and to end those of an attempt even after its runner has died.
 #[async_trait(?Send)]
 pub trait Processes {
     /// Returns when the command has exited and whatever it left running has been ended.
@@ -315,6 +325,7 @@ pub trait Processes {
     fn find(&self, program: &str, kept: &Environment) -> Option<String>;
 }
 
+/// This is what [`Network::send`] sends, with the certificate authority to trust if not the machine's.
 pub struct HttpRequest {
     pub method: String,
     pub url: String,
@@ -323,6 +334,7 @@ pub struct HttpRequest {
     pub authority: Option<Vec<u8>>,
 }
 
+/// A host implements this to make HTTP requests, so that a sandbox can answer them without a network.
 #[async_trait(?Send)]
 pub trait Network {
     /// The status of a GET. An `authority`, in PEM, is trusted instead of the machine's.

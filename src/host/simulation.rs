@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::engine::Timestamp;
 
+/// This reading of the wall clock and the uptime carries simulated time from one played process to the next.
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
     pub time: Timestamp,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Failure;
 
+/// Actions reach the parts of a host that only Windows has through this.
 pub struct Windows {
     pub tasks: Rc<dyn Tasks>,
     pub hns: Rc<dyn Hns>,
@@ -24,6 +25,7 @@ pub struct Task {
     pub trigger: Trigger,
 }
 
+/// This says when Windows starts a scheduled task.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
@@ -31,6 +33,7 @@ pub enum Trigger {
     EveryMinutes(u32),
 }
 
+/// A Windows host implements this to register and remove scheduled tasks.
 #[async_trait(?Send)]
 pub trait Tasks {
     fn exists(&self, name: &str) -> Result<bool, Failure>;
@@ -52,6 +55,7 @@ pub struct HnsNetwork {
     pub management_ipv6: Option<Ipv6Addr>,
 }
 
+/// This is one attachment to an HNS network, such as a pod's.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HnsEndpoint {
     pub id: String,
@@ -65,6 +69,7 @@ pub struct PolicyList {
     pub endpoint_ids: Vec<String>,
 }
 
+/// This says which sort of HNS object a query or a deletion is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HnsKind {
     Network,
@@ -72,6 +77,7 @@ pub enum HnsKind {
     PolicyList,
 }
 
+/// This describes a network that HNS is asked to create, and that has no id yet.
 pub struct NewNetwork {
     pub name: String,
     pub kind: String,
@@ -97,6 +103,7 @@ pub trait Hns {
     async fn held_port_pools(&self) -> Result<Option<usize>, Failure>;
 }
 
+/// A Windows host implements this to show its DHCPv6 addresses, and to end other programs' processes.
 #[async_trait(?Send)]
 pub trait System {
     fn dhcp_ipv6_addresses(&self) -> Result<Vec<Ipv6Addr>, Failure>;

@@ -6,6 +6,7 @@ use super::{Journal, Result, RunRow};
 use crate::engine::Operator;
 use crate::host::os::Doorbell;
 
+/// Another process asks something of a run by leaving one of these in its inbox.
 /// A request is removed after its records are committed, so taking one twice must do no harm.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]

@@ -26,7 +26,8 @@ pub use inbox::Request;
 pub use prune::Retention;
 pub use runs::{Bundle, LockRule, Refusal, RunRow, Start};
 
-/// One connection. A commit must never be raced against anything: once dropped, it may still land.
+/// This is one connection to the SQLite database that holds the runs and their records.
+/// A commit must never be raced against anything: once dropped, it may still land.
 pub struct Journal {
     connection: Mutex<SqliteConnection>,
     state: StateDir,

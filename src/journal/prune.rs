@@ -8,7 +8,7 @@ use crate::engine::{Now, Timestamp};
 use crate::limits::{ENDED_RUN_AGE_MAX, ENDED_RUNS_KEPT};
 use crate::workflow::HumanDuration;
 
-/// An ended run is kept while it is within both.
+/// These limits decide which runs are pruned: an ended run is kept while it is within both.
 #[derive(Clone, Copy)]
 pub struct Retention {
     pub age: HumanDuration,

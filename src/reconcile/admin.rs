@@ -15,6 +15,7 @@ use crate::cluster::etcd::Access;
 use crate::cluster::{Source, https_url};
 use crate::host::write_atomically;
 
+/// These are the files of credentials with which the reconciler and its workflows reach the API and etcd.
 pub struct Admin {
     /// It has a context for each API server, named by its address.
     pub kubeconfig: PathBuf,

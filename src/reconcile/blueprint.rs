@@ -20,6 +20,7 @@ pub const RUNTIME_ARGUMENT: &str = "--container-runtime-endpoint=";
 pub const FIRST_START_FLAG: &str = "/run/nodesaga-etcd-may-begin";
 const LOOPBACK: &str = "127.0.0.1";
 
+/// This says how one component is to run on one node, and what is found there is compared with it.
 pub struct Blueprint {
     component: Component,
     /// The folder of etcd's data.
@@ -30,7 +31,7 @@ pub struct Blueprint {
     pub identities: BTreeMap<&'static str, Identity>,
 }
 
-/// The cluster file, and what every blueprint needs of its other nodes.
+/// This works out the [`Blueprint`] of any component on any node, from the cluster file.
 pub struct Architect<'a> {
     desired: &'a Desired,
     control_plane: Vec<IpAddr>,

@@ -12,6 +12,7 @@ pub const ETCD_PEER_PORT: u16 = 2380;
 pub const API_PROXY_PORT: u16 = 16443;
 pub const ETCD_PROXY_PORT: u16 = 12379;
 
+/// Each of these is a service that the reconciler installs on the nodes and keeps running.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Component {

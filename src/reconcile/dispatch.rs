@@ -20,7 +20,7 @@ use super::pki::{Authority, Identity, Pki};
 use crate::cluster::{Manifest, https_url};
 use crate::host::write_atomically;
 
-/// Each is a workflow, whose name the command line knows.
+/// Each of these stands for a workflow that the reconciler runs, whose name the command line knows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Job {
     Stamp,
@@ -51,6 +51,7 @@ impl Job {
     ];
 }
 
+/// This turns an operation's work into the job and the parameters of the run that does it.
 pub struct Dispatch<'a> {
     pub desired: &'a Desired,
     pub observed: &'a Observed,

@@ -13,6 +13,7 @@ pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 /// The roles that the file has given, so that those go with it and no one else's do.
 pub const GIVEN_ROLES: &str = "cluster.nodesaga.io/roles";
 
+/// These are the changes that bring one Node's labels, annotations and taints in line with the cluster file.
 #[derive(Debug, Default, Serialize)]
 pub struct Marks {
     pub name: String,

@@ -35,6 +35,7 @@ use admin::Admin;
 use observe::Prober;
 use pki::Pki;
 
+/// This holds the settings of `nodesaga reconcile`, and observes a cluster with them.
 pub struct Reconciler {
     pub site: Site,
     pub reach: Reach,

@@ -24,6 +24,7 @@ pub const CLUSTER_DNS: &str = "Service/kube-system/cluster-dns";
 static TEMPLATES: LazyLock<Result<Value, Fault>> =
     LazyLock::new(|| document::parse(include_str!("objects.yaml"))?.read());
 
+/// These are the API objects that the reconciler keeps in a cluster, grouped as its rules need them.
 pub struct Objects {
     /// The built-in ones, then the user's. Each has its revision.
     pub resources: Vec<Manifest>,

@@ -90,6 +90,7 @@ impl Observer for Unheard {
     }
 }
 
+/// This looks at a cluster's machines, its etcd and its API, and gives what it finds as an [`Observed`].
 pub struct Prober<'a> {
     pub site: &'a Site,
     pub desired: &'a Desired,

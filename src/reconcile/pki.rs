@@ -29,6 +29,7 @@ const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(365);
 const RENEW_BEFORE: Duration = DAY.saturating_mul(120);
 const TOKEN_FILES: [&str; 2] = ["sa.key", "sa.pub"];
 
+/// Each certificate of a cluster is signed by one of these authorities.
 /// They are apart, or a kubelet's certificate would open etcd, or speak for any user.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Authority {
@@ -51,6 +52,7 @@ impl Authority {
     }
 }
 
+/// This says whom a certificate is to be issued to, and by which authority.
 #[derive(Debug, Clone, Serialize)]
 pub struct Identity {
     pub authority: Authority,
@@ -66,6 +68,7 @@ struct Signer {
     verifier: Arc<dyn ClientCertVerifier>,
 }
 
+/// This holds a cluster's signing keys, with which it issues certificates and checks those that it finds.
 pub struct Pki {
     folder: PathBuf,
     signers: BTreeMap<Authority, Signer>,

@@ -38,6 +38,7 @@ pub struct Rest {
     pub is_stuck: bool,
 }
 
+/// This observes, decides and operates on one cluster round after round, while it holds that cluster's lock.
 pub struct Pass<'a> {
     reconciler: &'a Reconciler,
     runner: &'a Rc<Runner>,

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use crate::runner::InjectedFault;
 
+/// A rehearsal injects one of these into a case: a crash or a reboot, or a failure or a cancel at a step.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
     /// The runner dies at this boundary of the journal, counted from 1 over the whole case.

@@ -12,6 +12,7 @@ use crate::workflow::ExitCode;
 /// The words of a failure that `on_interrupt: fail` has asked for.
 const AT_MOST_ONCE: &str = "`on_interrupt: fail` does not allow";
 
+/// This tells a workflow's author what a case has left wrong, which step is the likely cause, and the fix.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Finding {
     pub step: String,
@@ -19,6 +20,7 @@ pub struct Finding {
     pub fix: String,
 }
 
+/// This decides whether a case has ended well, by the runs without faults and by what the scenario expects.
 pub struct Judge {
     pub clean: Played,
     /// The same on a node that has just rebooted. Where the two differ, a fact is the machine's and not the workflow's.

@@ -21,6 +21,7 @@ pub struct Change {
     pub to: Option<String>,
 }
 
+/// These are gathered while a case plays, to judge it by and to find the cases that follow from it.
 #[derive(Default)]
 pub struct Notes {
     /// Those of the case's faults that have come about.
@@ -45,6 +46,7 @@ struct Position {
     facts: Option<Facts>,
 }
 
+/// This is the [`FaultInjector`] of one case, which brings each of its faults about at the right moment.
 pub struct Script {
     faults: Vec<Fault>,
     sandbox: Rc<Sandbox>,

@@ -9,6 +9,7 @@ use crate::engine::{ListProgress, Now, Run, State, Timestamp, UnitId, Wait};
 use crate::journal::{Journal, JournalError, RunFolder, RunRow, StateDir};
 use crate::workflow::{ExitCode, Object, Phase};
 
+/// This sums up a run for people and programs: where it stands, why, and what to type next.
 #[derive(Serialize)]
 pub struct RunStatus {
     pub id: Uuid,
@@ -42,6 +43,7 @@ pub struct RunStatus {
     pub steps: Option<Vec<StepStatus>>,
 }
 
+/// This says where one step, or one item of it, stands in a run's status.
 #[derive(Serialize)]
 pub struct StepStatus {
     pub id: String,

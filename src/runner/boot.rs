@@ -13,6 +13,7 @@ use crate::journal::{FileLock, Journal, JournalError, Mark, RunRow, StateDir};
 use crate::limits::{OTHER_RUNNER_WAIT, SERVICE_WAIT};
 use crate::workflow::HumanDuration;
 
+/// `boot` returns this, which says how far each run that it started or resumed has got.
 #[derive(Default)]
 pub struct Booted {
     pub per_boot: Vec<Result<Driven, RunError>>,

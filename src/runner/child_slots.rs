@@ -4,6 +4,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::limits::{CALL_DEPTH_MAX, CHILD_RUNS_AT_ONCE_MAX};
 
+/// This bounds how many child runs a process drives at once, so that it does not run out of open files.
 pub struct ChildSlots {
     shared: Semaphore,
     /// One more place at each depth, or callers could fill the room and wait for their children for ever.

@@ -5,6 +5,7 @@ use crate::host::StopSignal;
 use crate::journal::JournalError;
 use crate::workflow::Invalid;
 
+/// A command fails with this error outside any step, and the variant decides its exit code.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
     #[error(transparent)]

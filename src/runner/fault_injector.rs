@@ -10,7 +10,7 @@ use crate::engine::{Failure, Operator, Outcome, UnitId};
 use crate::journal::Request;
 use crate::workflow::Phase;
 
-/// An attempt, as a director sees it.
+/// This tells a [`FaultInjector`] which attempt it is being asked about.
 pub struct AttemptInfo {
     /// A child's steps are `workflow/step`.
     pub step: String,
@@ -20,6 +20,7 @@ pub struct AttemptInfo {
     pub is_irreversible: bool,
 }
 
+/// A rehearsal can have one of these happen to an attempt: a failure, or a cancel of its run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum InjectedFault {
     /// Before its effect.
@@ -28,6 +29,7 @@ pub enum InjectedFault {
     Cancel,
 }
 
+/// A rehearsal implements this to say where the runner is to die, and which attempts are to meet a fault.
 pub trait FaultInjector {
     /// Asked before and after each commit.
     fn dies_at_boundary(&self, is_committed: bool) -> bool;
@@ -48,7 +50,7 @@ impl Runner {
     }
 }
 
-/// One attempt under a director.
+/// This wraps one attempt in a rehearsal, and brings about the fault that the injector asks for.
 pub(super) struct InjectionPoint {
     fault_injector: Rc<dyn FaultInjector>,
     runner: Rc<Runner>,

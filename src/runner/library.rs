@@ -12,11 +12,13 @@ use crate::workflow::{self, ActionKind, Call, Checked, Fault, Invalid};
 /// The name and text of each file in `workflows/`.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
+/// This finds a workflow by its name or path, and loads it together with those that it calls.
 #[derive(Clone)]
 pub struct Library {
     pub config: ConfigDir,
 }
 
+/// This is the text of a workflow that has been found but not yet parsed, and where it came from.
 pub struct Source {
     /// What messages call it.
     pub title: String,

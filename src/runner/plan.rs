@@ -18,6 +18,7 @@ use crate::workflow::params::ParamType;
 use crate::workflow::template::{self, Scope, Variable};
 use crate::workflow::{ActionKind, ExitCode, Fault, Object, Phase, Step, Workflow};
 
+/// This is what a dry run expects to become of one step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -30,6 +31,7 @@ pub enum Verdict {
     Fail,
 }
 
+/// This is one step as a dry run shows it, with its inputs filled in as far as they are known.
 #[derive(Serialize)]
 pub struct Planned {
     /// A callee's steps are `call/step`.
@@ -45,6 +47,7 @@ pub struct Planned {
     output: Option<Value>,
 }
 
+/// A dry run gives this account of what a real run would do, and of any failure that is certain.
 #[derive(Default, Serialize)]
 pub struct Plan {
     pub workflow: String,

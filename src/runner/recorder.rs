@@ -34,6 +34,7 @@ impl Fallback {
     }
 }
 
+/// This applies new records to a run in memory, and commits them to the journal in batches.
 pub struct Recorder {
     pub runner: Rc<Runner>,
     pub row: RunRow,

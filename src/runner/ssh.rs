@@ -68,6 +68,7 @@ impl Remote {
     }
 }
 
+/// A remote call starts, finds, cancels and undoes its run on the other machine through this, over ssh.
 pub struct Link<'a> {
     with: &'a CallWith,
     cx: &'a Attempt,

@@ -11,6 +11,7 @@ use super::{Fault, HumanDuration, Object};
 /// As a `node`. No host can have this name.
 pub const THIS_MACHINE: &str = ".";
 
+/// The parser learns from this which actions exist and what they take, without depending on their code.
 pub trait Catalog {
     fn names(&self) -> Vec<&'static str>;
 

@@ -9,6 +9,7 @@ use super::{ActionKind, ActionTraits, Catalog, Fault, Frozen, Phase, Share, Step
 use crate::limits::{ITEMS_MAX, NAME_BYTES_MAX, STEPS_MAX};
 use crate::url_password;
 
+/// The parser gives this for a workflow that has passed every check that needs no other file.
 #[derive(Debug)]
 pub struct Checked {
     pub frozen: Frozen,

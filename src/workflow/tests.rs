@@ -1,3 +1,5 @@
+//! Tests of how workflows are parsed and checked, with a small catalog of actions.
+
 use super::definition::AfterReboot;
 use super::document::Node;
 use super::*;

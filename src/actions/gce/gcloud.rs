@@ -67,6 +67,7 @@ fn cause_in(stderr: &str) -> String {
     error[..end].split_whitespace().collect::<Vec<_>>().join(" ").chars().take(ERROR_CHARS_MAX / 2).collect()
 }
 
+/// The `gce.*` actions run gcloud through this, for one project and as part of one attempt.
 pub struct Gcloud<'a> {
     pub project: &'a str,
     pub cx: &'a Attempt,

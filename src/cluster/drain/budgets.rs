@@ -14,6 +14,7 @@ use crate::cluster::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
+/// A drain watches the PodDisruptionBudgets through this, to learn when an eviction is worth another try.
 pub struct Budgets<'a> {
     /// `None` once they have turned out not to be watchable, as without the right to.
     watch_cache: Option<WatchCache<'a, Budget>>,

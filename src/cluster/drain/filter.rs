@@ -13,6 +13,7 @@ use crate::cluster::some_of;
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
+/// This says whether a drain removes a pod, leaves it on the node, or refuses because of it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Fate {
     /// With each objection that an option has overruled.
@@ -21,6 +22,7 @@ pub enum Fate {
     Refused(Objection),
 }
 
+/// A drain refuses a pod for one of these reasons, unless an option overrules it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Objection {
     DaemonSet,

@@ -40,6 +40,7 @@ fn unreachable(message: String) -> Failure {
     Failure::new(message).named(ExitCode::ETCD_UNREACHABLE)
 }
 
+/// This client reads the health of one etcd cluster, changes its members and saves its snapshots.
 pub struct Etcd<'a> {
     /// It gains the endpoints and the cluster's id as they are learnt.
     access: RefCell<Access>,

@@ -29,6 +29,7 @@ pub struct Range {
     pub key: Vec<u8>,
 }
 
+/// etcd says in this part of an answer which cluster and which member gave it.
 #[derive(Clone, Message)]
 pub struct Header {
     #[prost(uint64, tag = "1")]
@@ -37,6 +38,7 @@ pub struct Header {
     pub member_id: u64,
 }
 
+/// A member reports its version, its leader and its alarms in this answer.
 #[derive(Clone, Message)]
 pub struct Status {
     #[prost(message, required, tag = "1")]
@@ -52,6 +54,7 @@ pub struct Status {
     pub is_learner: bool,
 }
 
+/// etcd's list of members has one of these for each, with its addresses but not its health.
 #[derive(Clone, Message)]
 pub struct Member {
     #[prost(uint64, tag = "1")]
@@ -66,12 +69,14 @@ pub struct Member {
     pub is_learner: bool,
 }
 
+/// etcd gives this answer when it is asked who belongs to the cluster, learners included.
 #[derive(Clone, Message)]
 pub struct MemberList {
     #[prost(message, repeated, tag = "2")]
     pub members: Vec<Member>,
 }
 
+/// This request asks etcd to admit a member at the given peer URLs.
 #[derive(Clone, Message)]
 pub struct MemberAdd {
     #[prost(string, repeated, tag = "1")]
@@ -80,18 +85,21 @@ pub struct MemberAdd {
     pub is_learner: bool,
 }
 
+/// etcd streams its database as a series of these, whose bytes make up the snapshot's file.
 #[derive(Clone, Message)]
 pub struct SnapshotPiece {
     #[prost(bytes = "vec", tag = "3")]
     pub blob: Vec<u8>,
 }
 
+/// etcd answers a [`Range`] with this, which is empty if the key does not exist.
 #[derive(Clone, Message)]
 pub struct Values {
     #[prost(message, repeated, tag = "2")]
     pub found: Vec<Value>,
 }
 
+/// This holds the bytes that etcd has stored under one key.
 #[derive(Clone, Message)]
 pub struct Value {
     #[prost(bytes = "vec", tag = "5")]

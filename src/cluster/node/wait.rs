@@ -18,6 +18,7 @@ use crate::cluster::watch_cache::{WatchCache, named, selecting};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
+/// A wait for a Node ends when the Node meets these conditions.
 /// All of it has to hold of one status. A kubelet writes its status whole, so the `Ready` that
 /// stands beside a new boot id or version is that kubelet's own.
 #[derive(Default)]

@@ -41,7 +41,7 @@ pub struct Condition {
     pub last_transition_time: String,
 }
 
-/// What both kinds say in their conditions.
+/// The status conditions of a NodeRun or a NodeRollout are built from these facts.
 pub struct ConditionFacts<'a> {
     /// Whether it has succeeded; `None` until it has ended.
     pub verdict: Option<bool>,

@@ -15,6 +15,7 @@ use crate::runner::library::{Library, is_path};
 use crate::workflow::params::Param;
 use crate::workflow::{Fault, Invalid, document};
 
+/// A node's owner says in this file which workflows and parameters a NodeRun may ask for.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Config {

@@ -33,6 +33,7 @@ use crate::journal::{FileLock, StateDir};
 use crate::runner::{RunError, Site};
 use reconciler::{NodeRunReconciler, Requested};
 
+/// This is the service on a node that watches for its NodeRuns, and starts a reconciler for each.
 pub struct Agent<'a> {
     pub state: StateDir,
     /// As a process that starts now would find it: a sandbox can reboot under the agent.

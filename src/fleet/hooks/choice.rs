@@ -18,6 +18,7 @@ const LEGACY: &str = "controlplane.cluster.x-k8s.io/legacy";
 const EXTERNAL_DATASTORE: [&str; 2] =
     ["/spec/serverConfig/externalDatastoreSecret", "/spec/kubeadmConfigSpec/clusterConfiguration/etcd/external"];
 
+/// Cluster API waits at these points in a Machine's deletion until nodesaga removes its annotation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Hook {
     PreDrain,
@@ -52,6 +53,7 @@ impl Hook {
     }
 }
 
+/// This reads what the hooks need from a Machine of Cluster API, which arrives as an untyped object.
 #[derive(Debug, Clone, Copy)]
 pub struct Machine<'a>(pub &'a DynamicObject);
 
@@ -85,6 +87,7 @@ impl<'a> Machine<'a> {
     }
 }
 
+/// This is what the controller is to do next about one hook on one Machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Move {
     Add,

@@ -32,6 +32,7 @@ const EXCLUDES: [&str; 2] =
     ["machine.cluster.x-k8s.io/exclude-node-draining", "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"];
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
+/// These settings say in which namespaces the controller keeps hooks, and which workflow each hook runs.
 pub struct ClusterApi {
     /// Empty is all of them.
     pub namespaces: Vec<String>,

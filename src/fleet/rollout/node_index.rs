@@ -29,6 +29,7 @@ pub struct List {
     pub settled: BTreeSet<(Timestamp, String)>,
 }
 
+/// A plan reads from these ordered sets which nodes still wait, which have succeeded and which are down.
 #[derive(Debug, Default, PartialEq)]
 pub struct Sets {
     /// The control plane first.
@@ -55,6 +56,7 @@ struct Begun {
     settled_at: Option<Timestamp>,
 }
 
+/// This tracks where each node stands in one rollout, so that a plan need not go through the fleet.
 pub struct NodeIndex {
     /// As it was when the roster was drawn up.
     rollout: NodeRollout,

@@ -22,6 +22,7 @@ pub struct Hold {
     pub message: String,
 }
 
+/// This says which nodes a rollout is to begin next, what holds the others up, and whether it has ended.
 #[derive(Debug, Default)]
 pub struct Plan<'a> {
     pub begin: Vec<&'a Member>,
@@ -44,6 +45,7 @@ struct List<'a> {
     flying: Option<&'a Node>,
 }
 
+/// A plan is made from this view of one rollout and its nodes at one moment.
 pub struct Snapshot<'a> {
     pub rollout: &'a NodeRollout,
     pub node_index: &'a NodeIndex,

@@ -32,6 +32,7 @@ impl Drop for Spawned {
     }
 }
 
+/// This keeps a task running for each node with a transition due, and aborts those no longer wanted.
 pub struct NodeTasks {
     controller: Rc<Controller>,
     wake: Rc<Notify>,

@@ -25,7 +25,7 @@ use crate::workflow::{ExitCode, HumanDuration, document};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-/// What a duty waits on, for the rollout's status.
+/// A node's task notes here what its transition waits on, for the rollout's status.
 pub struct Waiting {
     pub what: RefCell<Option<String>>,
     pub wake: Rc<Notify>,
@@ -43,6 +43,7 @@ impl Observer for Waiting {
     }
 }
 
+/// This carries out one transition for one node of a rollout, such as its drain.
 pub struct NodeTask {
     pub controller: Rc<Controller>,
     pub run: NodeRun,

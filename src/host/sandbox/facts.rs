@@ -11,10 +11,11 @@ use crate::engine::Failure;
 use crate::host::{Files, read_bounded};
 use crate::limits::OUTPUT_BYTES_MAX;
 
+/// This describes a modelled node as names and values, so that a rehearsal can compare two states.
 /// What is absent has no entry.
 pub type Facts = BTreeMap<String, String>;
 
-/// From the gravest.
+/// This sorts facts by what they are about, from the gravest to the least grave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Service,
@@ -46,6 +47,7 @@ fn content(text: &str) -> String {
     format!("`{text}`")
 }
 
+/// A scenario says under this key what has to hold of the node once a run has ended.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Expect {
@@ -67,6 +69,7 @@ struct Conditions {
 
 type Stated = BTreeMap<String, Option<String>>;
 
+/// These are a scenario's `expect` conditions turned into facts, against which a rehearsal judges a case.
 pub struct Expectations {
     pub always: Stated,
     pub success: Stated,

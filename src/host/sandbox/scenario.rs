@@ -19,6 +19,7 @@ pub fn default_scenario(os: Os) -> &'static str {
     }
 }
 
+/// This says what a sandbox's node begins with, how it answers commands, and what a rehearsal expects of it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scenario {
@@ -90,6 +91,7 @@ fn lay_over(top: &mut Node, base: Node) {
     }
 }
 
+/// A scenario says with this how one service behaves on the modelled node.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct ServiceModel {
@@ -117,6 +119,7 @@ pub struct ServiceModel {
     pub uses_network: Option<String>,
 }
 
+/// A scenario says with this how the Host Network Service of a modelled Windows node begins and behaves.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct HnsModel {
@@ -129,6 +132,7 @@ pub struct HnsModel {
     pub port_pool_looks: u32,
 }
 
+/// A scenario says with this what the commands that contain some text print, and what they do to the node.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct CommandRule {

@@ -19,6 +19,7 @@ pub const DISABLED: u32 = 1058;
 pub const CANNOT_ACCEPT_CONTROL: u32 = 1061;
 pub const NOT_STARTED: u32 = 1062;
 
+/// The Service Control Manager's states of a service are reduced to these, which starting and stopping need.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Stopped {
@@ -31,6 +32,7 @@ pub enum State {
     Paused,
 }
 
+/// This is a change that the Service Control Manager is asked to begin for a service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Request {
     Start,
@@ -38,7 +40,7 @@ pub enum Request {
     Continue,
 }
 
-/// Errors are Win32's codes.
+/// This stands for the Service Control Manager, so that its callers can be tested on any OS. Errors are Win32's codes.
 #[async_trait(?Send)]
 pub trait Manager {
     async fn state(&self, name: &str) -> Result<State, u32>;

@@ -14,7 +14,7 @@ use crate::reconcile::operation::{Phase, Start, Work};
 pub const BOOTSTRAP: &str = "etcd-bootstrap";
 const ADD: &str = "etcd-add-member";
 
-/// The control plane has no etcd yet.
+/// When the control plane has no etcd yet, this says whether a new one may be founded.
 pub enum Founding {
     Due,
     /// Kubernetes has run here, or may be running on a node that does not answer.

@@ -19,6 +19,7 @@ use crate::host::config::read_document;
 use crate::host::sha256;
 use crate::workflow::{Fault, Invalid, document};
 
+/// This is the cluster as its file describes it, which the reconciler works towards.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Desired {
@@ -47,6 +48,7 @@ pub struct Desired {
     pub notes: Vec<String>,
 }
 
+/// The cluster file lists one of these for each machine, with its role and what its Node is to carry.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Node {
@@ -64,6 +66,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
 }
 
+/// This is a Kubernetes taint, in the one form in which those wanted and those found are compared.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {
@@ -73,6 +76,7 @@ pub struct Taint {
     pub effect: String,
 }
 
+/// The cluster file says under `etcd_backup` whether, when and to which volume etcd is backed up.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Backup {
@@ -89,6 +93,7 @@ impl Backup {
     }
 }
 
+/// The cluster file may name other container images than the defaults for DNS and for etcd's backups.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Images {
@@ -109,6 +114,7 @@ impl Default for Images {
     }
 }
 
+/// This is the range of the Services' addresses, checked as the cluster file is read.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Subnet {

@@ -34,21 +34,26 @@ macro_rules! with_params {
 }
 
 with_params! {
+    // A component has these options if it takes only extra arguments and variables.
     pub struct Plain {}
 
+    // These options of etcd also decide which folder holds its data.
     pub struct Etcd {
         pub volume_name: Option<String>,
     }
 
+    // These options of the API server also set up its audit log.
     pub struct ApiServer {
         pub audit_log_enabled: bool,
         pub audit_log_policy: String,
     }
 
+    // These options of the scheduler also give the content of its configuration file.
     pub struct Scheduler {
         pub config: Object,
     }
 
+    // These options of the kubelet also cover its container runtime, its first taints and the CNI's file.
     pub struct Kubelet {
         pub domain: Option<String>,
         pub allow_swap: bool,
@@ -62,6 +67,7 @@ with_params! {
     }
 }
 
+/// The cluster file gives the nodes' CNI configuration as this name and content.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct CniFile {
@@ -69,6 +75,7 @@ pub struct CniFile {
     pub content: String,
 }
 
+// The cluster file adjusts each component under its own key of these options.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
 pub struct Options {

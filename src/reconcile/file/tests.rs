@@ -1,3 +1,5 @@
+//! Tests of what a cluster file may say, and of how its mistakes are reported.
+
 use super::Desired;
 
 const GOOD: &str = "name: a

@@ -14,6 +14,7 @@ use super::definition::Os;
 /// The numbers that a workflow may exit with.
 pub const WORKFLOW_RANGE: RangeInclusive<u8> = 3..=239;
 
+/// A run or a command ends with one of these named numbers.
 /// The name travels with the number, since a number can mean one thing on each OS.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExitCode {

@@ -16,6 +16,7 @@ use crate::limits::KILL_WAIT;
 
 const QUERY_AND_TERMINATE: u32 = 0x4 | 0x8;
 
+/// This Win32 job object holds an attempt's processes, so that all of them can be ended together.
 pub struct Job(OwnedHandle);
 
 /// Global, since the runner that resumes may be in another session.

@@ -187,6 +187,7 @@ pub fn crash() -> ! {
     std::process::abort()
 }
 
+/// This listens for the console events that ask nodesaga to stop, so that it can do so in good order.
 pub struct StopSignals(CtrlC, CtrlBreak, CtrlClose, CtrlShutdown);
 
 impl StopSignals {
