@@ -169,7 +169,7 @@ impl Attempt {
         }
     }
 
-    /// The cluster that the run is tied to. The first step to ask ties it.
+    /// The cluster that the run began on. The first step to ask records its identity.
     pub async fn cluster(&self) -> Result<Cluster<'_>, Failure> {
         self.cluster_from(Source::default()).await
     }

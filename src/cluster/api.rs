@@ -1,4 +1,4 @@
-//! Requests to the Kubernetes API, and which of its troubles are waited out.
+//! Requests to the Kubernetes API, and which of its errors are waited out.
 
 use std::fmt::{self, Debug};
 use std::rc::Rc;

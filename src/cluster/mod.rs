@@ -37,7 +37,7 @@ pub trait Observer {
 
     fn note(&self, line: &str);
 
-    /// A watch has its list, at first or after a trouble.
+    /// A watch has its list, at first or after an API error.
     fn in_touch(&self) {}
 }
 

@@ -59,7 +59,7 @@ impl ObjectRef {
         Ok(cluster.ask(fetch).await?)
     }
 
-    /// With credentials of its own, such as a kubelet's, and without tying the run to that cluster.
+    /// With credentials of its own, such as a kubelet's, and without recording that cluster's identity for the run.
     pub async fn get_once(&self, source: &Source) -> Result<Option<Value>, Failure> {
         let get = async {
             let client = build_client(source.load(&[]).await?.0, None).await?;

@@ -1,4 +1,4 @@
-//! A run's connection to the cluster that it is tied to.
+//! A run's connection to the cluster that it began on.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -237,7 +237,7 @@ impl Session {
         (built, turn)
     }
 
-    /// Turns to the next API server, unless the trouble is no fault of this one.
+    /// Turns to the next API server, unless the error is no fault of this one.
     pub(super) fn learn_from(&self, error: &ApiError, turn: usize) {
         let has_others = !self.identity.borrow().other_servers.is_empty();
         if has_others && error.code().is_none_or(|code| code >= 500) && self.turn.get() == turn {

@@ -105,7 +105,7 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchC
         self.objects.len()
     }
 
-    /// False until it has its list, and again from a trouble until the next.
+    /// False until it has its list, and again from an API error until the next list.
     pub fn is_live(&self) -> bool {
         self.is_listed
     }
@@ -118,7 +118,7 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchC
         self.objects.get(uid)
     }
 
-    /// Waits for a change, through troubles that may pass. It is safe to drop.
+    /// Waits for a change, through API errors that may pass. It is safe to drop.
     pub async fn changed(&mut self) -> Result<(), Failure> {
         loop {
             match self.try_changed().await {

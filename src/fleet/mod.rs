@@ -18,7 +18,7 @@ use crate::workflow::ExitCode;
 
 pub use hooks::ClusterApi;
 
-/// How a process stands with the API server. It logs a trouble once, and its end.
+/// This tracks whether the API server answers, for a metric. It logs an error once, and its end.
 #[derive(Default)]
 struct ApiHealth {
     error: RefCell<Option<String>>,

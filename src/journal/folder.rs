@@ -170,7 +170,7 @@ impl RunFolder {
         &self.0
     }
 
-    /// What ties the run, and its children, to a cluster and its Nodes.
+    /// Where the run, and its children, keep the identities of their cluster and its Nodes.
     pub fn cluster(&self) -> PathBuf {
         self.path().join("cluster")
     }

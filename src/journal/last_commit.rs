@@ -1,4 +1,4 @@
-//! Damage that SQLite does not notice. It keeps no checksums of its pages, and takes a write-ahead
+//! Detects damage that SQLite does not notice. SQLite keeps no checksums of its pages, and takes a write-ahead
 //! log that is cut off or garbled for one that simply ends there, which would repeat ended steps.
 
 use std::fs::{self, File};
@@ -62,7 +62,7 @@ impl LastCommit {
     }
 }
 
-/// Fails if the journal ends before the commit that the witness has named. Its run may have been pruned since.
+/// Fails if the journal ends before the commit that [`LastCommit`] has named. Its run may have been pruned since.
 pub async fn check_reaches(connection: &mut SqliteConnection, format: i64, commit: Option<(i64, i64)>) -> Result<()> {
     let Some((run, seq)) = commit else { return Ok(()) };
     let query = "SELECT EXISTS (SELECT 1 FROM events WHERE run = ?1 AND seq = ?2)

@@ -1,4 +1,4 @@
-//! Directs one case: brings its faults about, and notes where others could come.
+//! Injects the faults of one case, and notes where others could come.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};

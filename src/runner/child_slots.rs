@@ -7,7 +7,7 @@ use crate::limits::{CALL_DEPTH_MAX, CHILD_RUNS_AT_ONCE_MAX};
 /// This bounds how many child runs a process drives at once, so that it does not run out of open files.
 pub struct ChildSlots {
     shared: Semaphore,
-    /// One more place at each depth, or callers could fill the room and wait for their children for ever.
+    /// One more slot at each depth, or callers could take every slot and wait for their children for ever.
     by_depth: [Semaphore; CALL_DEPTH_MAX + 1],
 }
 
@@ -16,7 +16,7 @@ impl ChildSlots {
         Self { shared: Semaphore::new(CHILD_RUNS_AT_ONCE_MAX), by_depth: std::array::from_fn(|_| Semaphore::new(1)) }
     }
 
-    /// Waits for a place for the child of a run at this depth.
+    /// Waits for a slot for the child of a run at this depth.
     pub async fn enter(&self, depth: usize) -> Option<SemaphorePermit<'_>> {
         tokio::select! {
             biased;

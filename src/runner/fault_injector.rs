@@ -1,4 +1,4 @@
-//! Where a rehearsal has its say in a run.
+//! The points at which a rehearsal injects crashes, failures and cancels into a run.
 
 use std::future::pending;
 use std::rc::Rc;

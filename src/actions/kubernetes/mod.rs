@@ -1,4 +1,4 @@
-//! The `kubernetes.*` actions. All of a run's go to the one cluster that it is tied to.
+//! The `kubernetes.*` actions. All of a run's go to the one cluster that it began on.
 
 pub mod gate;
 pub mod node;

@@ -58,7 +58,7 @@ struct Begun {
 
 /// This tracks where each node stands in one rollout, so that a plan need not go through the fleet.
 pub struct NodeIndex {
-    /// As it was when the roster was drawn up.
+    /// As it was when the index was built.
     rollout: NodeRollout,
     pub selector: Result<Selector, String>,
     pub sets: Sets,

@@ -1,4 +1,4 @@
-//! Keeps one errand going for each node that has a duty.
+//! Keeps one task going for each node that has a transition due.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -15,12 +15,12 @@ use super::transition::{NodeTask, Waiting};
 use crate::cluster::resources::NodeRollout;
 use crate::fleet::context::Controller;
 
-/// A cordon or a Lease that was being asked for when its errand was dropped may still land.
+/// A cordon or a Lease that was being asked for when its task was dropped may still land.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
 
 struct Spawned {
     transition: Transition,
-    /// Of the NodeRun. An errand is not repeated for the same one, since the watch may be behind its patch.
+    /// Of the NodeRun. A task is not repeated for the same one, since the watch may be behind its patch.
     version: Option<String>,
     waiting: Rc<Waiting>,
     task: JoinHandle<()>,

@@ -1,4 +1,4 @@
-//! Plans and duties, on clusters that are written as text.
+//! Plans and transitions, on clusters that are written as text.
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -60,7 +60,7 @@ fn roster_of(rollout: &NodeRollout, cluster: &[(Node, Option<NodeRun>)]) -> Node
     NodeIndex::new(rollout, cluster.iter().map(|(node, _)| node), cluster.iter().filter_map(record_of))
 }
 
-/// The nodes that are begun, the reason of a hold or the verdict, and the duty of a node that is queued.
+/// The nodes that are begun, the reason of a hold or the verdict, and the transition of a node that is queued.
 fn planned(spec: &Value, nodes: &str, blocked: &Blocked) -> String {
     let rollout = rollout(spec);
     let cluster: Vec<_> = nodes.split(", ").map(|text| node(text, &rollout)).collect();

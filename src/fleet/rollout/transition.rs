@@ -1,4 +1,4 @@
-//! Does one duty for one node.
+//! Carries out one transition for one node.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -252,7 +252,7 @@ impl Work<'_> {
         let (patch, trace) = (self.record.moved_to(stage, error, now), trace_of(self.record.rollout_uid));
         let (rollout, error) =
             (self.task.rollout.as_ref().map(|rollout| rollout.object_ref(&())), error.map(str::to_owned));
-        // On its own, since this errand is dropped as soon as the patch shows.
+        // On its own, since this task is dropped as soon as the patch shows.
         let end = spawn_local(async move {
             let api_health = ApiHealth::default();
             let cluster = controller.connection.cluster(&api_health);
