@@ -49,7 +49,7 @@ pub fn cuts_at_random_moments(node: &Guest) {
         let with_repeats = counted.len();
         counted.dedup();
         assert!(counted.iter().copied().eq(0..20) && with_repeats <= 21, "{counted:?}");
-        let runs = ["counted", "linux-node-reset", "node-remove-pods"];
+        let runs = ["counted", "linux-node-reset", "node-remove-pods", "node-remove-network"];
         let traces = runs.map(|run| node.ok(&format!("nodesaga trace {run} -o json")));
         for label in progress.iter().filter_map(|line| line.strip_suffix(": succeeded")) {
             // A reset that starts over calls a new child.
