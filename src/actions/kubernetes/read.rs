@@ -39,7 +39,7 @@ pub struct Connected {
 
 impl Action for Connect {
     const NAME: &'static str = "kubernetes.connect";
-    const ABOUT: &'static str = "Ties the run to a cluster.";
+    const ABOUT: &'static str = "Says which cluster the run works on.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
     type With = ConnectWith;
@@ -66,7 +66,7 @@ pub struct GetWith {
     name: String,
     /// The default is that of the kubeconfig's context.
     namespace: Option<String>,
-    /// For this one read, instead of the cluster that the run is tied to.
+    /// For this one read, instead of the cluster that the run works on.
     kubeconfig: Option<String>,
     /// A missing object is no error, and gives null.
     #[serde(default)]
