@@ -306,10 +306,8 @@ impl Run {
         let breaks_undo = step.phase == Phase::Undo || code == ExitCode::UNDO_FAILED;
         // An item fails the run through its `for_each`, which a cancel may never let end.
         let is_member = self.units[id].member_of.is_some();
-        if breaks_undo && !(is_member && step.phase == Phase::Undo) {
-            if self.undo_failure.is_none() {
-                (self.undo_failure, self.blamed[1]) = (Some(error.clone()), Some(id));
-            }
+        if breaks_undo && !(is_member && step.phase == Phase::Undo) && self.undo_failure.is_none() {
+            (self.undo_failure, self.blamed[1]) = (Some(error.clone()), Some(id));
         }
         if !is_member && self.unwind_cause.is_none() {
             self.fail_run(Fatal { error, code });

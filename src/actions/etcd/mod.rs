@@ -28,7 +28,7 @@ pub struct MemberWith {
 }
 
 impl MemberWith {
-    pub async fn is_removed(self, cx: &Attempt) -> Result<bool, Failure> {
+    pub async fn has_left(self, cx: &Attempt) -> Result<bool, Failure> {
         open(self.etcd, cx)?.make_sure(|survey| Ok(survey.has_quorum() && survey.member(self.member).is_none())).await
     }
 }

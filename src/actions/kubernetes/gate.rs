@@ -91,7 +91,7 @@ impl Action for Check {
         let gate = Gate { cluster: &cluster, host: &cx.host, prometheus: prometheus.as_deref() };
         let Err(refusal) = gate.check(&node, &owner(cx)).await? else { return Ok(()) };
         if let Some(member) = unless_removed
-            && member.is_removed(cx).await?
+            && member.has_left(cx).await?
         {
             return Ok(());
         }

@@ -126,6 +126,15 @@ impl Facts {
     }
 }
 
+/// Keeps what says whether it is down, for a cache of all Nodes.
+pub fn slim_node(node: &mut Node) {
+    node.annotations_mut().retain(|key, _| key.starts_with("nodesaga.io/"));
+    let ready = node.status.take().and_then(|status| status.conditions?.into_iter().find(|one| one.type_ == "Ready"));
+    let ready =
+        ready.map(|NodeCondition { type_, status, .. }| vec![NodeCondition { type_, status, ..Default::default() }]);
+    node.status = Some(NodeStatus { conditions: ready, ..NodeStatus::default() });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -141,13 +150,4 @@ mod tests {
         assert!(is_here("n1", "m", "b") && is_here("host", "m", "before") && is_here("host", "HOST", "7"));
         assert!(!is_here("clone", "m", "other") && !is_here("kind", "other", "b") && !is_here("host", "", ""));
     }
-}
-
-/// Keeps what says whether it is down, for a cache of all Nodes.
-pub fn slim_node(node: &mut Node) {
-    node.annotations_mut().retain(|key, _| key.starts_with("nodesaga.io/"));
-    let ready = node.status.take().and_then(|status| status.conditions?.into_iter().find(|one| one.type_ == "Ready"));
-    let ready =
-        ready.map(|NodeCondition { type_, status, .. }| vec![NodeCondition { type_, status, ..Default::default() }]);
-    node.status = Some(NodeStatus { conditions: ready, ..NodeStatus::default() });
 }
