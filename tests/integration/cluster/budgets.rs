@@ -137,17 +137,16 @@ fn three_jobs_at_once_keep_three_budgets_whatever_is_killed() {
     let decommission = format!("-q decommission d1 {QUICK} -p node_steps=false -p max_unavailable=99 --key once");
     let mut controller = cluster.controller("controller", "");
     let rollout = cluster.roll_out("rolled", json!({"pace": {"parallel": 6}}));
-    let (mut random, mut kills) = (fastrand::Rng::with_seed(18), 0);
-    while cluster.applied().len() < count / 2 - 4 {
-        let (runs, goal) =
-            ([&upgrade, &decommission].map(|command| cluster.spawn(command)), cluster.applied().len() + 3);
-        within(Duration::from_secs(180), Duration::from_millis(20), "it has got further", || {
+    // A node can wait for its turn through every kill, and a fifth would exceed `max_interruptions`.
+    let (mut random, kills) = (fastrand::Rng::with_seed(18), 4);
+    for kill in 1..=kills {
+        let (runs, goal) = ([&upgrade, &decommission].map(|command| cluster.spawn(command)), kill * count / 12);
+        within(Duration::from_secs(600), Duration::from_millis(20), "it has got further", || {
             cluster.applied().len() >= goal
         });
         std::thread::sleep(Duration::from_millis(random.u64(0..500)));
         runs.into_iter().for_each(|run| drop(run.kill()));
-        kills += 1;
-        if kills % 3 == 0 {
+        if kill % 2 == 1 {
             controller.kill();
             controller = cluster.controller("controller", "");
         }
