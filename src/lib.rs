@@ -15,6 +15,7 @@ mod gate;
 mod host;
 mod journal;
 mod limits;
+mod maintenance;
 mod reconcile;
 mod rehearse;
 mod report;

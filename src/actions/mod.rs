@@ -17,10 +17,12 @@ mod kubernetes;
 mod last_words;
 mod log;
 mod machine;
+mod maintenance;
 mod mask;
 mod node;
 #[cfg(test)]
 mod reference;
+mod rollout;
 mod schema;
 mod send;
 mod service;
@@ -108,6 +110,16 @@ const ACTIONS: &[Listing] = &[
     Listing::of::<kubernetes::upgrade::PlanUpgrade>(),
     Listing::of::<kubernetes::upgrade::Versions>(),
     Listing::of::<kubernetes::upgrade::CheckBudgets>(),
+    Listing::of::<kubernetes::publication::ResolveVersion>(),
+    Listing::of::<rollout::CheckDrains>(),
+    Listing::of::<rollout::CheckEtcd>(),
+    Listing::of::<rollout::Plan>(),
+    Listing::of::<maintenance::Assess>(),
+    Listing::of::<maintenance::TakeOut>(),
+    Listing::of::<maintenance::Check>(),
+    Listing::of::<maintenance::Prove>(),
+    Listing::of::<maintenance::PutBack>(),
+    Listing::of::<maintenance::LeaveDown>(),
     Listing::of::<etcd::find::Find>(),
     Listing::of::<etcd::Health>(),
     Listing::of::<etcd::CheckRemoval>(),

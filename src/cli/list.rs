@@ -6,9 +6,17 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{Context, Exit, Outcome};
+use crate::runner::library::is_internal;
 use crate::text::table;
 use crate::workflow::definition::Os;
 use crate::workflow::params::Param;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also the shipped workflows that only others call; JSON always has them
+    #[arg(short, long)]
+    all: bool,
+}
 
 #[derive(Default, Serialize)]
 struct Listed {
@@ -16,19 +24,21 @@ struct Listed {
     /// `None` for a shipped workflow.
     path: Option<PathBuf>,
     on_boot: bool,
+    internal: bool,
     os: Option<Os>,
     description: String,
     params: IndexMap<String, Param>,
     error: Option<String>,
 }
 
-pub fn run(cx: &Context) -> Outcome {
+pub fn run(args: &Args, cx: &Context) -> Outcome {
     let library = cx.library()?;
     let on_boot = library.config.on_boot()?;
     let describe = |name: String| {
         let source = library.find(&name, None);
         let path = source.as_ref().ok().and_then(|source| source.path.clone());
-        let listed = Listed { on_boot: on_boot.contains(&name), name, path, ..Listed::default() };
+        let listed =
+            Listed { on_boot: on_boot.contains(&name), internal: is_internal(&name), name, path, ..Listed::default() };
         match source.and_then(|source| source.parse()).map(|checked| checked.frozen.definition) {
             Ok(definition) => Listed {
                 os: definition.os,
@@ -50,6 +60,9 @@ pub fn run(cx: &Context) -> Outcome {
             listed.error.as_ref().map_or_else(|| first_sentence.to_owned(), |error| format!("invalid: {error}")),
         ]
     };
-    cx.print(&workflows, || table(["NAME", "SOURCE", "OS", "DESCRIPTION"], workflows.iter().map(row)));
+    let shown = workflows
+        .iter()
+        .filter(|listed| args.all || !listed.internal || listed.path.is_some() || listed.error.is_some());
+    cx.print(&workflows, || table(["NAME", "SOURCE", "OS", "DESCRIPTION"], shown.map(row)));
     Ok(Exit::SUCCESS)
 }

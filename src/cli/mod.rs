@@ -148,7 +148,7 @@ enum Command {
         wait: workflow::HumanDuration,
     },
     /// List the installed and the shipped workflows
-    List,
+    List(list::Args),
     /// List the exit codes and their names
     ExitCodes(exit_codes::Args),
     /// Show or reboot the model of a node that --sandbox names
@@ -254,7 +254,7 @@ async fn dispatch(command: Command, cx: &Context) -> Outcome {
         Command::Man { folder } => clap_mangen::generate_to(Cli::command(), &folder)
             .map(|()| Exit::SUCCESS)
             .map_err(|error| RunError::Host(format!("cannot write to {}: {error}", folder.display()))),
-        Command::List => list::run(cx),
+        Command::List(args) => list::run(&args, cx),
         Command::ExitCodes(args) => exit_codes::run(&args, cx),
         Command::Sandbox(args) => sandbox::run(&args, cx),
     }

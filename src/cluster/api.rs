@@ -118,9 +118,19 @@ pub(super) fn only_as_read(read: &impl Resource) -> DeleteParams {
 pub struct Cluster<'a> {
     pub(super) session: Rc<Session>,
     pub(super) observer: &'a dyn Observer,
+    tries_once: bool,
 }
 
-impl Cluster<'_> {
+impl<'a> Cluster<'a> {
+    pub(super) fn new(session: Rc<Session>, observer: &'a dyn Observer) -> Self {
+        Self { session, observer, tries_once: false }
+    }
+
+    /// One whose requests fail on any error, for a caller that has other work and comes back later.
+    pub fn trying_once(&self) -> Self {
+        Self { tries_once: true, ..Self::new(self.session.clone(), self.observer) }
+    }
+
     pub fn observer(&self) -> &dyn Observer {
         self.observer
     }
@@ -141,6 +151,7 @@ impl Cluster<'_> {
             match self.ask(&request).await {
                 Ok(answer) => return Ok(Some(answer)),
                 Err(error) if error.code().is_some_and(|code| expected.contains(&code)) => return Ok(None),
+                Err(error) if self.tries_once => return Err(error.into()),
                 Err(error) => sleep(backoff.wait_after(error, self.observer)?).await,
             }
         }

@@ -29,14 +29,14 @@ impl Connection {
     }
 
     pub fn cluster<'a>(&self, observer: &'a dyn Observer) -> Cluster<'a> {
-        Cluster { session: self.0.clone(), observer }
+        Cluster::new(self.0.clone(), observer)
     }
 
     /// For work on one Node, which leaves any other of that name alone.
     pub fn for_node<'a>(&self, name: &str, uid: &str, observer: &'a dyn Observer) -> Result<Cluster<'a>, Failure> {
         let session = self.0.afresh();
         session.store.node_uid(name, uid)?;
-        Ok(Cluster { session: Rc::new(session), observer })
+        Ok(Cluster::new(Rc::new(session), observer))
     }
 
     /// That of the kubeconfig's context, or of the pod.

@@ -3,18 +3,16 @@
 use std::path::PathBuf;
 
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::{Deserialize, Serialize};
 
 use super::root_cause;
+use crate::distribution::KNOWN;
 use crate::engine::Failure;
 use crate::host::Environment;
 use crate::workflow::ExitCode;
 
 const HOME: &str = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
-
-/// Where kubeadm, RKE2 and k3s leave an administrator's credentials on a control-plane node.
-const ON_A_NODE: [&str; 3] = ["/etc/kubernetes/admin.conf", "/etc/rancher/rke2/rke2.yaml", "/etc/rancher/k3s/k3s.yaml"];
 
 /// This names the kubeconfig files and the context to connect with. What is left out is found as kubectl would find it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +25,21 @@ fn unusable(message: String) -> Failure {
     Failure::new(message).named(ExitCode::CLUSTER_UNREACHABLE)
 }
 
+fn merge(files: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
+    files.iter().try_fold(Kubeconfig::default(), |merged, file| merged.merge(Kubeconfig::read_from(file)?))
+}
+
 impl Source {
+    /// The host and the port of the API server, if the files tell. It asks nobody.
+    pub fn server(&self) -> Option<String> {
+        let merged = merge(&self.find_files(&[], &Environment::default()).ok()?).ok()?;
+        let context = self.context.as_ref().or(merged.current_context.as_ref())?;
+        let name = &merged.contexts.iter().find(|named| named.name == *context)?.context.as_ref()?.cluster;
+        let cluster = merged.clusters.iter().find(|named| named.name == *name)?.cluster.as_ref()?;
+        let url: http::Uri = cluster.server.as_ref()?.parse().ok()?;
+        Some(format!("{}:{}{}", url.host()?, url.port_u16().unwrap_or(443), url.path().trim_end_matches('/')))
+    }
+
     /// Also returns the source with nothing left out. `remembered` files stand in for a `KUBECONFIG`
     /// that this process lacks, as the one that the OS starts to resume a run does.
     pub(super) async fn load(&self, remembered: &[PathBuf]) -> Result<(Config, Self), Failure> {
@@ -38,8 +50,7 @@ impl Source {
             return Ok((config.ok_or_else(nowhere)?, Self::default()));
         }
         let read = async {
-            let merge = |merged: Kubeconfig, file| merged.merge(Kubeconfig::read_from(file)?);
-            let merged = files.iter().try_fold(Kubeconfig::default(), merge)?;
+            let merged = merge(&files)?;
             let context = self.context.clone().or_else(|| merged.current_context.clone());
             let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
             Config::from_custom_kubeconfig(merged, &options).await.map(|config| (config, context))
@@ -72,7 +83,8 @@ impl Source {
                 .map(PathBuf::from)
                 .or_else(std::env::home_dir)
                 .map(|home| home.join(".kube").join("config"));
-            let usual = at_home.into_iter().chain(ON_A_NODE.map(PathBuf::from)).find(|file| file.exists());
+            let on_a_node = KNOWN.iter().map(|known| known.admin_kubeconfig.into());
+            let usual = at_home.into_iter().chain(on_a_node).find(|file| file.exists());
             return Ok(if remembered.is_empty() { usual.into_iter().collect() } else { remembered.to_vec() });
         };
         let present = std::env::split_paths(&list).filter(|file| file.exists());

@@ -20,6 +20,7 @@ const NAMESPACE: &str = "kube-system";
 const KIND: &str = "nodesaga.io/lease";
 /// The UID of the Node, for an operator's selector: a name may be too long for a label.
 pub const NODE_UID: &str = "nodesaga.io/node-uid";
+pub const OF_THE_CONTROL_PLANE: &str = "nodesaga-control-plane";
 const HOST: &str = "nodesaga.io/host";
 
 /// What a Lease stands for.
@@ -58,7 +59,7 @@ pub fn api(client: Client) -> Api<Lease> {
     Api::namespaced(client, NAMESPACE)
 }
 
-pub(super) fn holder_of(lease: &Lease) -> &str {
+pub fn holder_of(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
@@ -123,17 +124,15 @@ impl Cluster<'_> {
         Ok(self.call_or(&[409], create).await?.is_some())
     }
 
-    /// Waits for the one Lease of the node, or of the control plane, and returns its name.
-    pub async fn take_sole_lease(
+    /// Waits until no other run works on the node, and returns the name of its Lease.
+    pub async fn take_node_lease(
         &self,
         watch: &mut WatchCache<'_, Lease>,
-        kind: Kind,
         node: &Node,
         holder: &Holder,
     ) -> Result<String, Failure> {
-        let uid = node.uid().unwrap_or_default();
-        let name =
-            if kind == Kind::Node { format!("nodesaga-node-{uid}") } else { format!("nodesaga-{}", kind.label()) };
+        let (uid, kind) = (node.uid().unwrap_or_default(), Kind::Node);
+        let name = format!("nodesaga-node-{uid}");
         loop {
             match watch.iter().find(|lease| lease.name_any() == name) {
                 Some(lease) if holder.holds(lease, &uid) => return Ok(name),

@@ -13,7 +13,7 @@ pub mod node;
 mod object;
 mod readiness;
 pub mod resources;
-mod servers;
+pub mod servers;
 mod session;
 pub mod skew;
 mod volumes;

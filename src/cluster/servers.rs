@@ -20,23 +20,33 @@ const KUBEADM_ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-a
 /// Every API server's certificate has it, which is not so of the server's own address.
 const SERVICE_NAME: &str = "kubernetes.default.svc";
 
-struct Server {
-    url: String,
-    is_on_the_node: bool,
+/// An API server that is up, or is on the node in question.
+pub struct Server {
+    pub url: String,
+    pub is_on_the_node: bool,
+}
+
+fn last_api_server(why: String) -> Failure {
+    Failure::permanent(why).named(ExitCode::LAST_API_SERVER)
+}
+
+/// A cluster that does not show its API servers passes.
+pub fn check_is_not_the_last(node: &Facts, servers: &[Server]) -> Result<(), Failure> {
+    match servers.is_empty() || servers.iter().any(|server| !server.is_on_the_node) {
+        true => Ok(()),
+        false => Err(last_api_server(format!(
+            "{} runs the cluster's only API server that is up; mend another, or add a control-plane node first",
+            node.name
+        ))),
+    }
 }
 
 impl Cluster<'_> {
     /// Has the run turn to the API servers on other nodes, if the kubeconfig's own is on this one or stops answering.
     pub async fn keep_away_from(&self, node: &Facts) -> Result<(), Failure> {
         let servers = self.servers(node).await?;
+        check_is_not_the_last(node, &servers)?;
         let elsewhere: Vec<&Server> = servers.iter().filter(|server| !server.is_on_the_node).collect();
-        let refuse = |why: String| Err(Failure::permanent(why).named(ExitCode::LAST_API_SERVER));
-        if elsewhere.is_empty() && !servers.is_empty() {
-            return refuse(format!(
-                "{} runs the cluster's only API server that is up; add a control-plane node first",
-                node.name
-            ));
-        }
         let own = self.session.config.cluster_url.to_string();
         let own_host = host_of(&own).unwrap_or_default();
         let goes_with_the_node = match is_loopback(&own_host) {
@@ -48,10 +58,10 @@ impl Cluster<'_> {
         let reached = join_all(elsewhere.iter().map(|server| self.route_to(&server.url))).await;
         let routes: Vec<Route> = reached.into_iter().flatten().collect();
         if needs_another && routes.is_empty() {
-            return refuse(format!(
+            return Err(last_api_server(format!(
                 "the kubeconfig's server, {own}, stops with {}, and no other answers from here; use a kubeconfig that names another",
                 node.name
-            ));
+            )));
         }
         self.session.change_identity(|identity| {
             (identity.other_servers, identity.prefers_others) = (routes, goes_with_the_node)
@@ -87,7 +97,7 @@ impl Cluster<'_> {
         has_its_own
     }
 
-    async fn servers(&self, node: &Facts) -> Result<Vec<Server>, Failure> {
+    pub async fn servers(&self, node: &Facts) -> Result<Vec<Server>, Failure> {
         let pods = self.control_plane_pods("kube-apiserver").await?;
         let of_kubeadm = pods.iter().filter_map(|pod| {
             let url = format!("https://{}", pod.annotations().get(KUBEADM_ENDPOINT)?);

@@ -68,7 +68,7 @@ impl Sessions {
                 return Err(changed(&identity, &other.title()));
             }
         }
-        Ok(Cluster { session, observer })
+        Ok(Cluster::new(session, observer))
     }
 }
 

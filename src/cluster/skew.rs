@@ -100,9 +100,9 @@ impl Cluster<'_> {
 }
 
 impl Servers {
-    /// That of a control-plane node. k3s runs it in the kubelet's process.
+    /// That of a control-plane node.
     fn on<'a>(&'a self, node: &'a Facts) -> &'a str {
-        let fallback = if node.distribution == "k3s" { &node.kubelet_version } else { &self.answering };
+        let fallback = if node.distribution().embeds_api_server { &node.kubelet_version } else { &self.answering };
         self.by_node.get(&node.name).unwrap_or(fallback)
     }
 }

@@ -1,6 +1,7 @@
 //! A copy of some objects that a watch keeps up to date.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -38,9 +39,11 @@ pub struct WatchCache<'a, K> {
     objects: BTreeMap<String, K>,
     /// A list that has not come in whole.
     pages: BTreeMap<String, K>,
-    /// `None` until someone asks for them.
-    touched: Option<BTreeSet<String>>,
+    /// Takes the events in place of `objects`.
+    sink: Option<Sink<'a, K>>,
 }
+
+type Sink<'a, K> = Box<dyn FnMut(Event<K>) + 'a>;
 
 /// The selectors of a watch.
 pub fn selecting() -> watcher::Config {
@@ -58,7 +61,7 @@ pub fn named(name: &str) -> watcher::Config {
 impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchCache<'a, K> {
     /// It is empty until the first [`Self::changed`].
     pub fn new(cluster: &'a Cluster<'a>, api: impl Fn(Client) -> Api<K> + 'a, config: watcher::Config) -> Self {
-        let (objects, pages, touched, backoff) = Default::default();
+        let (objects, pages, sink, backoff) = Default::default();
         let (api, not_before) = (Box::new(api), Instant::now());
         Self {
             cluster,
@@ -71,7 +74,7 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchC
             backoff,
             objects,
             pages,
-            touched,
+            sink,
         }
     }
 
@@ -81,28 +84,15 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchC
 
     /// Takes an object that has just been created, unless the watch has been quicker.
     pub fn expect(&mut self, object: K) {
-        let uid = self.touch(&object);
-        self.objects.entry(uid).or_insert(object);
+        self.objects.entry(object.uid().unwrap_or_default()).or_insert(object);
     }
 
-    /// Drops an object that has just been deleted, in case the watch is slower.
-    pub fn forget(&mut self, uid: &str) {
-        self.objects.remove(uid).map(|object| self.touch(&object));
-    }
-
-    /// The UIDs of what has come, changed or gone since the last call.
-    pub fn take_touched(&mut self) -> BTreeSet<String> {
-        self.touched.replace(BTreeSet::new()).unwrap_or_else(|| self.objects.keys().cloned().collect())
-    }
-
-    fn touch(&mut self, object: &K) -> String {
-        let uid = object.uid().unwrap_or_default();
-        self.touched.iter_mut().for_each(|touched| _ = touched.insert(uid.clone()));
-        uid
-    }
-
-    pub fn len(&self) -> usize {
-        self.objects.len()
+    /// Keeps nothing itself, and hands each event on for as long as the process lasts.
+    pub async fn feed(mut self, sink: impl FnMut(Event<K>) + 'a) -> Infallible {
+        self.sink = Some(Box::new(sink));
+        loop {
+            self.changed_eventually().await;
+        }
     }
 
     /// False until it has its list, and again from an API error until the next list.
@@ -169,22 +159,21 @@ impl<'a, K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchC
             object.meta_mut().managed_fields = None;
             (self.trim)(object);
         };
-        match event.modify(slim) {
-            Event::Init => self.pages.clear(),
-            Event::InitApply(object) => drop(self.pages.insert(object.uid().unwrap_or_default(), object)),
+        match event {
             Event::InitDone => {
-                if let Some(touched) = &mut self.touched {
-                    touched.extend(self.objects.keys().chain(self.pages.keys()).cloned());
-                }
-                (self.objects, self.is_listed) = (std::mem::take(&mut self.pages), true);
+                self.is_listed = true;
                 self.cluster.observer.in_touch();
             }
-            Event::Apply(object) => {
-                self.backoff = ApiBackoff::default();
-                let uid = self.touch(&object);
-                self.objects.insert(uid, object);
-            }
-            Event::Delete(object) => self.forget(&object.uid().unwrap_or_default()),
+            Event::Apply(_) => self.backoff = ApiBackoff::default(),
+            _ => {}
+        }
+        match event.modify(slim) {
+            event if let Some(sink) = &mut self.sink => sink(event),
+            Event::Init => self.pages.clear(),
+            Event::InitApply(object) => drop(self.pages.insert(object.uid().unwrap_or_default(), object)),
+            Event::InitDone => self.objects = std::mem::take(&mut self.pages),
+            Event::Apply(object) => drop(self.objects.insert(object.uid().unwrap_or_default(), object)),
+            Event::Delete(object) => drop(self.objects.remove(&object.uid().unwrap_or_default())),
         }
         is_whole
     }

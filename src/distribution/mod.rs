@@ -1,10 +1,11 @@
-//! What Kubernetes keeps on a machine, and where kubeadm, RKE2 and k3s each keep it.
+//! How kubeadm, RKE2 and k3s differ, and what each keeps on a machine.
 //!
-//! [`Layout`] says which of them a machine runs. `rancher` reads the settings of RKE2 and k3s, `kubeadm` knows the files
-//! that an upgrade rewrites, and `remains` lists what a wipe has to delete.
+//! [`KNOWN`] is the table of their differences, and [`Layout`] says how this machine is set up. `rancher` reads the settings
+//! of RKE2 and k3s, `kubeadm` knows the files that an upgrade rewrites, and `remains` lists what a wipe has to delete.
 
 pub mod bolt;
 mod disk;
+mod known;
 pub mod kubeadm;
 mod rancher;
 pub mod remains;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use disk::Disk;
+pub use known::{Distribution, KNOWN, KUBERNETES, all_services};
 
 use crate::engine::Failure;
 use crate::host::{Host, Service, StartType};
@@ -21,8 +23,6 @@ use rancher::Rancher;
 use unit::{Unit, flags, words};
 
 const KUBELET_FOLDER: &str = "/var/lib/kubelet";
-/// RKE2's too.
-const EMBEDDED_RUNTIME_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
 
 /// How Kubernetes is set up on this machine.
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -34,6 +34,8 @@ pub struct Layout {
     pub running: bool,
     /// That service runs containerd itself, and stops it but not the pods.
     pub embedded_runtime: bool,
+    /// The runtime is a containerd with a service of its own.
+    pub own_containerd: bool,
     /// Empty if the kubelet's settings name none.
     pub runtime_socket: String,
     pub kubelet_folder: String,
@@ -50,7 +52,7 @@ impl Layout {
     pub async fn find(host: &Host, service: &str) -> Result<Self, Failure> {
         let disk = Disk::of(host);
         let names = match service {
-            "" => ["kubelet".to_owned()].into_iter().chain(rancher::units(&disk)).collect(),
+            "" => rancher::units(&disk),
             named => vec![named.to_owned()],
         };
         let holds = host.services.holds()?;
@@ -71,7 +73,9 @@ impl Layout {
             .map(|(name, found)| (name, found.running))
             .unwrap_or_default();
         let layout = Rancher::of(&disk, &service).map_or_else(|| Self::plain(&disk), |rancher| rancher.layout(&disk));
-        Ok(Self { service, running, ..layout })
+        let own_containerd = !layout.embedded_runtime
+            && (layout.runtime_socket.is_empty() || layout.runtime_socket.contains("containerd"));
+        Ok(Self { service, running, own_containerd, ..layout })
     }
 
     /// Where the kubelet is a service of its own.
@@ -90,7 +94,7 @@ impl Layout {
             Some(config.get("containerRuntimeEndpoint")?.text()?.to_owned()).filter(|endpoint| !endpoint.is_empty())
         });
         Self {
-            distribution: "kubernetes",
+            distribution: KUBERNETES.name,
             runtime_socket: socket_of(&flag("container-runtime-endpoint").or(configured).unwrap_or_default()),
             kubelet_folder: flag("root-dir").unwrap_or_else(|| KUBELET_FOLDER.to_owned()),
             kubeconfig: flag("kubeconfig")
@@ -104,14 +108,9 @@ impl Layout {
 
 /// That of kubeadm, of most clouds, of the two usual layouts on Windows, or of RKE2 or k3s.
 pub fn kubelet_kubeconfig(disk: &Disk) -> Option<String> {
-    let usual = [
-        "/etc/kubernetes/kubelet.conf",
-        "/var/lib/kubelet/kubeconfig",
-        r"C:\k\config",
-        r"C:\etc\kubernetes\kubelet.conf",
-    ];
+    let usual = KNOWN.iter().flat_map(|known| known.kubelet_kubeconfigs);
     let of_rancher = Rancher::all(disk).into_iter().map(|rancher| rancher.kubeconfig());
-    usual.map(str::to_owned).into_iter().chain(of_rancher).find(|file| disk.has(file))
+    usual.map(|&file| file.to_owned()).chain(of_rancher).find(|file| disk.has(file))
 }
 
 fn socket_of(endpoint: &str) -> String {

@@ -2,14 +2,12 @@
 
 use super::disk::file_name;
 use super::unit::{OWN_UNITS, Unit, assignments, flags, words};
-use super::{Disk, EMBEDDED_RUNTIME_SOCKET, KUBELET_FOLDER, Layout, socket_of};
+use super::{Disk, Distribution, KNOWN, KUBELET_FOLDER, Layout, socket_of};
 use crate::workflow::document::{self, Node};
-
-const UNITS: [&str; 4] = ["rke2-server", "rke2-agent", "k3s", "k3s-agent"];
 
 /// This holds the settings of one systemd unit of RKE2 or k3s, which say where it keeps its data.
 pub struct Rancher {
-    pub program: &'static str,
+    distribution: &'static Distribution,
     is_agent: bool,
     /// The unit's own files, and those with its variables.
     pub unit_files: Vec<String>,
@@ -18,14 +16,15 @@ pub struct Rancher {
     settings: Vec<(String, String)>,
 }
 
-/// k3s can be installed under a name of the user's.
+/// All that may run a kubelet here. k3s can be installed under a name of the user's.
 pub fn units(disk: &Disk) -> Vec<String> {
+    let usual: Vec<&str> = KNOWN.iter().flat_map(|known| known.kubelet_units).copied().collect();
     let files = disk.list(OWN_UNITS);
     let named = files.iter().filter_map(|file| file_name(file).strip_suffix(".service"));
-    let named = named.filter(|name| name.starts_with("k3s-") && !UNITS.contains(name));
+    let named = named.filter(|name| name.starts_with("k3s-") && !usual.contains(name));
     let runs_k3s =
         |name: &&str| Unit::read(disk, name).command.get(1).is_some_and(|role| role == "server" || role == "agent");
-    UNITS.into_iter().chain(named.filter(runs_k3s)).map(str::to_owned).collect()
+    usual.iter().copied().chain(named.filter(runs_k3s)).map(str::to_owned).collect()
 }
 
 /// Their own reader takes a key twice, so a file that is no strict YAML is read key by key.
@@ -56,7 +55,8 @@ impl Rancher {
     /// `None` for a unit of neither.
     pub fn of(disk: &Disk, unit: &str) -> Option<Self> {
         let unit = unit.trim_end_matches(".service");
-        let program = ["rke2", "k3s"].into_iter().find(|program| unit.split('-').next() == Some(program))?;
+        let is_its = |known: &&Distribution| known.is_laid_out_as_k3s && unit.split('-').next() == Some(known.name);
+        let distribution @ Distribution { name: program, .. } = KNOWN.iter().find(is_its)?;
         let Unit { files: unit_files, variables, command } = Unit::read(disk, unit);
         let prefix = format!("{}_", program.to_uppercase());
         let as_setting =
@@ -74,7 +74,7 @@ impl Rancher {
             .extend([config_file.clone()].into_iter().chain(drop_ins).flat_map(|file| settings_in(&disk.text(&file))));
         settings.extend(given);
         let is_agent = command.get(1).map_or(unit.ends_with("-agent"), |role| role == "agent");
-        Some(Self { program, is_agent, unit_files, config_file, settings })
+        Some(Self { distribution, is_agent, unit_files, config_file, settings })
     }
 
     pub fn setting(&self, names: &[&str]) -> Option<&str> {
@@ -85,7 +85,7 @@ impl Rancher {
     /// Whether a unit or an environment file has its join token, or its datastore's address with the password in it.
     pub fn has_a_secret(&self, text: &str) -> bool {
         let is_secret = |name: &str| ["token", "t", "agent-token", "datastore-endpoint"].contains(&name);
-        let prefix = format!("{}-", self.program);
+        let prefix = format!("{}-", self.distribution.name);
         assignments(text).iter().any(|(key, value)| {
             let variables = [key.clone()]
                 .into_iter()
@@ -99,7 +99,7 @@ impl Rancher {
 
     pub fn data_folder(&self) -> String {
         self.setting(&["data-dir", "d"]).map_or_else(
-            || format!("/var/lib/rancher/{}", self.program),
+            || format!("/var/lib/rancher/{}", self.distribution.name),
             |folder| folder.trim_end_matches('/').to_owned(),
         )
     }
@@ -131,9 +131,9 @@ impl Rancher {
             }
         };
         Layout {
-            distribution: self.program,
+            distribution: self.distribution.name,
             embedded_runtime: own_runtime.is_none(),
-            runtime_socket: own_runtime.unwrap_or_else(|| EMBEDDED_RUNTIME_SOCKET.to_owned()),
+            runtime_socket: own_runtime.unwrap_or_else(|| self.distribution.runtime_socket.to_owned()),
             kubelet_folder: kubelet_folder.unwrap_or(KUBELET_FOLDER).to_owned(),
             kubeconfig: Some(self.kubeconfig()).filter(|file| disk.has(file)).unwrap_or_default(),
             sqlite: sqlite.filter(|file| disk.has(file)).unwrap_or_default(),

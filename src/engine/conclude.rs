@@ -46,7 +46,7 @@ pub struct Failure {
     pub unavailable: bool,
     /// The attempt is sure to have changed nothing, so there is nothing to undo.
     pub has_not_acted: bool,
-    /// What the command exited with, for `on_exit_codes`.
+    /// What the command or the child run exited with, for `on_exit_codes`.
     pub command_exit_code: Option<i64>,
     /// The code that the cause names: a child run's, or that of a kind of refusal.
     pub code: Option<ExitCode>,

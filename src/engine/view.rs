@@ -4,9 +4,10 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::run::UnwindCause;
-use super::unit::{Progress, Undone};
+use super::unit::{Progress, Undone, Unit};
 use super::{Ending, Now, Pause, Run, Timestamp, UnitId, Verdict, Wait};
 use crate::workflow::Phase;
+use crate::workflow::definition::OnInterrupt;
 
 /// The state of a run or a step, as `status` and templates name it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -121,6 +122,12 @@ impl Run {
     pub fn blamed(&self) -> impl Iterator<Item = UnitId> {
         let has_failed = [matches!(self.unwind_cause, Some(UnwindCause::Failed(_))), self.undo_failure.is_some()];
         self.blamed.into_iter().zip(has_failed).filter_map(|(unit, has_failed)| unit.filter(|_| has_failed))
+    }
+
+    /// Of a unit that has failed: no attempt of it did, but one was interrupted, and `on_interrupt: fail` allows no other.
+    pub fn has_had_its_one_attempt(&self, unit: UnitId) -> bool {
+        let Unit { attempts, failures, .. } = self.units[unit];
+        self.step(unit).spec.on_interrupt == OnInterrupt::Fail && attempts > 0 && failures == 0
     }
 
     /// The unit itself, or for a list its first item that has failed.

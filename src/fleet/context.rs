@@ -3,8 +3,13 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Node;
+
+use super::runtime::Reflector;
+use crate::cluster::resources::{NodeRollout, NodeRun};
 use crate::cluster::{Cluster, Connection};
 use crate::gate::Gate;
+use crate::gate::etcd::Route;
 use crate::report::otel_env::OtelEnv;
 use crate::runner::Site;
 
@@ -20,8 +25,16 @@ pub struct Controller {
     pub prometheus: Option<String>,
 }
 
+/// What the leader knows of the cluster.
+#[derive(Default)]
+pub struct Stores {
+    pub nodes: Reflector<Node>,
+    pub runs: Reflector<NodeRun>,
+    pub rollouts: Reflector<NodeRollout>,
+}
+
 impl Controller {
-    pub fn gate<'a>(&'a self, cluster: &'a Cluster<'a>) -> Gate<'a> {
-        Gate { cluster, host: &self.site.host, prometheus: self.prometheus.as_deref() }
+    pub fn gate<'a>(&'a self, cluster: &'a Cluster<'a>, etcd: Route<'a>) -> Gate<'a> {
+        Gate { cluster, host: &self.site.host, prometheus: self.prometheus.clone(), etcd }
     }
 }

@@ -1,6 +1,6 @@
 //! The controller: serves its metrics, and works for as long as it is the leader.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::future::pending;
 use std::rc::Rc;
@@ -8,9 +8,11 @@ use std::rc::Rc;
 use tracing::{info, warn};
 use uuid::Uuid;
 
-use super::context::Controller;
+use super::api_health::ApiHealth;
+use super::context::{Controller, Stores};
+use super::hooks::{self, ClusterApi};
 use super::serve::{gauge, serve};
-use super::{ApiHealth, ClusterApi, budgets, hooks, rollout};
+use super::{budgets, rollout};
 use crate::cluster::election::Election;
 use crate::runner::RunError;
 
@@ -20,28 +22,29 @@ impl Controller {
         let cluster = this.connection.cluster(&api_health);
         let identity = format!("{}_{}", this.site.host.facts.name, Uuid::now_v7());
         let mut election = Election::new(&cluster, this.namespace.clone(), identity, this.lease_duration);
-        let (is_leader, of_rollouts) = (Cell::new(false), RefCell::default());
+        let of_the_leader: RefCell<Option<Rc<Stores>>> = RefCell::default();
         let metrics = || {
+            let rollouts = of_the_leader.borrow().as_ref().map(|stores| stores.rollouts.store.state());
             let leader =
-                gauge("controller_leader", "1 if this replica acts.", [(String::new(), is_leader.get().into())]);
-            api_health.gauge() + &leader + &rollout::metrics(Vec::as_slice(&of_rollouts.borrow()))
+                gauge("controller_leader", "1 if this replica acts.", [(String::new(), rollouts.is_some().into())]);
+            api_health.gauge() + &leader + &rollout::metrics(&rollouts.unwrap_or_default())
         };
         let lead = async {
             loop {
                 info!("waiting to be the leader");
                 election.win().await;
                 info!("this replica is the leader");
-                is_leader.set(true);
+                let stores = Rc::new(Stores::default());
+                of_the_leader.replace(Some(stores.clone()));
                 // Dropping the work is safe: all of its state is in the API.
                 tokio::select! {
                     biased;
                     () = election.hold() => warn!("the Lease was not renewed, so this replica stands back"),
-                    never = rollout::reconcile_all(&this, &of_rollouts) => match never {},
-                    never = budgets::reconcile_all(&this) => match never {},
+                    never = rollout::reconcile_all(&this, &stores) => match never {},
+                    never = budgets::reconcile_all(&this, &stores) => match never {},
                     never = this.reconcile_hooks(cluster_api.as_ref()) => match never {},
                 }
-                is_leader.set(false);
-                of_rollouts.take();
+                of_the_leader.take();
             }
         };
         tokio::select! {

@@ -5,7 +5,7 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::ApiHealth;
+use super::api_health::ApiHealth;
 use super::rollout::record::{ERROR, ROLLOUT_LABEL, STAGE_LABEL};
 use crate::cluster::resources::{NodeRollout, NodeRolloutStatus, NodeRun, NodeRunStatus};
 use crate::cluster::{Cluster, Connection};

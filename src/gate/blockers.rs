@@ -29,21 +29,28 @@ type Labels = BTreeMap<String, String>;
 impl Gate<'_> {
     /// What blocks this node. Without one, what blocks them all.
     pub(super) async fn first_blocker(&self, blockers: &BudgetBlockers, node: Option<&str>) -> Option<String> {
-        if let Some(node) = node {
-            for blocker in &blockers.common.pods {
-                match blocker.pod_on(node, self.cluster).await {
-                    Ok(None) => {}
-                    Ok(Some(pod)) => return Some(format!("the pod {pod} runs on {node}")),
-                    Err(failure) => return Some(format!("blockers.pods cannot be checked: {}", failure.message)),
-                }
-            }
+        if let Some(node) = node
+            && let Some(reason) = self.blocking_pod(&blockers.common.pods, node).await
+        {
+            return Some(reason);
         }
         for blocker in &blockers.objects {
             if let Err(reason) = blocker.check(self.cluster).await {
                 return Some(format!("{} {}: {reason}", blocker.kind, blocker.name));
             }
         }
-        blocking_alerts(&blockers.common.alerts, self.host, self.prometheus).await
+        blocking_alerts(&blockers.common.alerts, self.host, self.prometheus.as_deref()).await
+    }
+
+    pub(super) async fn blocking_pod(&self, blockers: &[PodBlocker], node: &str) -> Option<String> {
+        for blocker in blockers {
+            match blocker.pod_on(node, self.cluster).await {
+                Ok(None) => {}
+                Ok(Some(pod)) => return Some(format!("the pod {pod} runs on {node}")),
+                Err(failure) => return Some(format!("blockers.pods cannot be checked: {}", failure.message)),
+            }
+        }
+        None
     }
 }
 
@@ -60,8 +67,7 @@ impl PodBlocker {
         Some(selector).filter(|labels| !labels.selects_all()).ok_or_else(|| Failure::new("the selector is empty"))
     }
 
-    /// Asks afresh.
-    pub async fn pod_on(&self, node: &str, cluster: &Cluster<'_>) -> Result<Option<String>, Failure> {
+    async fn pod_on(&self, node: &str, cluster: &Cluster<'_>) -> Result<Option<String>, Failure> {
         let selectors = ListParams::default().labels_from(&self.labels()?).fields(&format!("spec.nodeName={node}"));
         let pods = cluster.list(|client| self.api(client), selectors).await?;
         let running = pods.iter().find(|pod| !is_finished(pod));
@@ -118,8 +124,8 @@ async fn firing(host: &Host, prometheus: Option<&str>) -> Result<Vec<Labels>, St
     let base = prometheus.ok_or("set NODESAGA_PROMETHEUS, or give the controller --prometheus")?;
     let url = format!("{}/{FIRING}", base.trim_end_matches('/'));
     let request = HttpRequest { method: "GET".to_owned(), url, headers: BTreeMap::new(), body: None, authority: None };
-    let spawned = timeout(ANSWER_MAX, host.network.send(request, RENDERED_BYTES_MAX)).await;
-    let (status, body) = spawned.map_err(|_| "Prometheus does not answer")?.map_err(|failure| failure.message)?;
+    let sent = timeout(ANSWER_MAX, host.network.send(request, RENDERED_BYTES_MAX)).await;
+    let (status, body) = sent.map_err(|_| "Prometheus does not answer")?.map_err(|failure| failure.message)?;
     let answer = serde_json::from_slice::<Answer>(&body).ok().filter(|_| status == 200);
     let answer = answer.ok_or_else(|| format!("Prometheus answered {status}, with no list of alerts"))?;
     Ok(answer.data.result.into_iter().map(|sample| sample.metric).collect())

@@ -3,13 +3,15 @@
 use kube::ResourceExt;
 use kube::core::Selector;
 
-use crate::cluster::node::ZONE_LABEL;
+use crate::cluster::node::group_label;
 use crate::cluster::resources::{NodeBudget, NodeBudgetSpec};
 use crate::workflow::{Fault, HumanDuration, Share, Window, document};
 
-/// One NodeBudget.
+/// A NodeBudget whose text has been read.
+#[derive(Clone)]
 pub struct Budget {
     pub name: String,
+    pub object: NodeBudget,
     /// If it cannot be read it selects every node, since nobody knows which it protects.
     pub selector: Selector,
     /// One with a mistake blocks.
@@ -17,7 +19,7 @@ pub struct Budget {
 }
 
 /// What a budget allows.
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Rules {
     pub max_down: Option<Share>,
     pub by: Option<String>,
@@ -36,7 +38,7 @@ impl Rules {
                 .map(document::from_value)
                 .transpose()
                 .map_err(|fault| fault.about("maxDown"))?,
-            by: spec.by.as_deref().map(|label| if label == "zone" { ZONE_LABEL } else { label }.to_owned()),
+            by: spec.by.as_deref().map(|by| group_label(by).to_owned()),
             rate: spec
                 .rate
                 .as_ref()
@@ -52,12 +54,18 @@ impl Rules {
     }
 }
 
-impl From<&NodeBudget> for Budget {
-    fn from(budget: &NodeBudget) -> Self {
+impl Budget {
+    pub fn rate(&self) -> Option<(usize, HumanDuration)> {
+        self.rules.as_ref().ok()?.rate
+    }
+}
+
+impl From<NodeBudget> for Budget {
+    fn from(budget: NodeBudget) -> Self {
         let (selector, rules) = match Selector::try_from(budget.spec.node_selector.clone()) {
             Ok(selector) => (selector, Rules::of(&budget.spec)),
             Err(error) => (Selector::default(), Err(Fault::new(error.to_string()).about("nodeSelector"))),
         };
-        Self { name: budget.name_any(), selector, rules }
+        Self { name: budget.name_any(), object: budget, selector, rules }
     }
 }

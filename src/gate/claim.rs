@@ -7,140 +7,209 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::decide::{NodeState, Refusal, Request, RunLimit, decide};
+use super::decide::{NodeState, Refusal, Request, Terms, decide};
 use super::observe::{BUDGET_UID, LIMIT, is_recent};
 use super::{Budget, Gate};
+use crate::backoff::Backoff;
 use crate::cluster::lease::{self, Holder, Kind, NODE_UID};
 use crate::cluster::node::{Name, has_control_plane_role};
-use crate::cluster::resources::NodeBudget;
 use crate::engine::Failure;
+use crate::workflow::ExitCode;
 
 /// A change of a Lease is heard at once. Windows, blockers and other Nodes are looked at this often.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(3);
+/// A question to etcd may take a run on a node.
+const ASK_ETCD_AGAIN_AFTER_MAX: Duration = Duration::from_secs(60);
+/// For a run that has waited longer. That is no queue, since a run that has died keeps its Leases.
+const HEAD_START: Duration = Duration::from_millis(500);
+
+/// How one try to claim a node has ended.
+enum Try {
+    /// With the names of the Leases.
+    Claimed(Vec<String>),
+    Refused(Refusal),
+    RefusedByEtcd(Refusal),
+    /// Another run was quicker.
+    Lost,
+}
 
 /// The lowest number that is not among the names.
 pub(super) fn free_slot(taken: &BTreeSet<String>) -> String {
     (0..).map(|number: usize| format!("nodesaga-slot-{number}")).find(|name| !taken.contains(name)).unwrap_or_default()
 }
 
+/// Whether the node that has waited longest for a slot is another run's.
+fn is_another_s_turn(leases: &[Lease], holder: &Holder) -> bool {
+    let with_slots: BTreeSet<&str> =
+        leases.iter().filter(|lease| Kind::Slot.is_that_of(lease)).map(lease::node_uid_of).collect();
+    let waiting = leases.iter().filter(|lease| Kind::Node.is_that_of(lease));
+    let waiting = waiting.filter(|lease| !with_slots.contains(lease::node_uid_of(lease)));
+    let first = waiting.min_by_key(|lease| lease.spec.as_ref().and_then(|spec| spec.acquire_time.clone()));
+    first.is_some_and(|lease| lease::holder_of(lease) != holder.run)
+}
+
 impl Gate<'_> {
     /// Waits until the node may go down, and claims it. Returns the names of its Leases.
-    pub async fn claim(&self, name: &Name, holder: &Holder, limit: &RunLimit) -> Result<Vec<String>, Failure> {
+    pub async fn claim(&self, name: &Name, holder: &Holder, terms: &Terms) -> Result<Vec<String>, Failure> {
         let (cluster, mut watch) = (self.cluster, self.cluster.watch_leases());
+        let mut etcd_backoff = Backoff::new(LOOK_AGAIN_AFTER, ASK_ETCD_AGAIN_AFTER_MAX);
         let mut node = cluster.node(name).await?;
         watch.changed().await?;
-        // In one order, so that no two runs wait for each other.
-        let mut taken = vec![cluster.take_sole_lease(&mut watch, Kind::Node, &node, holder).await?];
-        if has_control_plane_role(&node) {
-            taken.push(cluster.take_sole_lease(&mut watch, Kind::ControlPlane, &node, holder).await?);
-        }
+        let of_the_node = cluster.take_node_lease(&mut watch, &node, holder).await?;
         loop {
-            let leases: Vec<Lease> = watch.iter().cloned().collect();
-            match self.try_to_claim(&NodeState::from(&node), holder, limit, leases).await? {
-                Ok(slot) => return Ok([taken, vec![slot]].concat()),
-                Err(Some(Refusal { code, reason, claimed_uid: Some(uid) })) => {
-                    cluster.observer().held_up(code, lease::advice(&reason, &uid));
+            let mut leases: Vec<Lease> = watch.iter().cloned().collect();
+            if is_another_s_turn(&leases, holder) {
+                sleep(HEAD_START).await;
+                watch.changed().now_or_never().transpose()?;
+                leases = watch.iter().cloned().collect();
+            }
+            match self.try_to_claim(&node, holder, terms, &leases).await? {
+                Try::Claimed(taken) => return Ok([vec![of_the_node], taken].concat()),
+                Try::Refused(refusal) => self.wait_out(refusal, terms, &leases).await?,
+                Try::RefusedByEtcd(refusal) => {
+                    self.wait_out(refusal, terms, &leases).await?;
+                    sleep(etcd_backoff.next_delay()).await;
                 }
-                Err(Some(Refusal { code, reason, .. })) => cluster.observer().held_up(code, reason),
-                Err(None) => {}
+                Try::Lost => {}
             }
             timeout(LOOK_AGAIN_AFTER, watch.changed()).await.unwrap_or(Ok(()))?;
             node = cluster.node(name).await?;
         }
     }
 
-    /// Gives the slot's name, or the refusal, or neither if another run was quicker.
-    async fn try_to_claim(
-        &self,
-        node: &NodeState,
-        holder: &Holder,
-        limit: &RunLimit,
-        leases: Vec<Lease>,
-    ) -> Result<Result<String, Option<Refusal>>, Failure> {
-        let is_own = |lease: &&Lease| Kind::Slot.is_that_of(lease) && holder.holds(lease, &node.uid);
-        let of_others = |leases: &[Lease]| -> BTreeSet<String> {
-            leases
-                .iter()
-                .filter(|lease| Kind::Slot.is_that_of(lease) && !is_own(lease))
-                .filter_map(ResourceExt::uid)
-                .collect()
+    /// Says what the run waits on, or fails if waiting here is of no use.
+    async fn wait_out(&self, mut refusal: Refusal, terms: &Terms, leases: &[Lease]) -> Result<(), Failure> {
+        let is_the_last = [ExitCode::ETCD_LAST_MEMBER, ExitCode::LAST_API_SERVER].contains(&refusal.code);
+        if refusal.code == ExitCode::WINDOW_CLOSED || (terms.for_good && is_the_last) {
+            return Err(refusal.into());
+        }
+        if let Some((name, uid)) = &refusal.claimed {
+            refusal.reason = lease::advice(&refusal.reason, uid);
+            // The garbage collector would do so too, but it runs on the control plane that is being worked on.
+            if self.claimed_node(name, uid).await?.is_none() {
+                for orphan in leases.iter().filter(|lease| lease::node_uid_of(lease) == uid) {
+                    self.cluster.delete_as_read(lease::api, orphan).await?;
+                }
+            }
+        }
+        self.cluster.observer().held_up(refusal.code, refusal.reason);
+        Ok(())
+    }
+
+    async fn try_to_claim(&self, node: &Node, holder: &Holder, terms: &Terms, seen: &[Lease]) -> Result<Try, Failure> {
+        let state = NodeState::from(node);
+        let own = |leases: &[Lease]| -> Vec<Lease> {
+            let is_own = |lease: &&Lease| !Kind::Node.is_that_of(lease) && holder.holds(lease, &state.uid);
+            leases.iter().filter(is_own).cloned().collect()
         };
+        let has = |kind: Kind, leases: &[Lease]| own(leases).iter().any(|lease| kind.is_that_of(lease));
+        let claimed = |leases: &[Lease]| Try::Claimed(own(leases).iter().map(ResourceExt::name_any).collect());
         // It has been down since an earlier try, or an earlier run.
-        if let Some(own) = leases.iter().find(is_own).filter(|_| node.cordoned_by.is_some()) {
-            return Ok(Ok(own.name_any()));
+        if has(Kind::Slot, seen) && state.cordoned_by.is_some() {
+            return Ok(claimed(seen));
         }
-        let (request, budgets) =
-            (Request { node, run: &holder.run, limit: Some(limit) }, self.budgets_over(node).await?);
-        let ask = async |leases: &[Lease]| {
-            Ok::<_, Failure>(decide(&request, &self.observe(node, &limit.selector, leases, &budgets).await?))
+        let budgets = self.budgets_over(&state).await?;
+        let request = Request { node: &state, run: &holder.run, terms, is_claimed: false };
+        let ask =
+            async |leases| Ok::<_, Failure>(decide(&request, &self.observe(node, terms, leases, &budgets).await?));
+        // A run that waits keeps neither a slot nor the control plane, or it would hold up the repair that it waits for.
+        let give_back = async |leases: &[Lease], outcome: Try| {
+            for lease in own(leases) {
+                self.cluster.delete_as_read(lease::api, &lease).await?;
+            }
+            Ok(outcome)
         };
-        let mut decided_on = None;
-        if !leases.iter().any(|lease| is_own(&lease)) {
-            if let Err(refusal) = ask(&leases).await? {
-                return Ok(Err(Some(refusal)));
-            }
-            let mut slot = holder.new_lease(
-                free_slot(&leases.iter().map(ResourceExt::name_any).collect()),
-                Kind::Slot,
-                &node.name,
-                &node.uid,
-            );
-            slot.annotations_mut().insert(LIMIT.to_owned(), serde_json::to_string(limit).unwrap_or_default());
-            if !self.cluster.create_lease(&slot).await? {
-                return Ok(Err(None));
-            }
-            // A run may have come and gone meanwhile, which only a budget would mind.
-            decided_on = budgets.is_empty().then(|| of_others(&leases));
+        if let Err(refusal) = ask(seen).await? {
+            return give_back(seen, Try::Refused(refusal)).await;
         }
+        let kinds = if has_control_plane_role(node) { &[Kind::ControlPlane, Kind::Slot][..] } else { &[Kind::Slot] };
+        for &kind in kinds.iter().filter(|&&kind| !has(kind, seen)) {
+            let name = match kind {
+                Kind::Slot => free_slot(&seen.iter().map(ResourceExt::name_any).collect()),
+                _ => lease::OF_THE_CONTROL_PLANE.to_owned(),
+            };
+            let mut new = holder.new_lease(name, kind, &state.name, &state.uid);
+            new.annotations_mut().insert(LIMIT.to_owned(), serde_json::to_string(&terms.limit).unwrap_or_default());
+            if !self.cluster.create_lease(&new).await? {
+                return Ok(Try::Lost);
+            }
+        }
+
         let leases = self.cluster.leases().await?;
-        let Some(own) = leases.iter().find(is_own) else { return Ok(Err(None)) };
-        let is_as_decided = decided_on.is_some_and(|before| of_others(&leases).is_subset(&before));
+        if !kinds.iter().all(|&kind| has(kind, &leases)) {
+            return Ok(Try::Lost);
+        }
+        let is_new = |lease: &Lease| {
+            Kind::Slot.is_that_of(lease)
+                && !holder.holds(lease, &state.uid)
+                && seen.iter().all(|known| known.uid() != lease.uid())
+        };
+        // A run may also have come and gone meanwhile, which only a budget or the control plane would mind.
+        let is_as_decided = budgets.is_empty() && kinds.len() == 1 && !leases.iter().any(is_new);
         if !is_as_decided && let Err(refusal) = ask(&leases).await? {
-            self.cluster.delete_as_read(lease::api, own).await?;
+            let refused = give_back(&leases, Try::Refused(refusal)).await;
             // Or two that have seen each other could go on doing so.
             sleep(Duration::from_millis(Uuid::now_v7().as_u64_pair().1 % 500)).await;
-            return Ok(Err(Some(refusal)));
+            return refused;
         }
-        for budget in budgets.iter().filter(|budget| budget.spec.rate.is_some() && !node.is_broken) {
-            self.note_for_rate(budget, own).await?;
+        if let Err(refusal) = self.ask_etcd(node, &holder.run, terms).await? {
+            return give_back(&leases, Try::RefusedByEtcd(refusal)).await;
         }
-        Ok(Ok(own.name_any()))
+        for slot in own(&leases).iter().filter(|lease| Kind::Slot.is_that_of(lease) && !state.is_broken) {
+            for budget in budgets.iter().filter(|budget| budget.rate().is_some()) {
+                self.note_for_rate(budget, slot).await?;
+            }
+        }
+        Ok(claimed(&leases))
     }
 
     /// In a Lease of the budget's, which outlives the claim and the Node.
-    async fn note_for_rate(&self, budget: &NodeBudget, slot: &Lease) -> Result<(), Failure> {
-        let (uid, rules) = (budget.uid().unwrap_or_default(), Budget::from(budget));
+    async fn note_for_rate(&self, budget: &Budget, slot: &Lease) -> Result<(), Failure> {
+        let uid = budget.object.uid().unwrap_or_default();
         let name = Uuid::new_v5(&uid.parse().unwrap_or_default(), slot.uid().unwrap_or_default().as_bytes());
         let metadata = ObjectMeta {
             name: Some(format!("nodesaga-rate-{name}")),
             labels: Some([(BUDGET_UID.to_owned(), uid)].into()),
             annotations: Some([(NODE_UID.to_owned(), lease::node_uid_of(slot).to_owned())].into()),
-            owner_references: budget.owner_ref(&()).map(|owner| vec![owner]),
+            owner_references: budget.object.owner_ref(&()).map(|owner| vec![owner]),
             ..ObjectMeta::default()
         };
         self.cluster.create_lease(&Lease { metadata, spec: None }).await?;
-        for old in self.notes_of(budget).await?.iter().filter(|note| !is_recent(note, &rules, self.host.now().time)) {
+        for old in self.notes_of(budget).await?.iter().filter(|note| !is_recent(note, budget, self.host.now().time)) {
             self.cluster.delete_as_read(lease::api, old).await?;
         }
         Ok(())
     }
 
     /// Asks again about a node that the run has claimed, since a drain or an interruption may have taken long.
-    pub async fn check(&self, name: &Name, run: &str) -> Result<Result<(), Refusal>, Failure> {
-        let Some(node) = self.cluster.node_unless_gone(name).await?.as_ref().map(NodeState::from) else {
-            return Ok(Ok(()));
-        };
-        let budgets = self.budgets_over(&node).await?;
-        if budgets.is_empty() {
-            return Ok(Ok(()));
+    pub async fn check(&self, name: &Name, run: &str, terms: &Terms) -> Result<Result<(), Refusal>, Failure> {
+        let Some(node) = self.cluster.node_unless_gone(name).await? else { return Ok(Ok(())) };
+        match self.check_without_etcd(&node, run, terms).await? {
+            Ok(()) => self.ask_etcd(&node, run, terms).await,
+            // With its member gone, the node is as good as down.
+            Err(_) if self.has_left_etcd().await => Ok(Ok(())),
+            refused => Ok(refused),
         }
-        let state = self.observe(&node, "", &self.cluster.leases().await?, &budgets).await?;
-        Ok(decide(&Request { node: &node, run, limit: None }, &state))
+    }
+
+    /// Only nodes that are down count, and no claims. Each of those was made with this node counted, or is about to be
+    /// given back.
+    pub async fn check_without_etcd(
+        &self,
+        node: &Node,
+        run: &str,
+        terms: &Terms,
+    ) -> Result<Result<(), Refusal>, Failure> {
+        let state = NodeState::from(node);
+        let cluster_state = self.observe(node, terms, &[], &self.budgets_over(&state).await?).await?;
+        Ok(decide(&Request { node: &state, run, terms, is_claimed: true }, &cluster_state))
     }
 }

@@ -7,9 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::{Budget, Rules};
 use super::selector;
+use crate::cluster::etcd::quorum;
+use crate::cluster::node::Facts;
+use crate::cluster::resources::PodBlocker;
+use crate::cluster::servers::{Server, check_is_not_the_last};
 use crate::cluster::some_of;
-use crate::engine::Timestamp;
-use crate::workflow::{ExitCode, Share};
+use crate::engine::{Failure, Timestamp};
+use crate::workflow::{ExitCode, Share, Window};
+
+/// A node that has been begun in its run's window may still go down this long after that has closed.
+const WINDOW_GRACE_MS: u64 = 60 * 60 * 1000;
 
 /// What the gate needs to know of a Node.
 #[derive(Debug, Clone, Default)]
@@ -33,6 +40,22 @@ pub struct RunLimit {
     pub parallel: u32,
 }
 
+impl Default for RunLimit {
+    fn default() -> Self {
+        Self { selector: String::new(), parallel: 1 }
+    }
+}
+
+/// What a run means to do to a node, and the rules that it adds of its own. None of them loosens a budget.
+#[derive(Default)]
+pub struct Terms {
+    pub limit: RunLimit,
+    pub window: Window,
+    pub pod_blockers: Vec<PodBlocker>,
+    /// The node is not going to come back.
+    pub for_good: bool,
+}
+
 /// A run has the right to take a node down, or has it down.
 #[derive(Debug, Clone)]
 pub struct Claim {
@@ -53,12 +76,28 @@ pub struct BudgetState {
     pub blocker: Option<String>,
 }
 
+/// The control plane, for one of its nodes.
+pub struct ControlPlane {
+    pub node: Facts,
+    pub others: Vec<Facts>,
+    pub api_servers: Vec<Server>,
+    /// That of another of its nodes.
+    pub claim: Option<Claim>,
+    /// etcd's members are going to be asked. Otherwise their Nodes have to stand for them.
+    pub asks_etcd: bool,
+}
+
 /// The cluster, as far as it bears on one node.
+#[derive(Default)]
 pub struct ClusterState {
     /// Those of other nodes.
     pub claims: Vec<Claim>,
     /// Those that select the node.
     pub budgets: Vec<BudgetState>,
+    /// What one of the run's own blockers says.
+    pub blocker: Option<String>,
+    /// `None` for a worker.
+    pub control_plane: Option<ControlPlane>,
     pub now: Timestamp,
 }
 
@@ -66,8 +105,9 @@ pub struct ClusterState {
 pub struct Request<'a> {
     pub node: &'a NodeState,
     pub run: &'a str,
-    /// `None` for a node that has been claimed, and is asked about again just before the act.
-    pub limit: Option<&'a RunLimit>,
+    pub terms: &'a Terms,
+    /// The run has the node's Leases, and asks again just before it acts.
+    pub is_claimed: bool,
 }
 
 /// Why a node may not go down now.
@@ -75,24 +115,85 @@ pub struct Request<'a> {
 pub struct Refusal {
     pub code: ExitCode,
     pub reason: String,
-    /// A node whose claim stands in the way.
-    pub claimed_uid: Option<String>,
+    /// The name and the UID of a node whose claim stands in the way.
+    pub claimed: Option<(String, String)>,
+}
+
+impl Refusal {
+    fn new(code: ExitCode, reason: String) -> Self {
+        Self { code, reason, claimed: None }
+    }
+
+    fn by_claims(claims: &[&Claim]) -> Self {
+        Self {
+            code: ExitCode::LEASE_BUSY,
+            reason: some_of(claims.iter().map(|claim| format!("{} has node {} down", claim.holder, claim.node.name))),
+            claimed: claims.first().map(|claim| (claim.node.name.clone(), claim.node.uid.clone())),
+        }
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.code.unwrap_or(ExitCode::FAILED), failure.message)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(refusal.reason).named(refusal.code)
+    }
 }
 
 pub fn decide(request: &Request<'_>, state: &ClusterState) -> Result<(), Refusal> {
-    for budget in &state.budgets {
-        budget.admit(request, state).map_err(|reason| Refusal {
-            code: ExitCode::NODE_BUDGET_BLOCKED,
-            reason: format!("NodeBudget {}: {reason}", budget.budget.name),
-            claimed_uid: None,
-        })?;
+    let Request { node, terms, is_claimed, .. } = *request;
+    let grace_ms = if is_claimed { WINDOW_GRACE_MS } else { 0 };
+    if !terms.window.opens_in_ms(state.now.0 - grace_ms.cast_signed() * 1000).is_ok_and(|ms| ms <= grace_ms) {
+        return Err(Refusal::new(ExitCode::WINDOW_CLOSED, format!("the run's window is closed: {}", terms.window)));
     }
-    let Some(own) = request.limit else { return Ok(()) };
+    state.control_plane.iter().try_for_each(|control_plane| control_plane.admit(request))?;
+    let blocked = |reason| Refusal::new(ExitCode::NODE_BUDGET_BLOCKED, reason);
+    for budget in &state.budgets {
+        let named = |reason| blocked(format!("NodeBudget {}: {reason}", budget.budget.name));
+        budget.admit(request, state).map_err(named)?;
+    }
+    state.blocker.clone().map(blocked).map_or(Ok(()), Err)?;
     // A run that has left its node down has ended, and its limit with it.
     let others = state.claims.iter().filter(|claim| !claim.node.is_left_down).filter_map(|claim| claim.limit.as_ref());
     let mut asked = HashSet::new();
-    let limits = std::iter::once(own).chain(others).filter(|limit| asked.insert((&limit.selector, limit.parallel)));
-    limits.into_iter().try_for_each(|limit| limit.admit(request.node, &state.claims))
+    let limits =
+        [&terms.limit].into_iter().chain(others).filter(|limit| asked.insert((&limit.selector, limit.parallel)));
+    limits.into_iter().try_for_each(|limit| limit.admit(node, &state.claims))
+}
+
+impl ControlPlane {
+    fn admit(&self, request: &Request<'_>) -> Result<(), Refusal> {
+        let (for_good, is_broken) = (request.terms.for_good, request.node.is_broken);
+        if let Some(claim) = &self.claim {
+            return Err(Refusal::by_claims(&[claim]));
+        }
+        // The only one that a cluster has cannot be upgraded in any other way.
+        if for_good || (!is_broken && self.others.iter().any(|other| other.control_plane)) {
+            check_is_not_the_last(&self.node, &self.api_servers)?;
+        }
+        let peers: Vec<&Facts> = self.others.iter().filter(|other| !for_good || other.etcd).collect();
+        let down: Vec<String> = peers.iter().filter(|peer| !peer.ready).map(|peer| peer.name.clone()).collect();
+        match for_good {
+            false if !is_broken && !down.is_empty() => Err(Refusal::new(
+                ExitCode::NODE_NOT_READY,
+                format!("of the control plane, not Ready: {}", some_of(down)),
+            )),
+            true if self.node.etcd && !self.asks_etcd && peers.len() - down.len() < quorum(peers.len()) => {
+                let reason = format!(
+                    "too few of the other etcd nodes are Ready: {} of {}",
+                    peers.len() - down.len(),
+                    peers.len()
+                );
+                Err(Refusal::new(ExitCode::ETCD_QUORUM_AT_RISK, reason))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl RunLimit {
@@ -102,11 +203,7 @@ impl RunLimit {
         if !selector.matches(&node.labels) || taken.len() < self.parallel as usize {
             return Ok(());
         }
-        Err(Refusal {
-            code: ExitCode::LEASE_BUSY,
-            reason: some_of(taken.iter().map(|claim| format!("{} has node {} down", claim.holder, claim.node.name))),
-            claimed_uid: taken.first().map(|claim| claim.node.uid.clone()),
-        })
+        Err(Refusal::by_claims(&taken))
     }
 }
 
@@ -124,7 +221,7 @@ impl BudgetState {
             return Ok(());
         }
         let rules = self.check_is_open(state.now)?;
-        if request.limit.is_some() {
+        if !request.is_claimed {
             self.room_in_rate(rules, &state.claims)?;
         }
         // It counts already, though it may still have pods that a window or a blocker protects.

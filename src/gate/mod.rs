@@ -1,12 +1,13 @@
 //! The gate says whether a node may go down now, and why not.
 //!
-//! [`decide`] is the pure decision. `observe` reads what it needs from the cluster, and `claim` turns a yes into a Lease
-//! that every other run, on any machine, has to count.
+//! [`decide`] is the pure decision, and `observe` reads what it needs from the cluster. `etcd` asks the members, wherever they
+//! can be reached. `claim` turns a yes into Leases that every other run, on any machine, has to count.
 
 pub mod blockers;
 mod budget;
 mod claim;
 pub mod decide;
+pub mod etcd;
 pub mod observe;
 mod selector;
 #[cfg(test)]
@@ -16,12 +17,13 @@ use crate::cluster::Cluster;
 use crate::host::Host;
 
 pub use budget::Budget;
-pub use decide::RunLimit;
+pub use decide::{Refusal, RunLimit, Terms};
 
-/// What asking the gate takes.
+/// The cluster that the gate guards, and the ways to ask what the API does not tell.
 pub struct Gate<'a> {
     pub cluster: &'a Cluster<'a>,
     pub host: &'a Host,
     /// Where to ask for alerts.
-    pub prometheus: Option<&'a str>,
+    pub prometheus: Option<String>,
+    pub etcd: etcd::Route<'a>,
 }

@@ -1,6 +1,6 @@
 //! Reads from the cluster what the gate's decision needs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -8,10 +8,13 @@ use kube::api::ListParams;
 use kube::core::SelectorExt;
 use kube::{Api, CustomResourceExt, ResourceExt};
 
-use super::decide::{BudgetState, Claim, ClusterState, NodeState};
+use super::decide::{BudgetState, Claim, ClusterState, ControlPlane, NodeState, RunLimit, Terms};
+use super::etcd::Route;
 use super::{Budget, Gate};
 use crate::cluster::lease::{self, Kind, NODE_UID};
-use crate::cluster::node::{REASON, cordoned_by, is_cordoned, is_ready};
+use crate::cluster::node::{
+    CONTROL_PLANE_ROLES, Facts, REASON, cordoned_by, has_control_plane_role, is_cordoned, is_ready,
+};
 use crate::cluster::resources::NodeBudget;
 use crate::engine::{Failure, Timestamp};
 
@@ -45,13 +48,13 @@ impl Claim {
 
 /// Whether a note of a budget's rate still counts.
 pub(super) fn is_recent(note: &Lease, budget: &Budget, now: Timestamp) -> bool {
-    let per = budget.rules.as_ref().ok().and_then(|rules| rules.rate).map_or(0, |(_, per)| per.millis());
+    let per = budget.rate().map_or(0, |(_, per)| per.millis());
     note.creation_timestamp().is_some_and(|made| now.ms_since(Timestamp(made.0.as_microsecond())) < per)
 }
 
 impl Gate<'_> {
     /// None where the resource is not installed.
-    pub(super) async fn budgets(&self) -> Result<Vec<NodeBudget>, Failure> {
+    async fn budgets(&self) -> Result<Vec<NodeBudget>, Failure> {
         let list = async |client| Api::<NodeBudget>::all(client).list(&ListParams::default()).await;
         if let Some(listed) = self.cluster.call_or(&[403, 404], list).await? {
             return Ok(listed.items);
@@ -66,76 +69,109 @@ impl Gate<'_> {
         }
     }
 
+    /// Those that select the node.
+    pub(super) async fn budgets_over(&self, node: &NodeState) -> Result<Vec<Budget>, Failure> {
+        let budgets = self.budgets().await?.into_iter().map(Budget::from);
+        Ok(budgets.filter(|budget| budget.selector.matches(&node.labels)).collect())
+    }
+
     /// The notes of a budget's rate, old ones too.
-    pub(super) async fn notes_of(&self, budget: &NodeBudget) -> Result<Vec<Lease>, Failure> {
-        if budget.spec.rate.is_none() {
+    pub(super) async fn notes_of(&self, budget: &Budget) -> Result<Vec<Lease>, Failure> {
+        if budget.rate().is_none() {
             return Ok(Vec::new());
         }
-        let selector = format!("{BUDGET_UID}={}", budget.uid().unwrap_or_default());
+        let selector = format!("{BUDGET_UID}={}", budget.object.uid().unwrap_or_default());
         self.cluster.list(lease::api, ListParams::default().labels(&selector)).await
     }
 
     /// `asking` is the node that is to go down, if one is.
     pub async fn budget_state(
         &self,
-        object: &NodeBudget,
+        budget: Budget,
         nodes: Vec<NodeState>,
         asking: Option<&str>,
     ) -> Result<BudgetState, Failure> {
-        let (budget, now) = (Budget::from(object), self.host.now().time);
-        let notes = self.notes_of(object).await?;
-        let recent = notes.iter().filter(|note| is_recent(note, &budget, now));
+        let notes = self.notes_of(&budget).await?;
+        let recent = notes.iter().filter(|note| is_recent(note, &budget, self.host.now().time));
         let lately_taken = recent.filter_map(|note| note.annotations().get(NODE_UID).cloned()).collect();
-        Ok(BudgetState {
-            budget,
-            nodes,
-            lately_taken,
-            blocker: self.first_blocker(&object.spec.blockers, asking).await,
-        })
+        let blocker = self.first_blocker(&budget.object.spec.blockers, asking).await;
+        Ok(BudgetState { budget, nodes, lately_taken, blocker })
     }
 
     /// The Nodes are read after `leases`, so one whose claim has just gone is seen as its run has left it.
     pub(super) async fn observe(
         &self,
-        node: &NodeState,
-        selector: &str,
+        node: &Node,
+        terms: &Terms,
         leases: &[Lease],
-        budgets: &[NodeBudget],
+        budgets: &[Budget],
     ) -> Result<ClusterState, Failure> {
-        let mut states = Vec::new();
-        for object in budgets {
-            let nodes = self.cluster.nodes(&Budget::from(object).selector.to_string()).await?;
-            states
-                .push(self.budget_state(object, nodes.iter().map(NodeState::from).collect(), Some(&node.name)).await?);
+        let (name, mut states) = (node.name_any(), Vec::new());
+        for budget in budgets {
+            let nodes = self.cluster.nodes(&budget.selector.to_string()).await?.iter().map(NodeState::from).collect();
+            states.push(self.budget_state(budget.clone(), nodes, Some(&name)).await?);
         }
+        let of_others = |kind: Kind| {
+            let is_of_another = move |lease: &&Lease| {
+                kind.is_that_of(lease) && Some(lease::node_uid_of(lease)) != node.metadata.uid.as_deref()
+            };
+            leases.iter().filter(is_of_another).map(|lease| {
+                let (name, uid) = (lease::node_of(lease).to_owned(), lease::node_uid_of(lease).to_owned());
+                Claim::of(lease, NodeState { name, uid, ..NodeState::default() })
+            })
+        };
+        Ok(ClusterState {
+            claims: self.with_their_nodes(of_others(Kind::Slot).collect(), &terms.limit, &states).await?,
+            budgets: states,
+            blocker: self.blocking_pod(&terms.pod_blockers, &name).await,
+            control_plane: match has_control_plane_role(node) {
+                true => Some(self.control_plane(node, of_others(Kind::ControlPlane).next()).await?),
+                false => None,
+            },
+            now: self.host.now().time,
+        })
+    }
+
+    async fn with_their_nodes(
+        &self,
+        mut claims: Vec<Claim>,
+        own: &RunLimit,
+        budgets: &[BudgetState],
+    ) -> Result<Vec<Claim>, Failure> {
         let known: HashMap<&str, &NodeState> =
-            states.iter().flat_map(|state| &state.nodes).map(|node| (&*node.uid, node)).collect();
-        let slots = leases.iter().filter(|lease| Kind::Slot.is_that_of(lease) && lease::node_uid_of(lease) != node.uid);
-        let mut claims = Vec::new();
-        for slot in slots {
-            let (name, uid) = (lease::node_of(slot).to_owned(), lease::node_uid_of(slot).to_owned());
-            claims.push(Claim::of(slot, NodeState { name, uid, ..NodeState::default() }));
-        }
-        // With no selector anywhere and room under every limit, the decision does not depend on the claimed Nodes.
-        let count = claims.len();
-        let limits = || claims.iter().filter_map(|claim| claim.limit.as_ref());
-        let reads_nodes = !selector.is_empty()
-            || limits().any(|limit| !limit.selector.is_empty() || limit.parallel as usize <= count);
+            budgets.iter().flat_map(|state| &state.nodes).map(|node| (&*node.uid, node)).collect();
+        // While every limit has room for all claims, it does not matter which of them it selects.
+        let is_full = |limit: &RunLimit| limit.parallel as usize <= claims.len();
+        let may_refuse = is_full(own) || claims.iter().filter_map(|claim| claim.limit.as_ref()).any(is_full);
         for claim in &mut claims {
             if let Some(&known) = known.get(&*claim.node.uid) {
                 claim.node = known.clone();
-            } else if reads_nodes {
-                let get = async |client| Api::<Node>::all(client).get(&claim.node.name).await;
-                claim.node =
-                    self.cluster.call_or(&[404], get).await?.as_ref().map_or(claim.node.clone(), NodeState::from);
+            } else if may_refuse && let Some(node) = self.claimed_node(&claim.node.name, &claim.node.uid).await? {
+                claim.node = NodeState::from(&node);
             }
         }
-        Ok(ClusterState { claims, budgets: states, now: self.host.now().time })
+        Ok(claims)
     }
 
-    pub(super) async fn budgets_over(&self, node: &NodeState) -> Result<Vec<NodeBudget>, Failure> {
-        let mut budgets = self.budgets().await?;
-        budgets.retain(|budget| Budget::from(budget).selector.matches(&node.labels));
-        Ok(budgets)
+    /// `None` once it has been deleted.
+    pub(super) async fn claimed_node(&self, name: &str, uid: &str) -> Result<Option<Node>, Failure> {
+        let found = self.cluster.call_or(&[404], async |client| Api::<Node>::all(client).get(name).await).await?;
+        Ok(found.filter(|node| node.metadata.uid.as_deref() == Some(uid)))
+    }
+
+    async fn control_plane(&self, node: &Node, claim: Option<Claim>) -> Result<ControlPlane, Failure> {
+        let (node, mut others) = (Facts::of(node, &self.host.facts), self.control_plane_nodes().await?);
+        others.retain(|other| other.uid != node.uid);
+        let (api_servers, asks_etcd) = (self.cluster.servers(&node).await?, !matches!(self.etcd, Route::None));
+        Ok(ControlPlane { node, others, api_servers, claim, asks_etcd })
+    }
+
+    pub async fn control_plane_nodes(&self) -> Result<Vec<Facts>, Failure> {
+        let mut nodes = BTreeMap::new();
+        for label in CONTROL_PLANE_ROLES {
+            let found = self.cluster.nodes(label).await?;
+            nodes.extend(found.iter().map(|node| (node.name_any(), Facts::of(node, &self.host.facts))));
+        }
+        Ok(nodes.into_values().collect())
     }
 }

@@ -5,9 +5,11 @@ use kube::core::SelectorExt;
 use serde_json::{Value, json};
 
 use super::claim::free_slot;
-use super::decide::{BudgetState, Claim, ClusterState, NodeState, Request, RunLimit, decide};
+use super::decide::{BudgetState, Claim, ClusterState, ControlPlane, NodeState, Request, RunLimit, Terms, decide};
 use super::{Budget, selector};
+use crate::cluster::node::Facts;
 use crate::cluster::resources::NodeBudget;
+use crate::cluster::servers::Server;
 use crate::engine::Timestamp;
 
 /// Thursday, 1 January 1970, at midnight.
@@ -30,11 +32,16 @@ fn node(text: &str) -> NodeState {
 
 fn budget(mut spec: Value) -> Budget {
     spec.as_object_mut().unwrap().entry("nodeSelector").or_insert(json!({}));
-    (&NodeBudget::new("b", serde_json::from_value(spec).unwrap())).into()
+    NodeBudget::new("b", serde_json::from_value(spec).unwrap()).into()
 }
 
 fn limit(selector: &str, parallel: u32) -> RunLimit {
     RunLimit { selector: selector.to_owned(), parallel }
+}
+
+fn claim(node: &NodeState, limit: RunLimit, state: &ClusterState) -> Result<(), String> {
+    let request = Request { node, run: "own", terms: &Terms { limit, ..Terms::default() }, is_claimed: false };
+    decide(&request, state).map_err(|refusal| refusal.reason)
 }
 
 fn state_of(budget: Budget, nodes: &[NodeState]) -> BudgetState {
@@ -49,8 +56,7 @@ fn ask(spec: Value, nodes: &str, change: impl FnOnce(&mut BudgetState)) -> Resul
     let claims = held.map(|text| Claim { node: node(text), holder: "a run".into(), limit: None }).collect();
     let mut state = state_of(budget(spec), &all);
     change(&mut state);
-    let request = Request { node: &all[0], run: "own", limit: Some(&limit("", 99)) };
-    decide(&request, &ClusterState { claims, budgets: vec![state], now: NOW }).map_err(|refusal| refusal.reason)
+    claim(&all[0], limit("", 99), &ClusterState { claims, budgets: vec![state], now: NOW, ..ClusterState::default() })
 }
 
 #[test]
@@ -95,13 +101,56 @@ fn a_budget_counts_every_node_that_is_down_and_blocks_on_what_it_cannot_check() 
 fn a_run_s_limit_binds_other_runs_on_its_own_nodes_while_it_lasts() {
     let ask = |asking: &str, own: RunLimit, held: NodeState| {
         let claims = vec![Claim { node: held, holder: "a run".into(), limit: Some(limit("zone=a", 1)) }];
-        let request = Request { node: &node(asking), run: "own", limit: Some(&own) };
-        decide(&request, &ClusterState { claims, budgets: Vec::new(), now: NOW }).is_ok()
+        claim(&node(asking), own, &ClusterState { claims, ..ClusterState::default() }).is_ok()
     };
     assert!(!ask("a1", limit("", 9), node("a2")) && !ask("b1", limit("", 1), node("a2")));
     assert!(ask("b1", limit("zone=b", 1), node("a2")) && ask("b1", limit("", 2), node("a2")));
     assert!(ask("a1", limit("", 2), NodeState { is_left_down: true, ..node("a2") }));
     assert!(!ask("a1", limit("", 1), NodeState { is_left_down: true, ..node("a2") }));
+}
+
+#[test]
+fn a_run_s_window_has_to_be_open_for_a_claim_and_may_have_closed_an_hour_before_the_act() {
+    let code = |window: &str, is_claimed| {
+        let terms = Terms { window: window.parse().unwrap(), ..Terms::default() };
+        let request = Request { node: &node("a1"), run: "own", terms: &terms, is_claimed };
+        decide(&request, &ClusterState::default()).map_or_else(|refusal| refusal.code.number, |()| 0)
+    };
+    let windows = ["wed 23:00-01:00", "wed 22:00-23:30", "wed 21:00-22:30", "thu 00:30-02:00"];
+    assert_eq!(
+        windows.map(|window| [code(window, false), code(window, true)]),
+        [[0, 0], [198, 0], [198, 198], [198, 198]]
+    );
+}
+
+#[test]
+fn the_control_plane_keeps_an_api_server_and_its_other_nodes() {
+    // The first asks. `R` is Ready with its API server up, `r` Ready without that, and `!` not Ready.
+    let code = |nodes: &str, for_good: bool, asks_etcd: bool| {
+        let facts = |kind: char| Facts { ready: kind != '!', control_plane: true, etcd: true, ..Facts::default() };
+        let up = nodes.chars().enumerate().filter(|&(place, kind)| kind == 'R' || place == 0);
+        let api_servers = up.map(|(place, _)| Server { url: String::new(), is_on_the_node: place == 0 }).collect();
+        let others = nodes.chars().skip(1).map(facts).collect();
+        let control_plane = Some(ControlPlane { node: facts('R'), others, api_servers, claim: None, asks_etcd });
+        let node = NodeState { is_broken: nodes.starts_with('!'), ..node("a1") };
+        let request =
+            Request { node: &node, run: "own", terms: &Terms { for_good, ..Terms::default() }, is_claimed: false };
+        decide(&request, &ClusterState { control_plane, ..ClusterState::default() })
+            .map_or_else(|refusal| refusal.code.number, |()| 0)
+    };
+    // For a while; for good with etcd's own word to follow; for good without it.
+    let cases = [
+        ("RRR", [0, 0, 0]),
+        ("R", [0, 172, 172]),
+        ("Rrr", [172, 172, 172]),
+        ("RR!", [175, 0, 184]),
+        ("RRRR!", [175, 0, 0]),
+        ("!RR", [0, 0, 0]),
+        ("!R!", [0, 0, 184]),
+    ];
+    for (nodes, codes) in cases {
+        assert_eq!([code(nodes, false, true), code(nodes, true, true), code(nodes, true, false)], codes, "{nodes}");
+    }
 }
 
 /// Where one run is in [`super::claim`]'s order of reading, creating, reading again and giving back.
@@ -126,17 +175,17 @@ fn no_interleaving_exceeds_a_budget_or_a_limit_and_none_is_stuck() {
         let limits = nodes.each_ref().map(|node| limit(&format!("zone in ({},b)", node.labels["zone"]), rng.u32(1..5)));
         let (mut stages, mut slots) = (vec![Stage::Waiting; nodes.len()], BTreeMap::<String, usize>::new());
         let may_go = |run: usize, slots: &BTreeMap<String, usize>| {
-            let claim = |&other: &usize| Claim {
+            let of_run = |&other: &usize| Claim {
                 node: nodes[other].clone(),
                 holder: String::new(),
                 limit: Some(limits[other].clone()),
             };
-            let claims = slots.values().filter(|&&other| other != run).map(claim).collect();
+            let claims = slots.values().filter(|&&other| other != run).map(of_run).collect();
             let budgets =
                 specs.iter().cloned().map(budget).filter(|budget| budget.selector.matches(&nodes[run].labels));
-            let state =
-                ClusterState { claims, budgets: budgets.map(|budget| state_of(budget, &nodes)).collect(), now: NOW };
-            decide(&Request { node: &nodes[run], run: "", limit: Some(&limits[run]) }, &state).is_ok()
+            let budgets = budgets.map(|budget| state_of(budget, &nodes)).collect();
+            claim(&nodes[run], limits[run].clone(), &ClusterState { claims, budgets, ..ClusterState::default() })
+                .is_ok()
         };
         for turn in 0.. {
             let Some(run) = rng.choice((0..nodes.len()).filter(|&run| stages[run] != Stage::Done).collect::<Vec<_>>())

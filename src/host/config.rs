@@ -71,6 +71,12 @@ impl ConfigDir {
         Ok(binder)
     }
 
+    /// This machine's parameters for the workflow, as they are written.
+    pub fn saved_params(&self, workflow: &str) -> Result<Object, Invalid> {
+        let path = self.params(workflow)?;
+        document::parse(&read_text(&path)?).and_then(|root| root.read()).map_err(|fault| fault.in_file(path.display()))
+    }
+
     pub fn save_params(&self, workflow: &str, params: &Object) -> Result<(), Invalid> {
         let path = self.params(workflow)?;
         let as_its_extension_says = |yaml: String| match path.extension().is_some_and(|extension| extension == "json") {

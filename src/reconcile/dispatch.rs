@@ -166,6 +166,21 @@ impl Dispatch<'_> {
         json!({"kubeconfig": self.admin.kubeconfig, "context": server.or(self.observed.api_servers.first().copied()).or_else(any)})
     }
 
+    /// One that outlasts the restart, if that takes a healthy node or one of its servers away. A repair asks nobody.
+    fn api_for_the_gate(&self, component: Component, node: &Node) -> Option<Value> {
+        let others = || self.observed.api_servers.iter().copied().filter(|&address| address != node.address);
+        let process = self.observed.machines.get(&node.address)?.get().ok()?.process(component)?;
+        let server = match component {
+            Component::Kubelet if process.is_healthy => self.observed.api_servers.first().copied(),
+            Component::ApiServer if self.observed.api_servers.contains(&node.address) => others().next(),
+            Component::Etcd if self.members().len() > 2 && self.members().iter().all(Member::is_in_sync) => {
+                others().next()
+            }
+            _ => None,
+        }?;
+        self.observed.kubernetes.get().ok()?.nodes.get(&node.name()).map(|_| self.api(Some(server)))
+    }
+
     fn put(&self, name: &str, text: &str) -> io::Result<PathBuf> {
         let path = self.outbox.join(name);
         write_atomically(&path, text.as_bytes(), Some(0o600)).map(|()| path)
@@ -198,8 +213,15 @@ impl Dispatch<'_> {
             Component::Etcd => joining(&peers, if how == Start::Founding { "new" } else { "existing" }),
             _ => Vec::new(),
         };
-        let machines =
-            self.nodes(nodes).map(|node| self.machine(component, node, &first)).collect::<io::Result<Vec<_>>>()?;
+        let machine = |node| {
+            let mut machine = self.machine(component, node, &first)?;
+            if let Some(api) = self.api_for_the_gate(component, node).filter(|_| how == Start::Again) {
+                let holder = format!("the reconciler of {}", self.desired.name);
+                machine["gate"] = json!({"api": api, "holder": holder, "max_unavailable": nodes.len()});
+            }
+            Ok(machine)
+        };
+        let machines = self.nodes(nodes).map(machine).collect::<io::Result<Vec<_>>>()?;
         let mut params = json!({"machines": machines});
         if how == Start::Founding {
             params["machines"].as_array_mut().into_iter().flatten().for_each(may_begin);

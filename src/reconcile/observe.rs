@@ -25,6 +25,7 @@ use crate::actions::inspect::{InspectWith, Inspection, Wanted};
 use crate::cluster::etcd::Etcd;
 use crate::cluster::node::{is_ready, is_silent};
 use crate::cluster::{Connection, ObjectRef, Observer, host_of, https_url};
+use crate::distribution::KNOWN;
 use crate::engine::Failure;
 use crate::host::ssh::{Login, Question};
 use crate::host::{Environment, sha256};
@@ -36,13 +37,6 @@ const API_MAX: HumanDuration = HumanDuration::minutes(2);
 /// Each is a process of ssh.
 const MACHINES_AT_ONCE_MAX: usize = 128;
 pub const STAMP: &str = "cluster.json";
-/// What kubeadm, a plain etcd, RKE2 and k3s leave on a machine.
-const SIGNS_OF_OTHERS: [&str; 4] = [
-    "/etc/kubernetes/kubelet.conf",
-    "/var/lib/etcd/member",
-    "/var/lib/rancher/rke2/agent",
-    "/var/lib/rancher/k3s/agent",
-];
 const NO_AUTHORITY: &str = "there is no certificate authority yet";
 
 /// How the machines are reached.
@@ -135,7 +129,12 @@ impl Prober<'_> {
             variable: REVISION_VARIABLE.to_owned(),
             cacert: format!("{}/{}", Component::Rivers.folder(), Authority::Kubernetes.file()),
             describe: Component::ALL.map(Component::folder).into(),
-            look_for: SIGNS_OF_OTHERS.into_iter().map(str::to_owned).chain([data.clone()]).collect(),
+            look_for: KNOWN
+                .iter()
+                .flat_map(|known| known.traces)
+                .map(|&path| path.to_owned())
+                .chain([data.clone()])
+                .collect(),
             read: vec![stamp.clone()],
         };
         let mut found = self.inspect(node, &with).await?;

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use super::Rehearsal;
 use super::fault::Fault;
 use super::script::{Notes, Script};
-use crate::engine::{Ending, Operator, Parked, Timestamp};
+use crate::engine::{Ending, Operator, Parked, Timestamp, Verdict};
 use crate::host::os;
 use crate::host::sandbox::{Facts, Sandbox};
 use crate::host::simulation::{self, Moment};
-use crate::journal::StateDir;
+use crate::journal::{Journal, JournalError, StateDir};
 use crate::runner::library::Library;
 use crate::runner::{self, Driven, Moved, NewRun, RunError, Runner, Site, Stopped};
 
@@ -24,12 +24,20 @@ const KEY: &str = "rehearsal";
 pub struct Played {
     /// `None` if the run never ends.
     pub ending: Option<Ending>,
+    pub blame: Option<Blame>,
     pub before: Facts,
     pub after: Facts,
     /// As one more reboot would leave it. Only where changes are traced.
     pub after_next_boot: Facts,
     pub notes: Notes,
     pub history: Vec<String>,
+}
+
+/// The step that has failed a run.
+pub struct Blame {
+    pub step: String,
+    /// It, or the step of a child that it has called, was interrupted, and `on_interrupt: fail` allows no other attempt.
+    pub is_as_asked: bool,
 }
 
 /// This says how one case is to be played, above all which faults it is to meet.
@@ -63,10 +71,15 @@ impl Rehearsal {
         let before = sandbox.facts()?;
         let script = Rc::new(Script::new(setup.faults, sandbox.clone(), setup.traces_changes.then(|| before.clone())));
         let ending = simulator.run_to_the_end(&script)?;
+        let mut blame = None;
+        if ending.as_ref().is_some_and(|ending| ending.state != Verdict::Succeeded) {
+            let state = simulator.state.clone();
+            blame = simulator.process(find_blame(&state))??;
+        }
         let (after, history) = (sandbox.facts()?, sandbox.history());
         let after_next_boot =
             if setup.traces_changes { sandbox.power_cycle().and_then(|()| sandbox.facts())? } else { Facts::new() };
-        Ok(Played { ending, before, after, after_next_boot, notes: script.notes.take(), history })
+        Ok(Played { ending, blame, before, after, after_next_boot, notes: script.notes.take(), history })
     }
 }
 
@@ -120,6 +133,21 @@ impl Simulator<'_> {
         }
         Ok(None)
     }
+}
+
+async fn find_blame(state: &StateDir) -> Result<Option<Blame>, JournalError> {
+    let Some(journal) = Journal::read(state).await? else { return Ok(None) };
+    let mut family: Vec<_> = journal.run_with_key(KEY).await?.into_iter().collect();
+    let (mut step, mut is_as_asked) = (None, false);
+    while let Some(row) = family.pop() {
+        let run = journal.load(&row).await?;
+        let Some(unit) = run.blamed().last() else { continue };
+        step.get_or_insert_with(|| run.label(unit));
+        is_as_asked |= run.has_had_its_one_attempt(run.origin_of_failure(unit));
+        family.extend(journal.children(&row).await?);
+    }
+    journal.close().await;
+    Ok(step.map(|step| Blame { step, is_as_asked }))
 }
 
 /// Does what the OS's timer and then an operator would. Approvals are given.

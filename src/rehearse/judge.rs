@@ -9,9 +9,6 @@ use crate::engine::{Ending, Verdict};
 use crate::host::sandbox::{Expectations, Facts, Kind, kind_of};
 use crate::workflow::ExitCode;
 
-/// The words of a failure that `on_interrupt: fail` has asked for.
-const AT_MOST_ONCE: &str = "`on_interrupt: fail` does not allow";
-
 /// This tells a workflow's author what a case has left wrong, which step is the likely cause, and the fix.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Finding {
@@ -67,7 +64,7 @@ impl Judge {
             return Some(Finding { step: at, problem: "the run never ends".to_owned(), fix });
         };
         let is_only_interrupted = case.notes.met.iter().all(|opening| opening.fault.is_death());
-        let has_failed_as_asked = ending.error.as_ref().is_some_and(|error| error.contains(AT_MOST_ONCE));
+        let has_failed_as_asked = case.blame.as_ref().is_some_and(|blame| blame.is_as_asked);
         if ending.code == ExitCode::UNDO_FAILED
             || (ending.state != Verdict::Succeeded && is_only_interrupted && !has_failed_as_asked)
         {
@@ -151,8 +148,7 @@ impl Judge {
     fn explain_failure(&self, case: &Played, ending: &Ending) -> Finding {
         let error = ending.error.clone().unwrap_or_default();
         let problem = format!("the run ends with {}: {error:.200}", ending.code);
-        let failed =
-            error.split("step ").nth(1).and_then(|rest| rest.split(": ").next()).unwrap_or("the run").to_owned();
+        let failed = case.blame.as_ref().map_or("the run", |blame| &blame.step).to_owned();
         let reboot = case.notes.met.iter().find(|opening| opening.fault.reboots());
         // Something that an earlier step had provided, and that a reboot takes away.
         let is_lost = |change: &&Change| {

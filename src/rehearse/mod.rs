@@ -22,11 +22,11 @@ use case::{Played, Setup};
 use judge::{Finding, Judge};
 
 /// The name and text of each file in `workflows/scenarios/`.
-const SHIPPED_SCENARIOS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
+const SHIPPED_SCENARIOS: &[(&str, &str, bool)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
 const CASES_MAX: usize = 2_000_000;
 
 pub fn shipped_scenario(workflow: &str) -> Option<&'static str> {
-    SHIPPED_SCENARIOS.iter().find(|(name, _)| *name == workflow).map(|&(_, text)| text)
+    SHIPPED_SCENARIOS.iter().find(|(name, ..)| *name == workflow).map(|&(_, text, _)| text)
 }
 
 /// This plays one workflow on one scenario, under all faults or under those of a single case.

@@ -33,6 +33,9 @@ pub struct RunStatus {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub undoable: bool,
     pub waiting_on: Option<String>,
+    /// Of the list that is under way in a child, such as the workers of an upgrade.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<ChildProgress>,
     #[serde(skip)]
     pub failed_step: Option<String>,
     /// The end of what the failed step printed.
@@ -41,6 +44,14 @@ pub struct RunStatus {
     pub next: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<Vec<StepStatus>>,
+}
+
+/// How far a `for_each` of a child run has got.
+#[derive(Serialize)]
+pub struct ChildProgress {
+    pub step: String,
+    #[serde(flatten)]
+    pub list: ListProgress,
 }
 
 /// This says where one step, or one item of it, stands in a run's status.
@@ -78,10 +89,21 @@ impl RunStatus {
             }
             status.next = next_command(&top.short_id(), &run, &status);
         }
-        if status.waiting_on.is_none() && status.state == State::Running {
-            for child in journal.children(row).await?.iter().filter(|child| child.ending.is_none()) {
-                if let Some(what) = Box::pin(Self::read(journal, state, child, now)).await?.waiting_on {
-                    status.waiting_on = Some(format!("{}: {what}", child.title()));
+        if run.ending().is_none() && (status.waiting_on.is_none() || status.state != State::Running) {
+            let is_silent = |status: &Self| status.waiting_on.is_none() && status.state == State::Running;
+            for row in journal.children(row).await?.iter().filter(|child| child.ending.is_none()) {
+                let mut child = Box::pin(Self::read(journal, state, row, now)).await?;
+                if is_silent(&status) {
+                    status.waiting_on = child.waiting_on.take().map(|what| format!("{}: {what}", row.title()));
+                }
+                let under_way =
+                    child.steps.into_iter().flatten().find_map(|StepStatus { id: step, progress, .. }| {
+                        progress
+                            .filter(|list| list.done + list.failed < list.total)
+                            .map(|list| ChildProgress { step, list })
+                    });
+                status.progress = status.progress.or(child.progress.filter(|_| under_way.is_none())).or(under_way);
+                if !is_silent(&status) {
                     break;
                 }
             }
@@ -142,6 +164,7 @@ impl RunStatus {
             masked_outputs: ending.map(|ending| ending.secrets.places()).unwrap_or_default(),
             undoable: ending.is_some_and(|ending| ending.undoable),
             waiting_on: None,
+            progress: None,
             failed_step: None,
             last_output: Vec::new(),
             next: None,

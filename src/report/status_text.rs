@@ -17,6 +17,7 @@ pub fn run_page(status: &RunStatus, program: &str) -> String {
     ];
     facts.extend(status.ended.map(|ended| ("Took", duration(ended.ms_since(status.started)))));
     facts.extend(status.parent.map(|parent| ("Caller", parent.to_string())));
+    facts.extend(status.progress.as_ref().map(|child| ("Progress", format!("{}: {}", child.step, child.list))));
     facts.extend(status.waiting_on.clone().map(|what| ("Waiting", what)));
     facts.extend(status.error.clone().map(|error| ("Error", error)));
     let mut page: String =

@@ -223,6 +223,7 @@ pub(super) fn outcome_of(child: &str, key: &str, ending: Ending, halt: Option<Ha
         }
         _ => Outcome::Failed(Failure {
             permanent: ending.code == ExitCode::UNDO_FAILED,
+            command_exit_code: Some(ending.code.number.into()),
             code: Some(ending.code).filter(|code| ![ExitCode::FAILED, ExitCode::CANCELLED].contains(code)),
             ..Failure::new(format!("{child}: {}", ending.error.unwrap_or_default()))
         }),
@@ -238,15 +239,15 @@ impl Caller for ChildCaller {
     async fn call(&self, with: CallWith, cx: &Attempt) -> Result<Outcome, Failure> {
         let deadline = Instant::now() + self.timeout.0;
         let drive = async {
-            let (_place, driver) = loop {
-                let place = self.runner.child_slots.enter(self.caller.start.depth).await;
+            let (_slot, driver) = loop {
+                let slot = self.runner.child_slots.enter(self.caller.start.depth).await;
                 let lock = match self.take_child(&with, cx).await? {
-                    Taken::Child(driver) => break (place, driver),
+                    Taken::Child(driver) => break (slot, driver),
                     Taken::Withdrawn => return Ok(Err(Outcome::Withdrawn)),
                     Taken::Locked(lock) => lock,
                 };
-                // The holder may need the place.
-                drop(place);
+                // The holder may need the slot.
+                drop(slot);
                 if let Some(outcome) = self.await_lock(&lock, deadline, cx).await? {
                     return Ok(Err(outcome));
                 }

@@ -9,8 +9,8 @@ use crate::journal::Bundle;
 use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX};
 use crate::workflow::{self, ActionKind, Call, Checked, Fault, Invalid};
 
-/// The name and text of each file in `workflows/`.
-const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
+/// The name and the text of each file in `workflows/`, and whether it is internal.
+const SHIPPED: &[(&str, &str, bool)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
 /// This finds a workflow by its name or path, and loads it together with those that it calls.
 #[derive(Clone)]
@@ -45,15 +45,21 @@ pub fn is_path(reference: &str) -> bool {
     reference.contains(['/', '\\']) || has_extension(reference.as_ref())
 }
 
-/// Whether a shipped workflow calls it by name. The resets are jobs of their own, as the providers are.
+/// Whether it is shipped only for the sake of other workflows or of nodesaga itself.
+pub fn is_internal(name: &str) -> bool {
+    SHIPPED.iter().any(|&(shipped, _, is_internal)| shipped == name && is_internal)
+}
+
+/// Whether it is internal, or a shipped workflow calls it by name. The resets are jobs of their own, as the providers are.
 fn is_a_shipped_part(name: &str) -> bool {
     let calls_it = |text: &str| {
         workflow::parse(text.as_bytes(), &Actions)
             .is_ok_and(|checked| checked.calls.iter().any(|call| call.workflow == name))
     };
     let is_a_job = name.ends_with("-node-reset") || name.starts_with("upgrade-");
-    let is_shipped = SHIPPED.iter().any(|(shipped, _)| *shipped == name);
-    is_shipped && !is_a_job && SHIPPED.iter().any(|(_, text)| text.contains(name) && calls_it(text))
+    let is_shipped = SHIPPED.iter().any(|(shipped, ..)| *shipped == name);
+    is_internal(name)
+        || (is_shipped && !is_a_job && SHIPPED.iter().any(|(_, text, _)| text.contains(name) && calls_it(text)))
 }
 
 fn has_extension(path: &Path) -> bool {
@@ -104,7 +110,7 @@ impl Library {
         let files = self.config.workflows().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let installed =
             files.filter(|path| has_extension(path)).filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()));
-        let mut names: Vec<String> = installed.chain(SHIPPED.iter().map(|&(name, _)| name.to_owned())).collect();
+        let mut names: Vec<String> = installed.chain(SHIPPED.iter().map(|&(name, ..)| name.to_owned())).collect();
         names.sort();
         names.dedup();
         names
@@ -129,8 +135,8 @@ impl Library {
             }
             return Ok(source);
         }
-        match SHIPPED.iter().find(|(name, _)| *name == reference) {
-            Some((name, text)) => {
+        match SHIPPED.iter().find(|(name, ..)| *name == reference) {
+            Some((name, text, _)) => {
                 Ok(Source { title: format!("{name} (shipped)"), path: None, bytes: text.as_bytes().into() })
             }
             None if folder.is_none() && Path::new(reference).is_file() => Source::read(reference.as_ref()),

@@ -13,6 +13,7 @@ use super::progress::announce;
 use super::recorder::{Fallback, Recorder};
 use super::secrets::read_secret;
 use super::{Driven, Resume, RunError, Runner, Site};
+use crate::cluster::Source;
 use crate::engine::{Ending, Event, Record, References};
 use crate::host::Environment;
 use crate::journal::{Bundle, JournalError, Refusal, RunRow, Start, trace};
@@ -152,11 +153,12 @@ impl Runner {
         let (trace_id, parent_span) = trace::join(id, new.traceparent.as_deref());
         // A lock by default would keep a list from calling one workflow for several items at once.
         let lock = definition.lock.as_ref().or(caller.map(|caller| &caller.lock)).unwrap_or(&definition.name);
+        let cluster = definition.lock_per_cluster.then(|| cluster_of(&new.params, cwd.as_ref())).flatten();
         Ok(RunRow {
             number: 0,
             id,
             workflow: definition.name.clone(),
-            lock: lock.clone(),
+            lock: cluster.map_or_else(|| lock.clone(), |cluster| format!("{lock}@{cluster}")),
             key: new.key.take(),
             parent: caller.map(|caller| caller.id),
             start: Start {
@@ -214,6 +216,12 @@ impl Runner {
         run.apply(&first).map_err(|illegal| JournalError::Damaged(illegal.to_string()))?;
         Ok(Ok(Driver::new(Recorder::new(self.clone(), row, run, fallback), bundle, lock)))
     }
+}
+
+fn cluster_of(params: &Object, cwd: &Path) -> Option<String> {
+    let text = |name| params.get(name).and_then(Value::as_str).filter(|text| !text.is_empty()).map(str::to_owned);
+    let files = text("kubeconfig").map(|file| cwd.join(file)).into_iter().collect();
+    text("cluster").or_else(|| Source { files, context: text("context") }.server())
 }
 
 pub(super) fn busy(holder: &RunRow) -> RunError {

@@ -134,9 +134,8 @@ fn check_header(definition: &Definition, root: &Node) -> Result<(), Fault> {
         return Err(Fault::new("`max_interruptions` must be at least 1").at(root.line_of("max_interruptions")));
     }
     for (name, param) in &definition.params {
-        let default = param.default.as_ref().map(|default| param.kind.read(&default.into()));
         check_name("a parameter's name", name, "-_")
-            .and(default.transpose().map_err(|fault| fault.about(format_args!("the default of `{name}`"))))
+            .and(param.check().map_err(|fault| fault.about(format_args!("parameter `{name}`"))))
             .map_err(|fault| fault.at(line_in("params", name)))?;
     }
     for (name, &number) in &definition.exit_codes {

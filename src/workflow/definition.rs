@@ -33,6 +33,10 @@ pub struct Definition {
     pub os: Option<Os>,
     /// One unfinished run holds a lock at a time. The default is the name.
     pub lock: Option<String>,
+    /// Runs on different clusters do not share the lock. The cluster is the parameter `cluster`, or else the API server that
+    /// the parameters `kubeconfig` and `context` lead to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lock_per_cluster: bool,
     #[serde(default)]
     pub params: IndexMap<String, Param>,
     /// Names for numbers from 3 to 239 but not 130 or 143, beside those of `nodesaga exit-codes`.
@@ -196,7 +200,7 @@ pub struct Retry {
     pub max_delay: Option<Templated<HumanDuration>>,
     /// Each delay is moved by up to this fraction, either way, but never past `max_delay`.
     pub jitter: Templated<f64>,
-    /// Retry only these exit codes, and a false `until`. The default is any failure.
+    /// Retry only these exit codes of a command or a child run, and a false `until`. The default is any failure.
     pub on_exit_codes: Option<Templated<Vec<i64>>>,
 }
 

@@ -20,6 +20,37 @@ pub struct Param {
     /// Without one, the parameter is required.
     pub default: Option<Value>,
     pub description: Option<String>,
+    /// For a `map`: its keys, each declared as a parameter is. It may have no others.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub fields: IndexMap<String, Param>,
+}
+
+impl Param {
+    /// Reads a value from a file or a template.
+    pub fn read(&self, node: &Node) -> Result<Value, Fault> {
+        if self.fields.is_empty() {
+            return self.kind.read(node);
+        }
+        let mut binder = Binder { noun: "field", takes_passwords: true, ..Binder::new(&self.fields) };
+        binder.take_map(node)?;
+        binder.finish().map(Value::from)
+    }
+
+    /// What is wrong with the declaration.
+    pub fn check(&self) -> Result<(), Fault> {
+        if !self.fields.is_empty() && self.kind != ParamType::Map {
+            return Err(Fault::new("only a `map` has `fields`"));
+        }
+        for (name, field) in &self.fields {
+            let is_a_secret = field.kind == ParamType::Secret;
+            let checked =
+                if is_a_secret { Err(Fault::new("a secret needs a parameter of its own")) } else { field.check() };
+            checked.map_err(|fault| fault.about(format_args!("field `{name}`")))?;
+        }
+        self.default
+            .iter()
+            .try_for_each(|default| self.read(&default.into()).map(drop).map_err(|fault| fault.about("the default")))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -37,8 +68,7 @@ pub enum ParamType {
 }
 
 impl ParamType {
-    /// Reads a value from a file or a template.
-    pub fn read(self, node: &Node) -> Result<Value, Fault> {
+    fn read(self, node: &Node) -> Result<Value, Fault> {
         match self {
             Self::String | Self::Secret => node.read::<String>().map(Value::from),
             Self::Int => node.read::<i64>().map(Value::from),
@@ -51,18 +81,17 @@ impl ParamType {
         .map_err(|fault| fault.at(node.line))
     }
 
-    /// Reads the `V` of `-p K=V`. A list is `[a, b]` or `a,b`.
-    pub fn read_argument(self, text: &str) -> Result<Value, Fault> {
+    /// The `V` of `-p K=V`. A list is `[a, b]` or `a,b`.
+    fn parse_argument(self, text: &str) -> Result<Node, Fault> {
         let plain = |text: &str| Node { line: 0, kind: Kind::Plain(text.trim().to_owned()) };
-        let node = match self {
+        Ok(match self {
             Self::List if !text.trim_start().starts_with('[') => {
                 let items = text.split(',').filter(|item| !item.trim().is_empty()).map(plain).collect();
                 Node { line: 0, kind: Kind::List(items) }
             }
             Self::List | Self::Map => document::parse(text)?,
             _ => Node { line: 0, kind: Kind::Quoted(text.to_owned()) },
-        };
-        self.read(&node)
+        })
     }
 }
 
@@ -85,6 +114,9 @@ fn version(text: &str) -> Result<Value, Fault> {
 pub fn variable(declared: &IndexMap<String, Param>, values: &Object) -> Variable {
     Variable::from_pairs(values.iter().map(|(name, value)| match (declared.get(name).map(|param| param.kind), value) {
         (Some(ParamType::Version | ParamType::Duration), Value::String(text)) => (name.as_str(), template::typed(text)),
+        (_, Value::Object(record)) if let Some(param) = declared.get(name).filter(|param| !param.fields.is_empty()) => {
+            (name.as_str(), variable(&param.fields, record))
+        }
         _ => (name.as_str(), template::variable(value)),
     }))
 }
@@ -94,11 +126,13 @@ pub struct Binder<'a> {
     declared: &'a IndexMap<String, Param>,
     given: Object,
     takes_passwords: bool,
+    /// What messages call one of them.
+    noun: &'static str,
 }
 
 impl<'a> Binder<'a> {
     pub fn new(declared: &'a IndexMap<String, Param>) -> Self {
-        Self { declared, given: Object::new(), takes_passwords: false }
+        Self { declared, given: Object::new(), takes_passwords: false, noun: "parameter" }
     }
 
     /// For the values still to come, which are going to be masked.
@@ -110,7 +144,7 @@ impl<'a> Binder<'a> {
     pub fn take_map(&mut self, map: &Node) -> Result<(), Fault> {
         map.read::<Object>()?;
         map.entries().iter().try_for_each(|entry| {
-            self.take(&entry.key, |kind| kind.read(&entry.value)).map_err(|fault| fault.at(entry.line))
+            self.take(&entry.key, |param| param.read(&entry.value)).map_err(|fault| fault.at(entry.line))
         })
     }
 
@@ -119,12 +153,12 @@ impl<'a> Binder<'a> {
         let (name, text) = argument
             .split_once('=')
             .ok_or_else(|| Fault::new(format!("`{argument}` has no value; write NAME=VALUE")))?;
-        self.take(name.trim(), |kind| kind.read_argument(text))
+        self.take(name.trim(), |param| param.read(&param.kind.parse_argument(text)?))
     }
 
-    fn take(&mut self, name: &str, read: impl FnOnce(ParamType) -> Result<Value, Fault>) -> Result<(), Fault> {
+    fn take(&mut self, name: &str, read: impl FnOnce(&Param) -> Result<Value, Fault>) -> Result<(), Fault> {
         let known = || self.declared.keys().map(String::as_str);
-        let param = self.declared.get(name).ok_or_else(|| Fault::unknown("parameter", name, known()))?;
+        let param = self.declared.get(name).ok_or_else(|| Fault::unknown(self.noun, name, known()))?;
         // What comes as JSON has not met the limit of a file, and the journal could not read it back.
         let within_limit = |value| match document::depth(&value) {
             ..=NESTING_MAX if !self.takes_passwords && url_password::is_in(&value) => {
@@ -134,7 +168,7 @@ impl<'a> Binder<'a> {
             _ => Err(document::too_deep()),
         };
         let value =
-            read(param.kind).and_then(within_limit).map_err(|fault| fault.about(format_args!("parameter `{name}`")))?;
+            read(param).and_then(within_limit).map_err(|fault| fault.about(format_args!("{} `{name}`", self.noun)))?;
         self.given.insert(name.to_owned(), value);
         Ok(())
     }
@@ -143,7 +177,7 @@ impl<'a> Binder<'a> {
     pub fn take_unrendered(&mut self, map: &Node) -> Result<(), Fault> {
         map.entries().iter().try_for_each(|entry| {
             let read =
-                |kind: ParamType| if entry.value.has_template() { Ok(Value::Null) } else { kind.read(&entry.value) };
+                |param: &Param| if entry.value.has_template() { Ok(Value::Null) } else { param.read(&entry.value) };
             self.take(&entry.key, read).map_err(|fault| fault.at(entry.line))
         })
     }
@@ -160,7 +194,10 @@ impl<'a> Binder<'a> {
             .map(|(name, param)| {
                 let value = match (self.given.remove(name), &param.default) {
                     (Some(value), _) => value,
-                    (None, Some(default)) => param.kind.read(&default.into())?,
+                    (None, Some(default)) => param.read(&default.into())?,
+                    (None, None) if self.noun == "field" => {
+                        return Err(Fault::new(format!("the field `{name}` is missing")));
+                    }
                     (None, None) => {
                         return Err(Fault::new(format!(
                             "parameter `{name}` is required; give it with -p {name}=VALUE"
@@ -178,6 +215,30 @@ mod tests {
     use serde_json::json;
 
     use super::ParamType::*;
+    use super::{Fault, Param, ParamType, Value, document};
+
+    impl ParamType {
+        fn read_argument(self, text: &str) -> Result<Value, Fault> {
+            self.read(&self.parse_argument(text)?)
+        }
+    }
+
+    #[test]
+    fn a_record_has_its_fields_by_their_types_and_no_others() {
+        let declare = |text: &str| document::parse(text).unwrap().read::<Param>().unwrap();
+        let record = declare("{type: map, fields: {wait: {type: duration}, force: {type: bool, default: no}}}");
+        let read = |text| record.read(&document::parse(text).unwrap()).map_err(|fault| fault.message);
+        assert_eq!(read("{wait: 90s}"), Ok(json!({"wait": "1m30s", "force": false})));
+        assert!(read("{wait: 1s, forse: yes}").unwrap_err().contains("unknown field `forse`"));
+        assert!(read("{force: yes}").unwrap_err().contains("`wait` is missing") && read("{wait: 5}").is_err());
+        for wrong in [
+            "{type: list, fields: {a: {type: int}}}",
+            "{type: map, fields: {a: {type: secret}}}",
+            "{type: map, fields: {a: {type: int, default: x}}}",
+        ] {
+            assert!(declare(wrong).check().is_err(), "{wrong}");
+        }
+    }
 
     #[test]
     fn arguments_are_read_by_their_type() {

@@ -11,6 +11,10 @@ pub struct Version {
 }
 
 impl Version {
+    pub fn minor(&self) -> u32 {
+        self.numbers[1]
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let bare = text.trim().strip_prefix('v').unwrap_or(text.trim());
         let (dotted, mut rest) = bare.split_at(bare.find(['-', '+']).unwrap_or(bare.len()));

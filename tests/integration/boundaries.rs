@@ -1,23 +1,20 @@
 //! Each shipped workflow on the sandbox, interrupted before and after every commit.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
-use crate::harness::{PROJECT, World, some_boundaries};
+use crate::harness::{World, shipped_workflows, some_boundaries};
 use crate::windows_reset::VARIANTS;
 
 /// How each shipped workflow is run here. A new one has to be added.
 fn shipped() -> Vec<(&'static str, String)> {
-    let files = fs::read_dir(format!("{PROJECT}/workflows")).unwrap().map(|entry| entry.unwrap().path());
-    let names = files.filter(|path| path.is_file()).map(|file| file.file_stem().unwrap().to_str().unwrap().to_owned());
+    let names = shipped_workflows().into_iter().map(|file| file.file_stem().unwrap().to_str().unwrap().to_owned());
     let services = r#"-p services=[{"name":"kubelet","running":true,"start_type":"automatic"}]"#;
     let describe = |name: String| {
         Some(match name.as_str() {
             // The `cluster` suite has these.
-            "decommission" | "etcd-snapshot" | "etcd-health" | "rollout-preflight" | "rollout-etcd" => return None,
+            "decommission" | "etcd-snapshot" | "etcd-health" | "maintenance-rollout" => return None,
             "cluster-upgrade" | "rolling-reboot" | "node-maintenance" => return None,
-            "rollout-version" | "machine-pre-drain" | "machine-pre-terminate" => return None,
+            "machine-pre-drain" | "machine-pre-terminate" => return None,
             // The `kubeadm` and `gce` suites have these.
             _ if ["reconcile-", "node-component", "gce-"].iter().any(|start| name.starts_with(start)) => return None,
             // `providers` has these.

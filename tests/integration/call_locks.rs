@@ -13,7 +13,9 @@ fn held(more: &str) -> World {
 }
 
 fn await_the_wait(world: &World) {
-    eventually("it waits", || world.run("status w").stdout.contains("the lock `db`, which run"));
+    // Not any line, since an earlier run's error has the same words.
+    let is_the_wait = |line: &str| line.starts_with("Waiting:") && line.contains("the lock `db`, which run");
+    eventually("it waits", || world.run("status w").stdout.lines().any(is_the_wait));
 }
 
 #[test]

@@ -371,3 +371,10 @@ pub fn serve_requests(answer: impl Fn(usize, &str) -> (u16, String) + Send + 'st
     });
     url
 }
+
+/// The files of the shipped workflows.
+pub fn shipped_workflows() -> Vec<PathBuf> {
+    let find = ["-name", "*.yaml", "-not", "-path", "*/scenarios/*", "-not", "-path", "*/examples/*"];
+    let found = Ran::from(Command::new("find").arg(format!("{PROJECT}/workflows")).args(find).output().unwrap());
+    found.exits(0).stdout.lines().map(PathBuf::from).collect()
+}

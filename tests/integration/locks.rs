@@ -112,3 +112,28 @@ fn a_key_stays_used_after_its_run_is_pruned() {
     world.run("run w.yaml --key once").exits(2).says("ended with 0 SUCCESS and has been pruned");
     assert_eq!((world.effects().as_str(), world.runs().len()), ("a", 0));
 }
+
+#[test]
+fn a_lock_per_cluster_excludes_runs_on_that_cluster_and_those_that_name_none() {
+    let world = World::new();
+    let contexts = ["a", "b", "also-a"].map(|name| serde_json::json!({"name": name, "context": {"cluster": name}}));
+    let clusters = [("a", "one"), ("b", "two"), ("also-a", "one:443/")]
+        .map(|(name, host)| serde_json::json!({"name": name, "cluster": {"server": format!("https://{host}")}}));
+    world.write(
+        "kubeconfig",
+        serde_json::json!({"current-context": "a", "contexts": contexts, "clusters": clusters}).to_string(),
+    );
+    let steps = "steps: [{id: ask, action: approve}]";
+    world.workflow(
+        "w",
+        &format!("lock: l\nlock_per_cluster: true\nparams: {{context: {{type: string, default: ''}}}}\n{steps}"),
+    );
+    world.workflow("any", &format!("lock: l\n{steps}"));
+    world.run("run w.yaml").exits(241);
+    world.run("run w.yaml -p context=b").exits(241);
+    world.run("run w.yaml -p context=also-a").exits(242).says("`l@one:443`");
+    world.run("run any.yaml").exits(242);
+    world.runs().iter().for_each(|run| drop(world.run(&format!("cancel {}", run["id"].as_str().unwrap())).exits(0)));
+    world.run("run any.yaml").exits(241);
+    world.run("run w.yaml").exits(242);
+}

@@ -30,6 +30,7 @@ mod pace;
 mod providers;
 mod reconcile;
 mod rehearsal;
+mod release;
 mod remote;
 mod reports;
 mod secrets;

@@ -132,3 +132,37 @@ fn with_no_journal_nothing_makes_one() {
     world.run("exit-codes").exits(0).says("UNDO_FAILED").says("ERR_KUBELET_START_FAIL").says("CNI_CLEANUP_FAILED");
     assert!(!world.path("state").exists());
 }
+
+#[test]
+fn list_leaves_out_internal_workflows_and_none_is_replaced_by_accident() {
+    let world = World::new();
+    let listed = world.run("list").exits(0).says("rolling-reboot").says("node-maintenance").stdout;
+    assert!(!listed.contains("reconcile-") && !listed.contains("gce-node"), "{listed}");
+    world.run("list --all").exits(0).says("gce-node");
+    world.write("config/workflows/gce-node.yaml", "name: gce-node\nsteps: [{id: a, action: set}]");
+    world.run("list").exits(0).says("replaces_shipped");
+}
+
+/// What needs a second reading belongs in an action's output, or in a step of its own.
+#[test]
+fn no_expression_of_a_shipped_workflow_is_longer_than_a_line() {
+    fn expressions(key: &str, value: &serde_json::Value) -> Vec<String> {
+        match value {
+            serde_json::Value::Object(map) => map.iter().flat_map(|(key, value)| expressions(key, value)).collect(),
+            serde_json::Value::Array(list) => list.iter().flat_map(|value| expressions(key, value)).collect(),
+            serde_json::Value::String(text) if ["when", "that", "until", "for_each"].contains(&key) => {
+                vec![text.clone()]
+            }
+            serde_json::Value::String(text) if key != "script" => {
+                let text = text.replace("{%", "{{").replace("%}", "}}");
+                text.split("{{").skip(1).filter_map(|rest| Some(rest.split_once(" }}")?.0.to_owned())).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+    let read = |file| serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
+    let all: Vec<String> =
+        crate::harness::shipped_workflows().iter().flat_map(|file| expressions("", &read(file))).collect();
+    let long: Vec<&String> = all.iter().filter(|text| text.trim().len() > 120).collect();
+    assert!(all.len() > 500 && long.is_empty(), "{long:#?}");
+}

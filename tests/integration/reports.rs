@@ -99,7 +99,7 @@ mod tools {
         let check = |files: &str| tool(&world, &format!("check-jsonschema --schemafile schema.json {files}"));
         tool(&world, "check-jsonschema --check-metaschema schema.json").exits(0);
         assert!(fs::read_dir(format!("{PROJECT}/workflows/examples")).unwrap().count() > 1);
-        check(&format!("w.yaml '{PROJECT}'/workflows/*.yaml '{PROJECT}'/workflows/examples/*.yaml")).exits(0);
+        check(&format!("w.yaml $(find '{PROJECT}/workflows' -name '*.yaml' -not -path '*/scenarios/*')")).exits(0);
         for keys in [
             "action: set, tiemout: 1s",
             "action: set, timeout: 30",

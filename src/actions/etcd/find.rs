@@ -70,8 +70,7 @@ impl Action for Find {
             node.control_plane || node.etcd || sightings.iter().any(|seen| seen.node.as_ref() == Some(&node.name))
         };
         if access.endpoints.is_empty() {
-            // RKE2 and k3s label every node that has a member, and may have a datastore other than etcd.
-            let is_labelled = |node: &Facts| node.distribution != "kubernetes";
+            let is_labelled = |node: &Facts| node.distribution().manages_etcd();
             let has_none = match &node {
                 Some(node) => member.is_empty() && (!is_suspect(node) || (is_labelled(node) && !node.etcd)),
                 None => sightings.is_empty() && nodes.iter().all(|node| !is_suspect(node) || is_labelled(node)),

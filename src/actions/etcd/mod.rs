@@ -10,7 +10,7 @@ use super::snapshots::Shelf;
 use super::{Action, Attempt};
 use crate::cluster::etcd::{Access, Etcd, Id, Member, Saved, Survey};
 use crate::engine::Failure;
-use crate::workflow::{ExitCode, HumanDuration};
+use crate::workflow::HumanDuration;
 
 const TIMEOUT: HumanDuration = HumanDuration::minutes(5);
 
@@ -25,12 +25,6 @@ pub struct MemberWith {
     etcd: Access,
     /// Its id, in hexadecimal.
     member: Id,
-}
-
-impl MemberWith {
-    pub async fn has_left(self, cx: &Attempt) -> Result<bool, Failure> {
-        open(self.etcd, cx)?.make_sure(|survey| Ok(survey.has_quorum() && survey.member(self.member).is_none())).await
-    }
 }
 
 pub struct Health;
@@ -66,10 +60,10 @@ impl Action for Health {
 
     async fn run(HealthWith { etcd, all, has_member, except }: HealthWith, cx: &Attempt) -> Result<Members, Failure> {
         let judge = |survey: Survey| {
-            let is_missed = |member: &Member| !member.healthy && !member.is_on_any(&except);
-            if !survey.has_quorum() || (all && survey.members.iter().any(is_missed)) {
-                let message = format!("etcd is not healthy: {}", survey.troubles());
-                return Err(Failure::new(message).named(ExitCode::ETCD_QUORUM_AT_RISK));
+            match all {
+                true => survey.check_all_healthy(&except)?,
+                false if !survey.has_quorum() => return Err(survey.unhealthy()),
+                false => {}
             }
             match has_member.filter(|&id| survey.member(id).is_none()) {
                 Some(id) => Err(Failure::permanent(format!("{id} is no longer a member of etcd"))),

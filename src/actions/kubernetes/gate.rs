@@ -6,35 +6,114 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TIMEOUT;
-use super::node::{LetGoWith, owner};
-use crate::actions::etcd::MemberWith;
+use super::node::owner;
+use crate::actions::control::{Via, plain_program, plain_ssh};
 use crate::actions::{Action, Attempt};
+use crate::cluster::Cluster;
+use crate::cluster::etcd::{Access, Id};
 use crate::cluster::lease::Holder;
 use crate::cluster::node::Name;
 use crate::engine::{Failure, Verdict};
-use crate::gate::{Gate, RunLimit};
+use crate::gate::etcd::{self, Route, Ssh};
+use crate::gate::{Gate, RunLimit, Terms};
 use crate::journal::Journal;
-use crate::workflow::HumanDuration;
+use crate::workflow::{HumanDuration, Window, document};
 
 const PROMETHEUS: &str = "NODESAGA_PROMETHEUS";
 
-pub struct Lease;
+/// How the nodes are reached, as for `workflow.call`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RouteWith {
+    #[serde(default)]
+    via: Via,
+    #[serde(default = "plain_ssh")]
+    ssh: Vec<String>,
+    #[serde(default = "plain_program")]
+    program: Vec<String>,
+    /// ssh is given a node's internal address, and not its name.
+    #[serde(default)]
+    by_ip: bool,
+}
+
+/// What `etcd-health` would go by on this machine.
+#[derive(Deserialize)]
+struct EtcdParams {
+    etcd_endpoints: Option<Vec<String>>,
+    etcd_cacert: Option<String>,
+    etcd_cert: Option<String>,
+    etcd_key: Option<String>,
+}
+
+fn etcd_here(cx: &Attempt) -> Result<Access, Failure> {
+    let saved = cx.config.saved_params(etcd::WORKFLOW).map_err(|invalid| Failure::permanent(invalid.0))?;
+    let saved: EtcdParams = document::from_value(&saved.into())?;
+    let endpoints = saved.etcd_endpoints.unwrap_or_else(|| vec!["https://127.0.0.1:2379".to_owned()]);
+    let [cacert, cert, key] = [saved.etcd_cacert, saved.etcd_cert, saved.etcd_key].map(Option::unwrap_or_default);
+    Access { endpoints, cacert, cert, key, cluster_id: None }.complete(&cx.cwd)
+}
+
+pub fn gate<'a>(cluster: &'a Cluster<'a>, etcd: Route<'a>, cx: &'a Attempt) -> Gate<'a> {
+    Gate { cluster, host: &cx.host, prometheus: cx.config.variables().remove(PROMETHEUS), etcd }
+}
+
+pub fn route_to_etcd(
+    access: Option<Access>,
+    member: Option<Id>,
+    nodes: Option<RouteWith>,
+    cx: &Attempt,
+) -> Result<Route<'_>, Failure> {
+    Ok(match (access, nodes) {
+        (Some(access), _) if !access.endpoints.is_empty() => Route::Direct(access.complete(&cx.cwd)?, member),
+        (Some(_), Some(RouteWith { via, ssh: client, program, by_ip })) => {
+            let (attempt_id, cwd, kept) = (cx.identity.attempt_id(), &cx.cwd, &cx.environment);
+            let ssh = (via == Via::Ssh).then_some(Ssh { client, program, by_ip, attempt_id, cwd, kept });
+            Route::OnNodes { ssh, here: Some(etcd_here(cx)?) }
+        }
+        _ => Route::None,
+    })
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct LeaseWith {
-    node: Name,
+pub struct GateWith {
+    pub node: Name,
     /// The nodes that `max_unavailable` counts, as for `kubectl -l`. The default is all.
     #[serde(default)]
     selector: String,
     /// How many of those any runs may have down at once, this one among them.
     #[serde(default = "one")]
     max_unavailable: NonZeroU16,
+    /// While it is closed the step fails, and does not wait.
+    window: Option<Window>,
+    /// The node is not going to come back.
+    #[serde(default)]
+    for_good: bool,
+    /// Ask etcd about a control-plane node: at its `endpoints`, or else on one of its nodes by the `route`.
+    etcd: Option<Access>,
+    /// The one that leaves etcd with the node.
+    member: Option<Id>,
+    route: Option<RouteWith>,
+    /// Who holds the Leases, if another run may have to finish the work. The default is this run.
+    holder: Option<String>,
 }
 
 fn one() -> NonZeroU16 {
     NonZeroU16::MIN
 }
+
+impl GateWith {
+    /// The gate, the run's terms, and the holder.
+    pub fn open<'a>(self, cluster: &'a Cluster<'a>, cx: &'a Attempt) -> Result<(Gate<'a>, Terms, String), Failure> {
+        let Self { selector, max_unavailable, window, for_good, etcd, member, route, holder, .. } = self;
+        let limit = RunLimit { selector, parallel: max_unavailable.get().into() };
+        let terms = Terms { limit, window: window.unwrap_or_default(), for_good, ..Terms::default() };
+        terms.window.check()?;
+        Ok((gate(cluster, route_to_etcd(etcd, member, route, cx)?, cx), terms, holder.unwrap_or_else(|| owner(cx))))
+    }
+}
+
+pub struct Lease;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Leases {
@@ -51,64 +130,59 @@ async fn has_failed_here(run: &str, cx: &Attempt) -> bool {
 
 impl Action for Lease {
     const NAME: &'static str = "kubernetes.lease";
-    const ABOUT: &'static str = "Waits until every budget lets a node go down, and takes its Leases.";
+    const ABOUT: &'static str = "Waits until the gate lets a node go down, and takes its Leases.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
-    type With = LeaseWith;
+    type With = GateWith;
     type Output = Leases;
 
-    async fn run(with: LeaseWith, cx: &Attempt) -> Result<Leases, Failure> {
-        let (cluster, holder) = (cx.cluster().await?, Holder { run: owner(cx), host: cx.host.facts.name.clone() });
-        cluster.inherit_leases(&with.node, &holder, async |run| has_failed_here(run, cx).await).await?;
-        let (limit, prometheus) = (
-            RunLimit { selector: with.selector, parallel: with.max_unavailable.get().into() },
-            cx.config.variables().remove(PROMETHEUS),
-        );
-        let gate = Gate { cluster: &cluster, host: &cx.host, prometheus: prometheus.as_deref() };
-        Ok(Leases { leases: gate.claim(&with.node, &holder, &limit).await? })
+    async fn run(with: GateWith, cx: &Attempt) -> Result<Leases, Failure> {
+        let (cluster, node, may_inherit) = (cx.cluster().await?, with.node.clone(), with.holder.is_none());
+        let (gate, terms, run) = with.open(&cluster, cx)?;
+        let holder = Holder { run, host: cx.host.facts.name.clone() };
+        cluster.inherit_leases(&node, &holder, async |run| may_inherit && has_failed_here(run, cx).await).await?;
+        Ok(Leases { leases: gate.claim(&node, &holder, &terms).await? })
     }
 }
 
 pub struct Check;
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CheckWith {
-    node: Name,
-    /// The `etcd` and the `member` of the node. Once that has been removed, it is too late to refuse.
-    unless_removed: Option<MemberWith>,
-}
-
 impl Action for Check {
     const NAME: &'static str = "kubernetes.check_gate";
-    const ABOUT: &'static str = "Fails unless every NodeBudget still lets a node go down. It is for a guard.";
+    const ABOUT: &'static str = "Fails unless the gate still lets a node go down. It is for a guard.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
-    type With = CheckWith;
+    type With = GateWith;
     type Output = ();
 
-    async fn run(CheckWith { node, unless_removed }: CheckWith, cx: &Attempt) -> Result<(), Failure> {
-        let (cluster, prometheus) = (cx.cluster().await?, cx.config.variables().remove(PROMETHEUS));
-        let gate = Gate { cluster: &cluster, host: &cx.host, prometheus: prometheus.as_deref() };
-        let Err(refusal) = gate.check(&node, &owner(cx)).await? else { return Ok(()) };
-        if let Some(member) = unless_removed
-            && member.has_left(cx).await?
-        {
-            return Ok(());
-        }
-        Err(Failure::new(refusal.reason).named(refusal.code))
+    async fn run(with: GateWith, cx: &Attempt) -> Result<(), Failure> {
+        let (cluster, node) = (cx.cluster().await?, with.node.clone());
+        let (gate, terms, run) = with.open(&cluster, cx)?;
+        Ok(gate.check(&node, &run, &terms).await??)
     }
 }
 
 pub struct Release;
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReleaseWith {
+    node: Name,
+    /// Also if they are not this run's.
+    #[serde(default)]
+    force: bool,
+    /// As it was given to `kubernetes.lease`.
+    holder: Option<String>,
+}
+
 impl Action for Release {
     const NAME: &'static str = "kubernetes.release";
     const ABOUT: &'static str = "Gives a node's Leases back.";
     const TIMEOUT: HumanDuration = TIMEOUT;
-    type With = LetGoWith;
+    type With = ReleaseWith;
     type Output = Leases;
 
-    async fn run(with: LetGoWith, cx: &Attempt) -> Result<Leases, Failure> {
-        Ok(Leases { leases: cx.cluster().await?.release_leases(&with.node, with.owner(cx).as_deref()).await? })
+    async fn run(ReleaseWith { node, force, holder }: ReleaseWith, cx: &Attempt) -> Result<Leases, Failure> {
+        let holder = (!force).then(|| holder.unwrap_or_else(|| owner(cx)));
+        Ok(Leases { leases: cx.cluster().await?.release_leases(&node, holder.as_deref()).await? })
     }
 }

@@ -4,10 +4,11 @@ pub mod gate;
 pub mod node;
 pub mod objects;
 pub mod pods;
+pub mod publication;
 pub mod read;
 pub mod upgrade;
 
 use crate::workflow::HumanDuration;
 
 /// An API server that is away is waited for, and this outlasts its restart.
-const TIMEOUT: HumanDuration = HumanDuration::minutes(5);
+pub const TIMEOUT: HumanDuration = HumanDuration::minutes(5);

@@ -1,4 +1,4 @@
-//! The actions that change a Node, wait for one, or take its Leases.
+//! The actions that change a Node or wait for one.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::engine::Failure;
 use crate::workflow::HumanDuration;
 
 /// A cordon and a Lease belong to the run at the top of the calls, so that a retry's new child finds them its own.
-pub(super) fn owner(cx: &Attempt) -> String {
+pub fn owner(cx: &Attempt) -> String {
     cx.identity.root.to_string()
 }
 
@@ -33,17 +33,11 @@ impl Action for Cordon {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct LetGoWith {
-    pub(super) node: Name,
+pub struct UncordonWith {
+    node: Name,
     /// Also if it is not this run's.
     #[serde(default)]
     force: bool,
-}
-
-impl LetGoWith {
-    pub(super) fn owner(&self, cx: &Attempt) -> Option<String> {
-        (!self.force).then(|| owner(cx))
-    }
 }
 
 pub struct Uncordon;
@@ -52,11 +46,11 @@ impl Action for Uncordon {
     const NAME: &'static str = "kubernetes.uncordon";
     const ABOUT: &'static str = "Lifts this run's cordon.";
     const TIMEOUT: HumanDuration = TIMEOUT;
-    type With = LetGoWith;
+    type With = UncordonWith;
     type Output = Changed;
 
-    async fn run(with: LetGoWith, cx: &Attempt) -> Result<Changed, Failure> {
-        cx.cluster().await?.uncordon(&with.node, with.owner(cx).as_deref()).await.map(Changed::from)
+    async fn run(with: UncordonWith, cx: &Attempt) -> Result<Changed, Failure> {
+        cx.cluster().await?.uncordon(&with.node, (!with.force).then(|| owner(cx)).as_deref()).await.map(Changed::from)
     }
 }
 

@@ -8,6 +8,7 @@ use super::TIMEOUT;
 use crate::actions::{Action, Attempt};
 use crate::cluster::node::{ControlPlanePod, Facts, Name};
 use crate::cluster::{Cluster, ObjectRef, Source};
+use crate::distribution::{Distribution, all_services};
 use crate::engine::Failure;
 use crate::workflow::HumanDuration;
 
@@ -35,6 +36,10 @@ pub struct Connected {
     context: Option<String>,
     server: String,
     version: String,
+    /// Its `name`, and how it differs from others.
+    distribution: &'static Distribution,
+    /// Those that make a machine a node, of every distribution, in the order in which to stop them.
+    node_services: Vec<&'static str>,
 }
 
 impl Action for Connect {
@@ -51,7 +56,9 @@ impl Action for Connect {
             cluster.keep_away_from(&Facts::of(&cluster.node(&name).await?, &cx.host.facts)).await?;
         }
         let (context, server) = cluster.whereabouts();
-        Ok(Connected { context, server, version: cluster.version().await? })
+        let version = cluster.version().await?;
+        let (distribution, node_services) = (Distribution::of_version(&version), all_services());
+        Ok(Connected { context, server, version, distribution, node_services })
     }
 }
 

@@ -51,6 +51,33 @@ pub struct Options {
     unreachable: bool,
 }
 
+/// What a drain of many nodes may override. The other options are as for `kubectl drain --ignore-daemonsets`.
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Overrides {
+    pub force: bool,
+    pub delete_emptydir_data: bool,
+    pub disable_eviction: bool,
+}
+
+impl Overrides {
+    pub fn on(self, node: Name) -> Options {
+        let Self { force, delete_emptydir_data, disable_eviction } = self;
+        let (grace_period, pod_selector, skip_wait_for_delete_timeout, unreachable) = Default::default();
+        Options {
+            node,
+            force,
+            ignore_daemonsets: true,
+            delete_emptydir_data,
+            grace_period,
+            pod_selector,
+            disable_eviction,
+            skip_wait_for_delete_timeout,
+            unreachable,
+        }
+    }
+}
+
 impl Options {
     /// On a dead node nothing is waited for.
     fn unless_dead(&self, wait: Option<HumanDuration>) -> Option<HumanDuration> {

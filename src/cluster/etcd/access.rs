@@ -7,17 +7,12 @@ use serde::{Deserialize, Serialize};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::{Id, unreachable};
+use crate::distribution::KNOWN;
 use crate::engine::Failure;
 use crate::host::read_bounded;
 use crate::limits::DOCUMENT_BYTES_MAX;
 
-/// The folder, the authority, and the stem of a client's certificate and key: kubeadm, RKE2, k3s.
-const KNOWN: [[&str; 3]; 3] = [
-    ["/etc/kubernetes/pki/etcd", "ca.crt", "healthcheck-client"],
-    ["/var/lib/rancher/rke2/server/tls/etcd", "server-ca.crt", "server-client"],
-    ["/var/lib/rancher/k3s/server/tls/etcd", "server-ca.crt", "server-client"],
-];
-
+/// Where etcd is, and the files with which to log in to it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Access {
@@ -43,14 +38,10 @@ impl Access {
         let files = [&mut self.cacert, &mut self.cert, &mut self.key];
         let of_etcdctl =
             ["ETCDCTL_CACERT", "ETCDCTL_CERT", "ETCDCTL_KEY"].map(|name| std::env::var_os(name).map(PathBuf::from));
-        let known = KNOWN.iter().find(|[folder, authority, _]| Path::new(folder).join(authority).exists());
-        let known = known.map(|[folder, authority, stem]| {
-            [(*authority).to_owned(), format!("{stem}.crt"), format!("{stem}.key")]
-                .map(|file| Path::new(folder).join(file))
-        });
+        let known = KNOWN.iter().map(|known| known.etcd_certificates).find(|[cacert, ..]| Path::new(cacert).exists());
         for (place, (file, variable)) in files.into_iter().zip(of_etcdctl).enumerate() {
             let given = Some(PathBuf::from(&*file)).filter(|_| !file.is_empty());
-            let found = given.or(variable).or_else(|| Some(known.as_ref()?[place].clone()));
+            let found = given.or(variable).or_else(|| Some(known?[place].into()));
             *file = found.map(|path| cwd.join(path).display().to_string()).unwrap_or_default();
         }
         if self.endpoints.is_empty() {

@@ -70,7 +70,7 @@ impl Member {
     }
 
     /// Whether it has one of these as its name, or as the host of a peer URL.
-    pub fn is_on_any(&self, hosts: &[String]) -> bool {
+    fn is_on_any(&self, hosts: &[String]) -> bool {
         hosts.contains(&self.name)
             || self.peer_urls.iter().filter_map(|url| host_of(url)).any(|host| hosts.contains(&host))
     }
@@ -82,7 +82,8 @@ pub struct Survey {
     pub members: Vec<Member>,
 }
 
-fn quorum(voters: usize) -> usize {
+/// How many of so many voters have to agree.
+pub fn quorum(voters: usize) -> usize {
     voters / 2 + 1
 }
 
@@ -118,6 +119,18 @@ impl Survey {
     pub fn troubles(&self) -> String {
         let unhealthy = self.members.iter().filter(|member| !member.healthy);
         some_of(unhealthy.map(|member| format!("{member}: {}", member.trouble)))
+    }
+
+    /// Fails unless a member may be stopped for a while, which takes all the others. Those on the `spared` hosts may be down.
+    pub fn check_all_healthy(&self, spared: &[String]) -> Result<(), Failure> {
+        match self.has_quorum() && self.members.iter().all(|member| member.healthy || member.is_on_any(spared)) {
+            true => Ok(()),
+            false => Err(self.unhealthy()),
+        }
+    }
+
+    pub fn unhealthy(&self) -> Failure {
+        Failure::new(format!("etcd is not healthy: {}", self.troubles())).named(ExitCode::ETCD_QUORUM_AT_RISK)
     }
 
     /// Fails unless etcd keeps a quorum of healthy voters once this member has been removed.

@@ -19,7 +19,7 @@ use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 
 pub use access::Access;
-pub use members::{Id, Member, Survey};
+pub use members::{Id, Member, Survey, quorum};
 pub use snapshot::Saved;
 
 use super::{Observer, root_cause, some_of};

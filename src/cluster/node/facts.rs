@@ -8,11 +8,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::CORDONED_BY;
+use crate::distribution::{Distribution, KNOWN};
 use crate::host;
 
 const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
-pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const CONTROL_PLANE_ROLES: [&str; 3] = [CONTROL_PLANE_LABELS[0], CONTROL_PLANE_LABELS[1], ETCD_LABEL];
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const LEAVING_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 
 #[derive(Debug, Clone, Default, Serialize, JsonSchema)]
@@ -27,6 +29,10 @@ pub struct Facts {
     pub kubelet_version: String,
     /// `rke2`, `k3s`, or else `kubernetes`.
     pub distribution: &'static str,
+    /// The one that upgrades it by default.
+    pub provider: &'static str,
+    /// `control-plane`, also for a node that runs only etcd, or else `worker`.
+    pub role: &'static str,
     pub boot_id: String,
     pub machine_id: String,
     /// The internal ones first.
@@ -39,12 +45,19 @@ pub struct Facts {
     pub control_plane: bool,
     /// It has the etcd role of RKE2 and k3s.
     pub etcd: bool,
+    /// The start of the annotations through which its distribution removes its etcd member; empty if that does not.
+    pub etcd_annotations: &'static str,
     /// It is cordoned, is being deleted, or has been asked to leave etcd.
     pub leaving: bool,
     pub is_this_machine: bool,
     pub labels: BTreeMap<String, String>,
     #[serde(skip)]
     pub annotations: BTreeMap<String, String>,
+}
+
+/// The label that a `by` names.
+pub fn group_label(by: &str) -> &str {
+    if by == "zone" { ZONE_LABEL } else { by }
 }
 
 pub(super) fn ready_condition(node: &Node) -> Option<&NodeCondition> {
@@ -57,7 +70,7 @@ pub fn is_ready(node: &Node) -> bool {
 
 /// Or that of etcd, which RKE2 and k3s can put on nodes of its own.
 pub fn has_control_plane_role(node: &Node) -> bool {
-    CONTROL_PLANE_LABELS.iter().chain(&[ETCD_LABEL]).any(|&label| node.labels().contains_key(label))
+    CONTROL_PLANE_ROLES.iter().any(|&label| node.labels().contains_key(label))
 }
 
 /// A kubelet that says that it is not Ready is alive.
@@ -80,7 +93,9 @@ impl Facts {
         let (info, labels) = (status.node_info.unwrap_or_default(), node.labels());
         let mut addresses = status.addresses.unwrap_or_default();
         addresses.sort_by_key(|address| address.type_ != "InternalIP");
-        let distribution = ["rke2", "k3s"].into_iter().find(|name| info.kubelet_version.contains(&format!("+{name}")));
+        let distribution = Distribution::of_version(&info.kubelet_version);
+        let provider =
+            if info.operating_system == "windows" { distribution.windows_provider } else { distribution.provider };
         let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
         let mut facts = Self {
             name: node.name_any(),
@@ -90,7 +105,9 @@ impl Facts {
             arch: info.architecture,
             os_image: info.os_image,
             kubelet_version: info.kubelet_version,
-            distribution: distribution.unwrap_or("kubernetes"),
+            distribution: distribution.name,
+            provider,
+            role: if has_control_plane_role(node) { "control-plane" } else { "worker" },
             boot_id: info.boot_id,
             machine_id: info.machine_id,
             addresses: addresses.into_iter().map(|address| address.address).collect(),
@@ -100,6 +117,7 @@ impl Facts {
             cordoned_by: cordoned_by(node).cloned().unwrap_or_default(),
             control_plane: CONTROL_PLANE_LABELS.iter().any(|&label| labels.contains_key(label)),
             etcd: labels.contains_key(ETCD_LABEL),
+            etcd_annotations: if labels.contains_key(ETCD_LABEL) { distribution.etcd_annotations } else { "" },
             leaving: node.metadata.deletion_timestamp.is_some()
                 || taints.any(|taint| LEAVING_TAINTS.contains(&taint.key.as_str())),
             is_this_machine: false,
@@ -111,10 +129,23 @@ impl Facts {
         facts
     }
 
-    /// One of those through which RKE2 and k3s manage a node's etcd member.
+    pub fn distribution(&self) -> &'static Distribution {
+        Distribution::of_version(&self.kubelet_version)
+    }
+
+    pub fn may_run_etcd(&self) -> bool {
+        self.etcd || (self.control_plane && !self.distribution().manages_etcd())
+    }
+
+    /// All by which an etcd member may name it.
+    pub fn hosts(&self) -> Vec<String> {
+        [&self.name].into_iter().chain(&self.addresses).cloned().collect()
+    }
+
+    /// One of those through which a distribution manages a node's etcd member.
     pub fn etcd_annotation(&self, key: &str) -> Option<&str> {
-        let of = |program| self.annotations.get(&format!("etcd.{program}.cattle.io/{key}"));
-        ["rke2", "k3s"].into_iter().find_map(of).map(String::as_str)
+        let of = |known: &Distribution| self.annotations.get(&format!("{}{key}", known.etcd_annotations));
+        KNOWN.iter().filter(|known| known.manages_etcd()).find_map(of).map(String::as_str)
     }
 
     /// No one sign will do: clones share a machine id, containers a boot id, and strangers a name.

@@ -12,7 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use control_plane::ControlPlanePod;
-pub use facts::{Facts, ZONE_LABEL, cordoned_by, has_control_plane_role, is_cordoned, is_ready, is_silent, slim_node};
+pub use facts::{
+    CONTROL_PLANE_ROLES, Facts, cordoned_by, group_label, has_control_plane_role, is_cordoned, is_ready, is_silent,
+    slim_node,
+};
 pub use wait::{Wanted, is_version};
 
 use super::Cluster;

@@ -66,7 +66,7 @@ impl Allowed {
 
     /// `90s` is the duration `1m30s`.
     fn covers_param(&self, param: &Param, value: &Value) -> bool {
-        let is_meant = |allowed: &Value| param.kind.read(&allowed.into()).is_ok_and(|allowed| allowed == *value);
+        let is_meant = |allowed: &Value| param.read(&allowed.into()).is_ok_and(|allowed| allowed == *value);
         self.covers(value) || matches!(self, Self::OneOf(values) if values.iter().any(is_meant))
     }
 }
@@ -107,7 +107,7 @@ impl Config {
         let of_the_node = binder.given().clone();
         binder.take_map(&(&Value::Object(spec.params.clone())).into()).map_err(|fault| fault.in_file(workflow))?;
         for ((name, value), param) in binder.given().iter().filter_map(|given| Some((given, declared.get(given.0)?))) {
-            let default = || param.kind.read(&param.default.as_ref()?.into()).ok();
+            let default = || param.read(&param.default.as_ref()?.into()).ok();
             let changes_nothing = of_the_node.get(name).cloned().or_else(default).as_ref() == Some(value);
             if !changes_nothing && !allowed.get(name).is_some_and(|allowed| allowed.covers_param(param, value)) {
                 return Err(not_allowed(format!("this value of the parameter `{name}` of {workflow}")));

@@ -3,13 +3,13 @@
 //! Each run has a process of its own, so the agent can be stopped or replaced at any moment.
 
 mod config;
+mod context;
 mod reconciler;
 mod status;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,27 +21,18 @@ use tracing::{Instrument, error_span};
 use uuid::Uuid;
 
 pub use config::Config;
+pub use context::Agent;
 
-use super::ApiHealth;
+use super::api_health::ApiHealth;
 use super::serve::{gauge, serve};
 use crate::cluster::node::Name;
 use crate::cluster::resources::NodeRun;
 use crate::cluster::watch_cache::{WatchCache, standing};
 use crate::cluster::{Cluster, Connection, Source};
 use crate::distribution::{Disk, kubelet_kubeconfig};
-use crate::journal::{FileLock, StateDir};
+use crate::journal::FileLock;
 use crate::runner::{RunError, Site};
 use reconciler::{NodeRunReconciler, Requested};
-
-/// This is the service on a node that watches for its NodeRuns, and starts a reconciler for each.
-pub struct Agent<'a> {
-    pub state: StateDir,
-    /// As a process that starts now would find it: a sandbox can reboot under the agent.
-    pub site: &'a dyn Fn() -> Result<Site, RunError>,
-    /// nodesaga, and the options that have it act where the agent does.
-    pub program: (PathBuf, Vec<PathBuf>),
-    pub listen: Option<SocketAddr>,
-}
 
 type Reconciled = HashMap<Uuid, watch::Sender<Requested>>;
 

@@ -16,7 +16,9 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{Agent, Config, status};
+use super::config::Config;
+use super::context::Agent;
+use super::status;
 use crate::cluster::Cluster;
 use crate::cluster::resources::{NodeRun, NodeRunStatus};
 use crate::engine::{Event, Operator, State};

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
-use super::ApiHealth;
+use super::api_health::ApiHealth;
 use super::context::Controller;
 use crate::cluster::watch_cache::{WatchCache, standing};
 use crate::cluster::{Cluster, NewEvent, Observer};
@@ -167,8 +167,11 @@ impl HookReconciler<'_> {
         }
         for (machine, annotations, passed) in changes.into_values() {
             let api = |client| Api::namespaced_with(client, &machine.0.namespace().unwrap_or_default(), &self.resource);
-            let patched =
-                self.cluster.patch_as_read(api, machine.0, json!({"metadata": {"annotations": annotations}})).await?;
+            let patched = self
+                .cluster
+                .trying_once()
+                .patch_as_read(api, machine.0, json!({"metadata": {"annotations": annotations}}))
+                .await?;
             if let (Some(_), Some(hook)) = (patched, passed) {
                 let event = NewEvent::normal("HookPassed", format!("it has passed the {} hook", hook.name()));
                 self.cluster.announce(machine.0.object_ref(&self.resource), event).await;

@@ -8,14 +8,13 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::cluster::drain::is_finished;
 use crate::cluster::resources::{Blockers, PodBlocker};
 use crate::cluster::watch_cache::{WatchCache, standing};
-use crate::fleet::ApiHealth;
+use crate::fleet::api_health::ApiHealth;
 use crate::fleet::context::Controller;
 use crate::gate::blockers::blocking_alerts;
 
@@ -47,19 +46,19 @@ pub struct BlockerWatch {
 #[derive(Clone)]
 struct Finding {
     blocked: Rc<RefCell<Blocked>>,
-    wake: Rc<Notify>,
+    wake: Rc<dyn Fn()>,
 }
 
 impl Finding {
     fn set(&self, blocked: Blocked) {
         if self.blocked.replace(blocked.clone()) != blocked {
-            self.wake.notify_one();
+            (self.wake)();
         }
     }
 }
 
 impl BlockerWatch {
-    pub fn post(blockers: &Blockers, controller: &Rc<Controller>, wake: &Rc<Notify>) -> Self {
+    pub fn start(blockers: &Blockers, controller: &Rc<Controller>, wake: &Rc<dyn Fn()>) -> Self {
         let (mut findings, mut tasks) = (Vec::new(), JoinSet::new());
         let mut finding = || {
             let blocked = Rc::new(Blocked::wholly("the blockers are being checked").into());

@@ -1,62 +1,29 @@
 //! Deletes what has ended longer ago than its `ttlSecondsAfterFinished`.
 
-use std::fmt::Debug;
+use std::time::Duration;
 
-use kube::{Api, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use kube::{Api, ResourceExt};
 
-use super::record::STAGE_LABEL;
 use crate::cluster::Cluster;
-use crate::cluster::resources::{NodeRollout, NodeRun, read_time};
-use crate::cluster::watch_cache::WatchCache;
+use crate::cluster::resources::read_time;
 use crate::engine::{Failure, Timestamp};
-use crate::workflow::ExitCode;
+use crate::fleet::runtime::Kind;
 
-/// So that a heap of them does not hold a rollout up.
-const DELETED_AT_ONCE_MAX: usize = 8;
-
-/// Returns the milliseconds until the next one expires.
-pub async fn delete_expired(
+/// Returns how long it has left, if it is going to expire.
+pub async fn expire<K: Kind>(
     cluster: &Cluster<'_>,
-    runs: &mut WatchCache<'_, NodeRun>,
-    rollouts: &mut WatchCache<'_, NodeRollout>,
+    object: &K,
+    ended: Option<&String>,
+    ttl_seconds: Option<i64>,
     now: Timestamp,
-) -> Option<u64> {
-    // A rollout's NodeRuns are its memory, and go with it.
-    let of_run = |run: &NodeRun| {
-        let (ttl, ended) = (run.spec.ttl_seconds_after_finished?, run.status.as_ref()?.ended.as_ref()?);
-        (run.is_over() && !run.labels().contains_key(STAGE_LABEL)).then(|| (ended.clone(), ttl))
-    };
-    let of_rollout = |rollout: &NodeRollout| {
-        let (ttl, ended) = (rollout.spec.ttl_seconds_after_finished?, rollout.status.as_ref()?.ended.as_ref()?);
-        rollout.has_succeeded().then(|| (ended.clone(), ttl))
-    };
-    let next = [sweep(cluster, runs, of_run, now).await, sweep(cluster, rollouts, of_rollout, now).await];
-    next.into_iter().flatten().min()
-}
-
-async fn sweep<K>(
-    cluster: &Cluster<'_>,
-    objects: &mut WatchCache<'_, K>,
-    end_and_ttl: impl Fn(&K) -> Option<(String, i64)>,
-    now: Timestamp,
-) -> Option<u64>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let left_ms = |object: &K| {
-        let (ended, ttl) = end_and_ttl(object).filter(|_| object.meta().deletion_timestamp.is_none())?;
+) -> Result<Option<Duration>, Failure> {
+    let left_ms = || {
         // A node's clock may be behind, so not before its creation.
-        let ended = read_time(&ended)?.max(Timestamp(object.creation_timestamp()?.0.as_microsecond()));
-        Some(ended.plus_ms(ttl.unsigned_abs().saturating_mul(1000)).ms_since(now))
+        let ended = read_time(ended?)?.max(Timestamp(object.creation_timestamp()?.0.as_microsecond()));
+        Some(ended.plus_ms(ttl_seconds?.unsigned_abs().saturating_mul(1000)).ms_since(now))
     };
-    let expired = objects.iter().filter(|object| left_ms(object) == Some(0)).take(DELETED_AT_ONCE_MAX);
-    for object in expired.cloned().collect::<Vec<_>>() {
-        if let Err(Failure { message, .. }) = cluster.delete_as_read(Api::all, &object).await {
-            cluster.observer().held_up(ExitCode::FAILED, format!("the deletion of {}: {message}", object.name_any()));
-            return None;
-        }
-        objects.forget(&object.uid().unwrap_or_default());
+    match left_ms().filter(|_| object.meta().deletion_timestamp.is_none()) {
+        Some(0) => cluster.delete_as_read(Api::all, object).await.map(|()| None),
+        left_ms => Ok(left_ms.map(Duration::from_millis)),
     }
-    objects.iter().filter_map(left_ms).min()
 }

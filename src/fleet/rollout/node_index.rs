@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
 use super::record::{Member, Record, Stage};
-use crate::cluster::node::{ZONE_LABEL, cordoned_by, has_control_plane_role, is_cordoned, is_ready};
+use crate::cluster::node::{cordoned_by, group_label, has_control_plane_role, is_cordoned, is_ready};
 use crate::cluster::resources::NodeRollout;
 use crate::engine::Timestamp;
 
@@ -36,22 +36,20 @@ pub struct Sets {
     pub lists: [List; 2],
     /// Those that count against the budget, though they are not in flight.
     pub down: BTreeSet<Member>,
-    /// Selected or not.
-    pub control_plane_down: BTreeSet<Member>,
+    /// The names of the NodeRuns for which something is left to do or to say.
+    pub unsettled: BTreeSet<String>,
 }
 
 /// What one node adds to the sets.
 #[derive(Default)]
-struct Place {
+struct Entries {
     list: usize,
     turn: Option<Turn>,
     settled: Option<(Timestamp, String)>,
     down: Option<Member>,
-    control_plane_down: Option<Member>,
 }
 
 struct Begun {
-    run_uid: String,
     stage: Stage,
     settled_at: Option<Timestamp>,
 }
@@ -63,9 +61,8 @@ pub struct NodeIndex {
     pub selector: Result<Selector, String>,
     pub sets: Sets,
     /// These two by the UID of the Node.
-    places: HashMap<String, Place>,
+    entries: HashMap<String, Entries>,
     begun: HashMap<String, Begun>,
-    node_of_run: HashMap<String, String>,
 }
 
 pub fn list_of(node: Option<&Node>) -> usize {
@@ -79,78 +76,73 @@ impl NodeIndex {
         records: impl IntoIterator<Item = Record<'a>>,
     ) -> Self {
         let selector = Selector::try_from(rollout.spec.node_selector.clone()).map_err(|error| error.to_string());
-        let (sets, places, begun, node_of_run) = Default::default();
-        let mut node_index = Self { rollout: rollout.clone(), selector, sets, places, begun, node_of_run };
+        let (sets, entries, begun) = Default::default();
+        let mut node_index = Self { rollout: rollout.clone(), selector, sets, entries, begun };
         for node in nodes {
             node_index.note_node(&node.uid().unwrap_or_default(), Some(node));
         }
-        records.into_iter().for_each(|record| node_index.note_record(&record));
+        records.into_iter().for_each(|record| node_index.note_run(&record, true));
         node_index
     }
 
     pub fn is_for(&self, rollout: &NodeRollout) -> bool {
-        self.rollout.metadata.generation == rollout.metadata.generation
+        (&self.rollout.metadata.uid, self.rollout.metadata.generation)
+            == (&rollout.metadata.uid, rollout.metadata.generation)
     }
 
     pub fn group_of(&self, node: &Node) -> Option<String> {
         let by = self.rollout.spec.pace.by.as_deref().filter(|_| !has_control_plane_role(node))?;
-        node.labels().get(if by == "zone" { ZONE_LABEL } else { by }).cloned()
+        node.labels().get(group_label(by)).cloned()
     }
 
-    /// Takes a NodeRun that has changed, or with `None` one that has gone.
-    pub fn note_run<'a>(&mut self, uid: &str, record: Option<Record<'_>>, node: impl Fn(&str) -> Option<&'a Node>) {
-        if let Some(node_uid) = self.node_of_run.remove(uid)
-            && self.begun.get(&node_uid).is_some_and(|begun| begun.run_uid == uid)
-        {
-            self.begun.remove(&node_uid);
-            self.note_node(&node_uid, node(&node_uid));
+    /// Takes a NodeRun that has changed or gone.
+    pub fn note_run(&mut self, record: &Record<'_>, is_there: bool) {
+        if self.rollout.metadata.uid.as_deref() != Some(record.rollout_uid) {
+            return;
         }
-        record.iter().for_each(|record| self.note_record(record));
-    }
-
-    fn note_record(&mut self, record: &Record<'_>) {
-        if self.rollout.metadata.uid.as_deref() == Some(record.rollout_uid) {
-            let (run_uid, settled_at) =
-                (record.run.uid().unwrap_or_default(), record.is_settled().then(|| record.since()));
-            self.node_of_run.insert(run_uid.clone(), record.node_uid.to_owned());
-            self.begun.insert(record.node_uid.to_owned(), Begun { run_uid, stage: record.stage, settled_at });
-            self.note_node(record.node_uid, record.node);
-        }
+        let (name, node_uid) = (record.run.name_any(), record.node_uid.to_owned());
+        let begun = Begun { stage: record.stage, settled_at: record.is_settled().then(|| record.since()) };
+        match is_there && !record.is_settled() {
+            true => self.sets.unsettled.insert(name),
+            false => self.sets.unsettled.remove(&name),
+        };
+        match is_there {
+            true => self.begun.insert(node_uid, begun),
+            false => self.begun.remove(&node_uid),
+        };
+        self.note_node(record.node_uid, record.node);
     }
 
     /// Takes a Node that has changed, or with `None` one that has gone.
     pub fn note_node(&mut self, uid: &str, node: Option<&Node>) {
-        let (old, new) = (self.places.remove(uid).unwrap_or_default(), self.place_of(uid, node));
-        let Sets { lists, down, control_plane_down } = &mut self.sets;
+        let (old, new) = (self.entries.remove(uid).unwrap_or_default(), self.entries_of(uid, node));
+        let Sets { lists, down, .. } = &mut self.sets;
         old.turn.inspect(|turn| _ = lists[old.list].waiting.remove(turn));
         old.settled.inspect(|success| _ = lists[old.list].settled.remove(success));
         old.down.inspect(|member| _ = down.remove(member));
-        old.control_plane_down.inspect(|member| _ = control_plane_down.remove(member));
         lists[new.list].waiting.extend(new.turn.clone());
         lists[new.list].settled.extend(new.settled.clone());
         down.extend(new.down.clone());
-        control_plane_down.extend(new.control_plane_down.clone());
         if node.is_some() || new.settled.is_some() {
-            self.places.insert(uid.to_owned(), new);
+            self.entries.insert(uid.to_owned(), new);
         }
     }
 
-    fn place_of(&self, uid: &str, node: Option<&Node>) -> Place {
+    fn entries_of(&self, uid: &str, node: Option<&Node>) -> Entries {
         let begun = self.begun.get(uid);
         let settled = begun.and_then(|begun| Some((begun.settled_at?, uid.to_owned())));
-        let place = Place { list: list_of(node), settled, ..Place::default() };
-        let Some(node) = node else { return place };
+        let entries = Entries { list: list_of(node), settled, ..Entries::default() };
+        let Some(node) = node else { return entries };
         let member = || Member { name: node.name_any(), uid: uid.to_owned() };
         let is_down = is_cordoned(node) || !is_ready(node);
         let is_selected = self.selector.as_ref().is_ok_and(|selector| selector.matches(node.labels()));
         let was_there = node.metadata.creation_timestamp <= self.rollout.metadata.creation_timestamp;
         let waits = begun.is_none() && is_selected && was_there && node.metadata.deletion_timestamp.is_none();
         let is_first_try = cordoned_by(node) != self.rollout.metadata.uid.as_ref();
-        Place {
+        Entries {
             turn: waits.then(|| Turn { group: self.group_of(node), is_first_try, node: member(), is_down }),
             down: (is_down && begun.map_or(is_selected, |begun| !begun.stage.is_in_flight())).then(member),
-            control_plane_down: (is_down && has_control_plane_role(node)).then(member),
-            ..place
+            ..entries
         }
     }
 }

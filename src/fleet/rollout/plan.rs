@@ -8,7 +8,6 @@ use serde_json::Value;
 use super::blockers::Blocked;
 use super::node_index::{NodeIndex, Turn, list_of};
 use super::record::{Member, Permission, Record, Stage};
-use crate::cluster::node::has_control_plane_role;
 use crate::cluster::resources::{NodeRollout, NodeRolloutSpec};
 use crate::cluster::some_of;
 use crate::engine::Timestamp;
@@ -86,21 +85,15 @@ fn pacing_of(spec: &NodeRolloutSpec, workers: usize) -> Result<Pacing, Fault> {
 }
 
 impl Plan<'_> {
-    fn hold(&mut self, reason: &'static str, message: impl Into<String>) {
+    pub fn hold(&mut self, reason: &'static str, message: impl Into<String>) {
         self.hold = Some(Hold { reason, message: message.into() });
     }
 
     pub fn permission_for(&self, record: &Record<'_>, snapshot: &Snapshot<'_>) -> Permission {
-        let is_clear = |node: &Node| {
-            let mut peers_down = snapshot.node_index.sets.control_plane_down.iter();
-            let risks_quorum = has_control_plane_role(node) && peers_down.any(|other| other.uid != record.node_uid);
-            !risks_quorum && !snapshot.blocked.nodes.contains_key(&record.run.spec.node)
-        };
+        let is_clear = record.node.is_some() && !snapshot.blocked.nodes.contains_key(&record.run.spec.node);
         match self.slots {
             _ if snapshot.rollout.metadata.deletion_timestamp.is_some() => Permission::Nothing,
-            Some(slots) if record.stage == Stage::Queued && record.node.is_some_and(is_clear) => {
-                Permission::GoDown { slots }
-            }
+            Some(slots) if record.stage == Stage::Queued && is_clear => Permission::GoDown { slots },
             _ => Permission::Finish,
         }
     }
@@ -233,7 +226,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Begins as many of the list as its pace and the `room` allow. Returns the pace's last word.
-    fn pick(&self, plan: &mut Plan<'a>, list: &List<'a>, pacing: &Pacing, room: i64) -> Result<Move, Fault> {
+    fn pick(&self, plan: &mut Plan<'a>, list: &List<'a>, pacing: &Pacing, mut room: i64) -> Result<Move, Fault> {
         let one_at_a_time = Pacing::new(Share::Count(1), Share::Count(0), 1)?;
         let pacing = if list.is_control_plane { &one_at_a_time } else { pacing };
         let Some(Turn { group, .. }) = list.waiting.first() else { return Ok(Move::Wait) };
@@ -247,8 +240,6 @@ impl<'a> Snapshot<'a> {
             return Ok(word);
         }
 
-        let peers_down = self.node_index.sets.control_plane_down.iter().filter(|_| list.is_control_plane);
-        let mut room = if peers_down.clone().next().is_none() { room } else { 0 };
         let mut line = list.waiting.iter().take_while(|turn| turn.group == *group);
         let blocker_of = |turn: &Turn| self.blocked.nodes.get(&turn.node.name);
         for turn in line.clone().filter(|turn| blocker_of(turn).is_none() && !(turn.is_first_try && turn.is_down)) {
@@ -261,8 +252,7 @@ impl<'a> Snapshot<'a> {
             word = pacing.next_move(tally, next, self.now)?;
         }
         if plan.begin.is_empty() && plan.tally.in_flight == 0 {
-            let down: BTreeSet<String> =
-                peers_down.chain(&self.node_index.sets.down).map(|node| node.name.clone()).collect();
+            let down = self.node_index.sets.down.iter().map(|node| node.name.clone());
             match line.find_map(|turn| Some((&turn.node.name, blocker_of(turn)?))).filter(|_| room > 0) {
                 Some((node, pod)) => plan.hold("Blocked", format!("the pod {pod} runs on {node}")),
                 None => plan.hold("NodesDown", format!("cordoned or not Ready: {}", some_of(down))),

@@ -10,6 +10,7 @@ use crate::cluster::node::is_cordoned;
 use crate::cluster::resources::{FINALIZER, NodeRollout, NodeRun, NodeRunSpec, clip, read_time};
 use crate::engine::{Timestamp, Verdict};
 use crate::journal::trace;
+use crate::maintenance::Baseline;
 
 pub const ROLLOUT_LABEL: &str = "nodesaga.io/rollout";
 pub const STAGE_LABEL: &str = "nodesaga.io/stage";
@@ -17,8 +18,9 @@ const ROLLOUT_UID: &str = "nodesaga.io/rollout-uid";
 const NODE_UID: &str = "nodesaga.io/node-uid";
 const SINCE: &str = "nodesaga.io/since";
 pub const ERROR: &str = "nodesaga.io/error";
-/// What the Node reported just before its run was let go.
-pub const BOOT_ID: &str = "nodesaga.io/boot-id";
+/// These two have the Node's baseline.
+const BOOT_ID: &str = "nodesaga.io/boot-id";
+const CONTROL_PLANE_PODS: &str = "nodesaga.io/control-plane-pods";
 
 /// A Node that a rollout selects.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,12 +111,18 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// `None` for a NodeRun that belongs to no rollout.
-    pub fn of(run: &'a NodeRun, node_by_uid: impl FnOnce(&str) -> Option<&'a Node>) -> Option<Self> {
+    /// `None` for a NodeRun that belongs to no rollout. `named` is the Node that has its node's name now.
+    pub fn of(run: &'a NodeRun, named: Option<&'a Node>) -> Option<Self> {
         let (written, annotations) = (run.labels().get(STAGE_LABEL)?, run.annotations());
         let (stage, _) = *STAGES.iter().find(|(_, name)| name == written)?;
         let (rollout_uid, node_uid) = (annotations.get(ROLLOUT_UID)?, annotations.get(NODE_UID)?);
-        Some(Self { run, stage, rollout_uid, node_uid, node: node_by_uid(node_uid) })
+        Some(Self {
+            run,
+            stage,
+            rollout_uid,
+            node_uid,
+            node: named.filter(|node| node.metadata.uid.as_ref() == Some(node_uid)),
+        })
     }
 
     /// When it has reached its stage.
@@ -159,6 +167,21 @@ impl<'a> Record<'a> {
             (Stage::Draining, ..) => Some(Transition::Drain),
             (Stage::Running, ..) => self.run.status.is_none().then_some(Transition::AwaitAgent),
         }
+    }
+
+    /// The patch that lets the agent begin.
+    pub fn let_run(&self, baseline: &Baseline, now: Timestamp) -> Value {
+        let mut patch = self.moved_to(Stage::Running, None, now);
+        patch["metadata"]["annotations"][BOOT_ID] = json!(baseline.boot_id);
+        patch["metadata"]["annotations"][CONTROL_PLANE_PODS] = json!(baseline.control_plane).to_string().into();
+        patch["spec"] = json!({"suspend": false});
+        patch
+    }
+
+    pub fn baseline(&self) -> Baseline {
+        let noted = |key| self.run.annotations().get(key).cloned().unwrap_or_default();
+        let control_plane = serde_json::from_str(&noted(CONTROL_PLANE_PODS)).unwrap_or_default();
+        Baseline { boot_id: noted(BOOT_ID), control_plane, ..Baseline::default() }
     }
 
     /// The patch that moves it to that stage.

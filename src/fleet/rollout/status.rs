@@ -1,13 +1,16 @@
 //! What a rollout says of itself: its status, its Events and its metrics.
 
+use std::sync::Arc;
+
 use kube::ResourceExt;
 
 use super::plan::{Plan, Snapshot};
 use super::record::{Record, trace_of};
 use crate::cluster::NewEvent;
-use crate::cluster::resources::{ConditionFacts, NodeNote, NodeRolloutStatus, NodeRunStatus, clip};
+use crate::cluster::resources::{ConditionFacts, NodeNote, NodeRollout, NodeRolloutStatus, NodeRunStatus, clip};
 use crate::fleet::serve::gauge;
 
+pub const API_ERROR: &str = "ApiError";
 const NOTES_MAX: usize = 20;
 const STATES: [&str; 6] = ["running", "waiting", "paused", "cancelling", "succeeded", "failed"];
 
@@ -73,12 +76,15 @@ pub fn event(before: Option<&NodeRolloutStatus>, after: &NodeRolloutStatus) -> O
         .as_ref()
         .filter(|_| reason != "Running")
         .map_or(progress.clone(), |why| format!("{progress}; {why}"));
-    let is_warning = ["Invalid", "NodesFailed", "NodesLost", "NoNodes"].contains(&reason.as_str());
+    let is_warning = [API_ERROR, "Invalid", "NodesFailed", "NodesLost", "NoNodes"].contains(&reason.as_str());
     (!before.is_some_and(is_as_before)).then(|| NewEvent { reason: reason.clone(), message, is_warning })
 }
 
-/// Of rollouts, by their names.
-pub fn metrics(rollouts: &[(String, NodeRolloutStatus)]) -> String {
+pub fn metrics(rollouts: &[Arc<NodeRollout>]) -> String {
+    let rollouts: Vec<_> = rollouts.iter().filter_map(|one| Some((one.name_any(), one.status.as_ref()?))).collect();
+    let refused = rollouts.iter().map(|(name, status)| {
+        (format!(r#"rollout="{name}""#), status.conditions.iter().any(|condition| condition.reason == API_ERROR).into())
+    });
     let nodes = rollouts.iter().flat_map(|(name, status)| {
         let [total, succeeded, in_flight, failed] =
             [status.total, status.succeeded, status.in_flight, status.failed].map(Option::unwrap_or_default);
@@ -97,4 +103,5 @@ pub fn metrics(rollouts: &[(String, NodeRolloutStatus)]) -> String {
     });
     gauge("rollout_nodes", "A rollout's nodes.", nodes)
         + &gauge("rollout_state", "1 for the state that a rollout is in.", states)
+        + &gauge("rollout_api_error", "1 while the API server refuses what a rollout writes.", refused)
 }

@@ -1,17 +1,17 @@
 //! Keeps one task going for each node that has a transition due.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 use tracing::{Instrument, error_span};
 
 use super::record::{Record, Transition};
 use super::transition::{NodeTask, Waiting};
+use crate::cluster::node::has_control_plane_role;
 use crate::cluster::resources::NodeRollout;
 use crate::fleet::context::Controller;
 
@@ -32,24 +32,29 @@ impl Drop for Spawned {
     }
 }
 
-/// This keeps a task running for each node with a transition due, and aborts those no longer wanted.
+/// The running task of each node that has a transition due.
 pub struct NodeTasks {
     controller: Rc<Controller>,
-    wake: Rc<Notify>,
-    /// By the UID of the NodeRun.
+    /// By the name of the NodeRun.
     spawned: HashMap<String, Spawned>,
-    wanted: HashSet<String>,
 }
 
 impl NodeTasks {
-    pub fn new(controller: Rc<Controller>, wake: Rc<Notify>) -> Self {
-        Self { controller, wake, spawned: HashMap::new(), wanted: HashSet::new() }
+    pub fn new(controller: &Rc<Controller>) -> Self {
+        Self { controller: controller.clone(), spawned: HashMap::new() }
     }
 
-    pub fn ensure(&mut self, transition: Transition, record: &Record<'_>, rollout: Option<&NodeRollout>) {
-        let (uid, version) = (record.run.uid().unwrap_or_default(), record.run.resource_version());
-        self.wanted.insert(uid.clone());
-        let earlier = self.spawned.get(&uid);
+    /// Starts the task for that transition unless it runs, and ends any other. `wake` hears when it has news.
+    pub fn set(
+        &mut self,
+        record: &Record<'_>,
+        due: Option<Transition>,
+        rollout: Option<&NodeRollout>,
+        wake: Rc<dyn Fn()>,
+    ) {
+        let (name, version) = (record.run.name_any(), record.run.resource_version());
+        let Some(transition) = due else { return drop(self.spawned.remove(&name)) };
+        let earlier = self.spawned.get(&name);
         if earlier.is_some_and(|spawned| {
             spawned.transition == transition && (!spawned.task.is_finished() || spawned.version == version)
         }) {
@@ -60,32 +65,31 @@ impl NodeTasks {
                 !spawned.task.is_finished()
                     && matches!(spawned.transition, Transition::TakeLeases { .. } | Transition::Drain)
             });
-        let waiting = Rc::new(Waiting { what: None.into(), wake: self.wake.clone() });
+        let waiting = Rc::new(Waiting { what: None.into(), wake: wake.clone() });
         let task = NodeTask {
             controller: self.controller.clone(),
             run: record.run.clone(),
             rollout: rollout.cloned(),
+            is_of_the_control_plane: record.node.is_some_and(has_control_plane_role),
             waiting: waiting.clone(),
         };
-        let (wake, span) =
-            (self.wake.clone(), error_span!("node", node = record.run.spec.node, noderun = record.run.name_any()));
+        let span = error_span!("node", node = record.run.spec.node, noderun = name);
         let task = spawn_local(async move {
             if cuts_short {
                 sleep(STRAGGLER_WAIT).await;
             }
             task.perform(transition).instrument(span).await;
-            wake.notify_one();
+            wake();
         });
-        self.spawned.insert(uid, Spawned { transition, version, waiting, task });
+        self.spawned.insert(name, Spawned { transition, version, waiting, task });
     }
 
-    /// Ends those that have not been seen to since the last call.
-    pub fn drop_the_rest(&mut self) {
-        let wanted = std::mem::take(&mut self.wanted);
-        self.spawned.retain(|uid, _| wanted.contains(uid));
+    /// Ends the tasks of the other NodeRuns.
+    pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        self.spawned.retain(|name, _| is_wanted(name));
     }
 
     pub fn waiting_on(&self, record: &Record<'_>) -> Option<String> {
-        self.spawned.get(record.run.metadata.uid.as_ref()?)?.waiting.what.borrow().clone()
+        self.spawned.get(&record.run.name_any())?.waiting.what.borrow().clone()
     }
 }

@@ -53,10 +53,10 @@ fn node(text: &str, rollout: &NodeRollout) -> (Node, Option<NodeRun>) {
 }
 
 fn record_of((node, run): &(Node, Option<NodeRun>)) -> Option<Record<'_>> {
-    Record::of(run.as_ref()?, |_| Some(node))
+    Record::of(run.as_ref()?, Some(node))
 }
 
-fn roster_of(rollout: &NodeRollout, cluster: &[(Node, Option<NodeRun>)]) -> NodeIndex {
+fn index_of(rollout: &NodeRollout, cluster: &[(Node, Option<NodeRun>)]) -> NodeIndex {
     NodeIndex::new(rollout, cluster.iter().map(|(node, _)| node), cluster.iter().filter_map(record_of))
 }
 
@@ -64,7 +64,7 @@ fn roster_of(rollout: &NodeRollout, cluster: &[(Node, Option<NodeRun>)]) -> Node
 fn planned(spec: &Value, nodes: &str, blocked: &Blocked) -> String {
     let rollout = rollout(spec);
     let cluster: Vec<_> = nodes.split(", ").map(|text| node(text, &rollout)).collect();
-    let (node_index, node_count) = (roster_of(&rollout, &cluster), cluster.len());
+    let (node_index, node_count) = (index_of(&rollout, &cluster), cluster.len());
     let records: Vec<_> = cluster.iter().filter_map(record_of).filter(|record| !record.is_settled()).collect();
     let snapshot = Snapshot {
         rollout: &rollout,
@@ -105,10 +105,8 @@ fn a_plan_keeps_the_pace_and_the_budget() {
         // The control plane.
         (two, "a, b cp, c cp", "b"),
         (two, "a, b cp @returning, c cp @succeeded", ""),
-        (two, "a, b cp, c cp down other", "NodesDown"),
         (&json!({"controlPlaneFirst": false}), "a cp, b", "b"),
         (&json!({"pace": {"maxFailures": 5}}), "a cp @failed, b", "NodesFailed failed"),
-        (two, "a cp @queued, b cp down other", "-a"),
         // Failures.
         (&json!({}), "a @gone, b", "b"),
         (&json!({}), "a @gone, b @gone, c", "NodesLost failed"),
@@ -136,7 +134,7 @@ fn a_plan_keeps_the_pace_and_the_budget() {
 }
 
 #[test]
-fn a_roster_that_is_kept_up_equals_a_new_one() {
+fn an_index_that_is_kept_up_equals_a_new_one() {
     let (rollout, mut random) = (rollout(&json!({"pace": {"by": "zone"}})), fastrand::Rng::with_seed(9));
     let words = ["cp", "down", "cordoned", "ours", "new", "other", "zone=x", "@running", "@succeeded", "@failed"];
     let mut cluster: Vec<(Option<Node>, Option<NodeRun>)> = vec![(None, None); 4];
@@ -150,11 +148,11 @@ fn a_roster_that_is_kept_up_equals_a_new_one() {
             *node = Some(new_node).filter(|_| random.u8(..4) > 0);
             kept.note_node(&place.to_string(), node.as_ref());
         } else {
-            *run = new_run;
-            let record = run.as_ref().and_then(|run| Record::of(run, |_| node.as_ref()));
-            kept.note_run(&format!("run-{place}"), record, |_| node.as_ref());
+            let old = std::mem::replace(run, new_run);
+            let record = run.as_ref().or(old.as_ref()).and_then(|run| Record::of(run, node.as_ref()));
+            record.iter().for_each(|record| kept.note_run(record, run.is_some()));
         }
-        let records = cluster.iter().filter_map(|(node, run)| Record::of(run.as_ref()?, |_| node.as_ref()));
+        let records = cluster.iter().filter_map(|(node, run)| Record::of(run.as_ref()?, node.as_ref()));
         assert_eq!(kept.sets, NodeIndex::new(&rollout, cluster.iter().flat_map(|(node, _)| node), records).sets);
     }
 }
@@ -175,7 +173,7 @@ fn a_node_is_put_back_only_once_nothing_can_run_on_it() {
         let (node, run) = node(&format!("a cordoned @{stage}"), &rollout(&json!({})));
         let mut run = NodeRun { status: serde_json::from_value(status).unwrap(), ..run.unwrap() };
         run.spec.cancel = cancel;
-        Record::of(&run, |_| is_there.then_some(&node)).unwrap().transition(Permission::Finish)
+        Record::of(&run, is_there.then_some(&node)).unwrap().transition(Permission::Finish)
     };
     let (running, cancelled) = (|| json!({"state": "running"}), json!({"state": "cancelled"}));
     assert_eq!(transition("running", Value::Null, false, true), Some(Transition::AwaitAgent));

@@ -7,34 +7,36 @@ use std::time::Duration;
 use kube::core::Selector;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
-use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::record::{BOOT_ID, ROLLOUT_LABEL, Record, Stage, Transition, finalizer_patch, trace_of};
+use super::record::{ROLLOUT_LABEL, Record, Stage, Transition, finalizer_patch, trace_of};
 use super::spans::send_node_span;
+use crate::cluster::drain::Overrides;
 use crate::cluster::lease::Holder;
-use crate::cluster::node::{Facts, Name, REASON, Wanted, cordoned_by, is_cordoned};
-use crate::cluster::resources::{NodeRollout, NodeRun, Timeouts};
-use crate::cluster::{Cluster, NewEvent, Observer, drain};
+use crate::cluster::node::{Facts, Name, REASON, cordoned_by, is_cordoned};
+use crate::cluster::resources::{NodeRollout, NodeRun, RolloutDrain, Timeouts};
+use crate::cluster::{Cluster, NewEvent, Observer};
 use crate::engine::{Failure, Timestamp};
-use crate::fleet::ApiHealth;
+use crate::fleet::api_health::ApiHealth;
 use crate::fleet::context::Controller;
-use crate::gate::RunLimit;
-use crate::workflow::{ExitCode, HumanDuration, document};
+use crate::gate::Terms;
+use crate::gate::etcd::Route;
+use crate::maintenance::{Effects, Maintenance};
+use crate::workflow::{ExitCode, HumanDuration};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// A node's task notes here what its transition waits on, for the rollout's status.
 pub struct Waiting {
     pub what: RefCell<Option<String>>,
-    pub wake: Rc<Notify>,
+    pub wake: Rc<dyn Fn()>,
 }
 
 impl Observer for Waiting {
     fn held_up(&self, _: ExitCode, what: String) {
         if self.what.replace(Some(what.clone())) != Some(what) {
-            self.wake.notify_one();
+            (self.wake)();
         }
     }
 
@@ -49,6 +51,7 @@ pub struct NodeTask {
     pub run: NodeRun,
     /// `None` if it has been removed by force.
     pub rollout: Option<NodeRollout>,
+    pub is_of_the_control_plane: bool,
     pub waiting: Rc<Waiting>,
 }
 
@@ -62,7 +65,7 @@ struct Work<'a> {
 impl NodeTask {
     /// Returns once it has moved the node on, or has found that the NodeRun has changed.
     pub async fn perform(self, transition: Transition) {
-        let Some(record) = Record::of(&self.run, |_| None) else { return };
+        let Some(record) = Record::of(&self.run, None) else { return };
         let attempt = async || {
             let node = Name::try_from(self.run.spec.node.clone()).map_err(Failure::new)?;
             let cluster = self.controller.connection.for_node(&self.run.spec.node, record.node_uid, &*self.waiting)?;
@@ -83,17 +86,12 @@ impl Work<'_> {
         let Self { record, cluster, node, .. } = self;
         match transition {
             Transition::TakeLeases { slots } => {
-                let holder =
-                    Holder { run: record.rollout_uid.to_owned(), host: format!("NodeRollout {}", self.rollout_name()) };
-                let selected = self
-                    .task
-                    .rollout
-                    .as_ref()
-                    .and_then(|rollout| Selector::try_from(rollout.spec.node_selector.clone()).ok());
-                let limit = RunLimit { selector: selected.unwrap_or_default().to_string(), parallel: slots };
-                self.task.controller.gate(cluster).claim(node, &holder, &limit).await?;
+                let Maintenance { gate, mut terms, run, .. } = self.on_the_way_down().await?;
+                terms.limit.parallel = slots;
+                gate.claim(node, &Holder { run, host: format!("NodeRollout {}", self.rollout_name()) }, &terms).await?;
                 self.patch(record.moved_to(Stage::Draining, None, self.now())).await.map(drop)
             }
+            Transition::Drain if self.task.rollout.is_none() => self.turn_back(None).await,
             Transition::Drain => self.drain().await,
             Transition::AwaitAgent => {
                 let (limit, left) = self.time(|timeouts| &timeouts.agent);
@@ -109,14 +107,14 @@ impl Work<'_> {
                 Err(Failure::new("the node is still cordoned"))
             }
             Transition::Release => {
-                self.let_go().await?;
+                self.maintenance().put_back(false).await?;
                 self.patch(record.moved_to(Stage::Failed, None, record.since())).await.map(drop)
             }
             Transition::Forget if cluster.look_for_node(node).await?.is_ok() => {
                 Err(Failure::new("the Node is still there"))
             }
             Transition::Forget => {
-                self.let_go().await?;
+                self.maintenance().put_back(false).await?;
                 let stage = if record.error().is_some() { Stage::Failed } else { Stage::Gone };
                 self.patch(self.calling_off(record.moved_to(stage, None, self.now()))).await.map(drop)
             }
@@ -169,48 +167,54 @@ impl Work<'_> {
         self.patch(self.calling_off(self.record.moved_to(Stage::Returning, error, self.now()))).await.map(drop)
     }
 
+    fn maintenance(&self) -> Maintenance<'_> {
+        let (gate, run) = (self.task.controller.gate(&self.cluster, Route::None), self.record.rollout_uid.to_owned());
+        Maintenance { gate, terms: Terms::default(), node: self.node.clone(), run, drain: None }
+    }
+
+    /// With the rollout's own terms, and the way to etcd if the node shows that it has a member.
+    async fn on_the_way_down(&self) -> Result<Maintenance<'_>, Failure> {
+        let mut maintenance = self.maintenance();
+        let Some(NodeRollout { spec, .. }) = &self.task.rollout else { return Ok(maintenance) };
+        let RolloutDrain { skip, force, delete_empty_dir_data: delete_emptydir_data } = spec.drain;
+        maintenance.drain = (!skip).then_some(Overrides { force, delete_emptydir_data, disable_eviction: false });
+        maintenance.terms.limit.selector =
+            Selector::try_from(spec.node_selector.clone()).unwrap_or_default().to_string();
+        maintenance.terms.window = spec.pace.window.as_deref().unwrap_or_default().parse()?;
+        maintenance.terms.pod_blockers.clone_from(&spec.blockers.pods);
+        if self.task.is_of_the_control_plane {
+            let node = [Facts::of(&self.cluster.node(&self.node).await?, &maintenance.gate.host.facts)];
+            if self.cluster.sight_etcd(&node).await?.iter().any(|seen| seen.node.as_ref() == Some(&node[0].name)) {
+                maintenance.gate.etcd = Route::OnNodes { ssh: None, here: None };
+            }
+        }
+        Ok(maintenance)
+    }
+
     async fn drain(&self) -> Result<(), Failure> {
-        let Self { record, cluster, node, .. } = self;
-        let Some(NodeRollout { spec, .. }) = &self.task.rollout else { return self.turn_back(None).await };
-        let options: drain::Options = document::from_value(&json!({
-            "node": record.run.spec.node, "force": spec.drain.force, "delete_emptydir_data": spec.drain.delete_empty_dir_data,
-        }))?;
-        let drain = async {
-            cluster.cordon(node, record.rollout_uid).await?;
-            // One may have landed before the cordon.
-            for blocker in &spec.blockers.pods {
-                if blocker.pod_on(&record.run.spec.node, cluster).await?.is_some() {
-                    return Ok(false);
-                }
-            }
-            if !spec.drain.skip {
-                cluster.drain(&options).await?;
-                cluster.check_drained(&options).await?;
-            }
-            Ok(self.task.controller.gate(cluster).check(node, record.rollout_uid).await?.is_ok())
+        let maintenance = self.on_the_way_down().await?;
+        let take_out = async {
+            Ok(match maintenance.take_out().await? {
+                Ok(baseline) => maintenance.check().await?.map(|()| baseline),
+                refused => refused,
+            })
         };
-        match self.within(|timeouts| &timeouts.drain, drain).await {
-            Ok(true) => {
-                let facts = Facts::of(&cluster.node(node).await?, &self.task.controller.site.host.facts);
-                let mut patch = record.moved_to(Stage::Running, None, self.now());
-                patch["metadata"]["annotations"][BOOT_ID] = facts.boot_id.into();
-                patch["spec"] = json!({"suspend": false});
-                self.patch(patch).await.map(drop)
-            }
-            Ok(false) => self.turn_back(None).await,
+        match self.within(|timeouts| &timeouts.drain, take_out).await {
+            Ok(Ok(baseline)) => self.patch(self.record.let_run(&baseline, self.now())).await.map(drop),
+            // The node has not failed, and waits for its turn again.
+            Ok(Err(_)) => self.turn_back(None).await,
             Err(error) => self.turn_back(Some(&format!("drain: {error}"))).await,
         }
     }
 
     async fn put_back(&self) -> Result<(), Failure> {
-        let Self { record, cluster, node, .. } = self;
+        let (record, maintenance) = (&self.record, self.maintenance());
         if let Err(cause) = self.check_is_well().await? {
             let error = record.error().map_or(cause.clone(), |first| format!("{first}; {cause}"));
-            let reason = format!("NodeRollout {}: {error}", self.rollout_name());
-            cluster.set_metadata(node, true, "annotations", &[(REASON.to_owned(), Some(reason))].into()).await?;
+            maintenance.leave_down(format!("NodeRollout {}: {error}", self.rollout_name())).await?;
             return self.end(Stage::LeftDown, Some(&error)).await;
         }
-        self.let_go().await?;
+        maintenance.put_back(false).await?;
         match record.error() {
             _ if record.has_run_well() => self.end(Stage::Succeeded, None).await,
             Some(error) => self.end(Stage::Failed, Some(error)).await,
@@ -218,7 +222,6 @@ impl Work<'_> {
         }
     }
 
-    /// A `Ready` from before the run is no answer.
     async fn check_is_well(&self) -> Result<Result<(), String>, Failure> {
         let Self { record: record @ Record { run, .. }, cluster, node, .. } = self;
         if run.needs_a_person() {
@@ -235,16 +238,9 @@ impl Work<'_> {
         if !run.may_have_acted() {
             return Ok(Ok(()));
         }
-        let has_rebooted = run.status.as_ref().is_some_and(|status| status.rebooted == Some(true));
-        let boot_id_other_than = run.annotations().get(BOOT_ID).filter(|id| has_rebooted && !id.is_empty()).cloned();
-        let wanted =
-            Wanted { ready: true, heartbeat: boot_id_other_than.is_none(), boot_id_other_than, ..Wanted::default() };
-        Ok(self.within(|timeouts| &timeouts.ready, cluster.wait_for_node(node, &wanted)).await.map(drop))
-    }
-
-    async fn let_go(&self) -> Result<(), Failure> {
-        self.cluster.uncordon(&self.node, Some(self.record.rollout_uid)).await?;
-        self.cluster.release_leases(&self.node, Some(self.record.rollout_uid)).await.map(drop)
+        let rebooted = run.status.as_ref().is_some_and(|status| status.rebooted == Some(true));
+        let (maintenance, effects) = (self.maintenance(), Effects { rebooted, ..Effects::default() });
+        Ok(self.within(|timeouts| &timeouts.ready, maintenance.prove(record.baseline(), effects)).await)
     }
 
     async fn end(&self, stage: Stage, error: Option<&str>) -> Result<(), Failure> {

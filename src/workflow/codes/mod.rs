@@ -83,6 +83,7 @@ code_table! {
     195 CLOUD_QUOTA_EXCEEDED "a quota of the cloud is used up"
     196 CLOUD_UNFIT "the cloud's machines are not the cluster's, or cannot safely be made anew"
     197 NODE_BUDGET_BLOCKED "a NodeBudget does not let the node go down"
+    198 WINDOW_CLOSED "the run's own window has closed before the node went down"
 }
 
 impl fmt::Display for ExitCode {

@@ -374,6 +374,7 @@ mod tests {
             ("d > '5m' and d == '600s' and d < a", "1h", ""),
             ("a | version < b and a | float > b", "1.9", "1.30"),
             ("a < b", "v1.33.4+rke2r9", "v1.33.4+rke2r10"),
+            ("a | minor + 1 == b | minor", "v1.9.4+k3s1", "1.10"),
             ("a < b", "1.34.0-rc.1", "1.34.0"),
             ("a >= '5.15.0' and b >= '1.30.2' and b < '1.30.3'", "5.15.0-91-generic", "v1.30.2-eks-1"),
             ("a | int * 2 + 1 == 9 and a + b == '4x' and b * 2 == 'xx' and [1] + [2] == [1, 2]", "4", "x"),

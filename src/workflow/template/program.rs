@@ -104,6 +104,10 @@ pub fn equip(environment: &mut Environment<'static>) {
             .and_then(|mut items| items.pop())
             .map_or_else(|| filters::max(state, list, options), Ok)
     });
+    environment.add_filter("minor", |value: Variable| {
+        let unfit = || Error::new(ErrorKind::InvalidOperation, format!("`{value}` is not a version"));
+        Version::parse(&value.to_string()).map(|version| version.minor()).ok_or_else(unfit)
+    });
     environment.add_filter("urlencode", |text: String| url_password::encoded(&text));
     environment.add_filter("b64encode", |text: &str| BASE64_STANDARD.encode(text));
     environment.add_filter("b64decode", |text: &str| {

@@ -11,7 +11,7 @@ use super::upgrade::UPGRADE;
 use super::worker::QUICK;
 use crate::harness::{campaign_size, eventually, serve, within};
 
-const BUDGETS: &str = "/apis/nodesaga.io/v1/nodebudgets";
+pub const BUDGETS: &str = "/apis/nodesaga.io/v1/nodebudgets";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 impl Cluster {
@@ -21,7 +21,7 @@ impl Cluster {
         Self::up_with(&[("WITHOUT", "controller scheduler")]).with_chart(&rights).with_provider()
     }
 
-    fn set_budget(&self, name: &str, spec: Value) {
+    pub fn set_budget(&self, name: &str, spec: Value) {
         self.api.send("DELETE", &format!("{BUDGETS}/{name}"), &json!({})).ok();
         let spec = merged(json!({"nodeSelector": {}}), spec);
         self.api.create(
@@ -137,11 +137,12 @@ fn three_jobs_at_once_keep_three_budgets_whatever_is_killed() {
     let decommission = format!("-q decommission d1 {QUICK} -p node_steps=false -p max_unavailable=99 --key once");
     let mut controller = cluster.controller("controller", "");
     let rollout = cluster.roll_out("rolled", json!({"pace": {"parallel": 6}}));
-    // A node can wait for its turn through every kill, and a fifth would exceed `max_interruptions`.
-    let (mut random, kills) = (fastrand::Rng::with_seed(18), 4);
+    let (mut random, kills) = (fastrand::Rng::with_seed(18), 6);
     for kill in 1..=kills {
-        let (runs, goal) = ([&upgrade, &decommission].map(|command| cluster.spawn(command)), kill * count / 12);
-        within(Duration::from_secs(600), Duration::from_millis(20), "it has got further", || {
+        let (runs, goal) = ([&upgrade, &decommission].map(|command| cluster.spawn(command)), kill * count / 16);
+        within(Duration::from_secs(300), Duration::from_millis(20), "it has got further", || {
+            let has_ended = !crate::harness::is_alive(&runs[0].pid().as_raw_pid().to_string());
+            assert!(!has_ended, "{}", cluster.run("status cluster-upgrade").stdout);
             cluster.applied().len() >= goal
         });
         std::thread::sleep(Duration::from_millis(random.u64(0..500)));

@@ -110,7 +110,8 @@ fn machines_that_are_deleted_together_pass_one_after_the_other() {
     // It dies again between the removal of the member and that of the hook.
     controller.kill();
     cluster.set_waiting("etcd0", ["Deleting", "True", "WaitingForPreTerminateHook"]);
-    let workflow = std::fs::read_to_string(format!("{PROJECT}/workflows/machine-pre-terminate.yaml")).unwrap();
+    let workflow =
+        std::fs::read_to_string(format!("{PROJECT}/workflows/cluster-api/machine-pre-terminate.yaml")).unwrap();
     cluster.write(
         "config/workflows/machine-pre-terminate.yaml",
         workflow + "  - {id: linger, action: sleep, with: {for: 1h}}\n",

@@ -181,7 +181,9 @@ fn a_rollout_is_held_steered_and_cleaned_up() {
     blockers(&cluster, &prometheus);
     let _heir = cluster.controller("heir", "");
     leader.signal(Signal::TERM).exits(0);
-    for story in [failures, silence, deletion, what_a_deleted_rollout_has_left_down, beside_another_run] {
+    for story in
+        [failures, silence, deletion, what_a_deleted_rollout_has_left_down, beside_another_run, a_broken_webhook]
+    {
         story(&cluster);
         cluster.assert_all_are_back();
     }
@@ -354,4 +356,26 @@ fn beside_another_run(cluster: &Cluster) {
     cluster.api.patch(&path, json!({"spec": {"paused": false}}));
     cluster.run("cancel w").exits(0);
     cluster.await_rollout(&path, "succeeded", "");
+}
+
+fn a_broken_webhook(cluster: &Cluster) {
+    const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    let webhook = json!({
+        "name": "broken.test.example", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "clientConfig": {"url": format!("https://{}", free_address())},
+        "objectSelector": {"matchLabels": {"nodesaga.io/rollout": "x"}},
+        "rules": [{"apiGroups": ["nodesaga.io"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["noderuns"]}],
+    });
+    cluster.api.create(WEBHOOKS, json!({"metadata": {"name": "broken"}, "webhooks": [webhook]}));
+    let probe = json!({"apiVersion": "nodesaga.io/v1", "kind": "NodeRun", "spec": {"node": "n", "workflow": "job"},
+        "metadata": {"name": "probe", "labels": {"nodesaga.io/rollout": "x"}}});
+    eventually("it is in force", || cluster.api.send("POST", &format!("{RUNS}?dryRun=All"), &probe).is_err());
+    cluster.add_pool("x", "p50");
+    cluster.add_pool("y", "p51");
+    let refused = cluster.roll_out("x", json!({}));
+    cluster.await_rollout(&refused, "waiting", "answered 500");
+    cluster.await_rollout(&cluster.roll_out("y", json!({})), "succeeded", "");
+    cluster.await_events("x", "ApiError");
+    cluster.api.delete(&format!("{WEBHOOKS}/broken"));
+    cluster.await_rollout(&refused, "succeeded", "");
 }

@@ -101,8 +101,8 @@ fn two_hundred_nodes_keep_the_pace_over_failures_and_kills() {
     let command = format!("{UPGRADE} --parallel 4% --max-failures 2 -p ready_timeout=10s");
 
     // The third failure stops it, and the node that dies is a fourth. Only the node that is still broken stays down, and says why.
-    let stopped =
-        cluster.run(&format!("{command} -o json")).exits(246).says("4 of 200 items failed").says("s left").json();
+    cluster.run(&command).exits(246).says("4 of 200 items failed").says("s left");
+    let stopped = cluster.status("maintenance-rollout");
     let begun = cluster.applied().len();
     assert!((22..60).contains(&begun), "{begun}");
     assert_eq!(
@@ -130,6 +130,7 @@ fn two_hundred_nodes_keep_the_pace_over_failures_and_kills() {
         });
         std::thread::sleep(Duration::from_millis(random.u64(0..500)));
         assert_eq!(runner.kill().code, None);
+        assert_eq!(cluster.status("last")["progress"]["step"], "workers");
         kills += 1;
     }
     cluster.run(&command).exits(0).says("resumed");

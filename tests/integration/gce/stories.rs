@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::compute::{Effect, OLD_ENV, REPLICA, TEMPLATES, ZONE, metadata};
 use super::{Cloud, NODE_NAMES, UPGRADE};
-use crate::harness::{PROJECT, Ran};
+use crate::harness::{Ran, shipped_workflows};
 
 const MASTER: &str = "delete k-master, insert k-master";
 const TEMPLATES_MADE: &str = "insert k-minion-big-template-v1-34-3, insert k-minion-template-v1-34-3";
@@ -144,13 +144,12 @@ fn masters_go_one_at_a_time_and_none_while_another_is_down() {
 #[ignore = "needs gcloud and a control plane: tests/testbed/run gce"]
 fn killed_at_every_boundary_it_ends_in_the_same_state() {
     let cloud = Cloud::up();
-    for file in
-        std::fs::read_dir(format!("{PROJECT}/workflows")).unwrap().flatten().filter(|file| file.path().is_file())
-    {
-        let text = std::fs::read_to_string(file.path()).unwrap();
+    for file in shipped_workflows() {
+        let text = std::fs::read_to_string(&file).unwrap();
         if !text.contains("max_interruptions") {
+            let name = file.file_name().unwrap().display();
             cloud
-                .write(&format!("config/workflows/{}", file.file_name().display()), text + "max_interruptions: 9999\n");
+                .write(&format!("config/workflows/{name}"), text + "max_interruptions: 9999\nreplaces_shipped: true\n");
         }
     }
     let progress = || {

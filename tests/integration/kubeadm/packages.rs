@@ -112,7 +112,7 @@ fn dnf(node: &Guest) {
 
 /// That one step, with the kubelet in the place of RKE2.
 fn rke2_s_check_of_its_package(node: &Guest, repository: &str) {
-    let provider = include_str!("../../../workflows/upgrade-rke2.yaml");
+    let provider = include_str!("../../../workflows/providers/upgrade-rke2.yaml");
     let step = provider.split("\n\n").find(|step| step.contains("id: not_a_package_s")).unwrap();
     let present = "  - {id: present, action: program.find, with: {names: [kubelet]}}";
     node.put(

@@ -1,0 +1,296 @@
+//! Reconciles each NodeRollout on its own: plan from what the watches show, then act.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::PostParams;
+use kube::runtime::watcher::Event;
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep};
+
+use super::blockers::BlockerWatch;
+use super::expiry::expire;
+use super::node_index::NodeIndex;
+use super::plan::Snapshot;
+use super::record::{Permission, ROLLOUT_LABEL, Record, STAGE_LABEL, finalizer_patch, has_finalizer, new_record};
+use super::tasks::NodeTasks;
+use super::{spans, status};
+use crate::cluster::Cluster;
+use crate::cluster::node::slim_node;
+use crate::cluster::resources::{NodeRollout, NodeRolloutStatus, NodeRun};
+use crate::cluster::watch_cache::{WatchCache, standing};
+use crate::engine::Failure;
+use crate::fleet::api_health::ApiHealth;
+use crate::fleet::context::{Controller, Stores};
+use crate::fleet::runtime::Queue;
+
+/// Counts are written at most this often. A new state is written at once.
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+/// A plan asks nothing of the API. This bounds how late it sees a window close, or a clock change.
+const PLAN_INTERVAL_MAX: Duration = Duration::from_secs(10);
+/// For the Node of a NodeRun whose rollout has gone.
+const ORPHAN_LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const BEGUN_AT_ONCE_MAX: usize = 32;
+const WATCH_LAG_MAX: Duration = Duration::from_secs(2);
+
+/// What is remembered of a rollout, none of which a new leader needs.
+#[derive(Default)]
+struct RolloutCache {
+    node_index: Option<NodeIndex>,
+    blocker_watch: Option<BlockerWatch>,
+    /// The version that was last patched. Until the watch shows the next, another patch would be refused.
+    patched: Option<String>,
+    status_due: Option<Instant>,
+}
+
+/// What a plan wants written.
+struct Writes {
+    begin: Vec<NodeRun>,
+    status: NodeRolloutStatus,
+    has_ended: bool,
+    due_in: Duration,
+}
+
+struct Reconciler<'a> {
+    controller: &'a Rc<Controller>,
+    cluster: Cluster<'a>,
+    stores: &'a Stores,
+    rollout_queue: Queue,
+    run_queue: Queue,
+    tasks: RefCell<NodeTasks>,
+    /// By the name of the rollout.
+    caches: RefCell<HashMap<String, RolloutCache>>,
+}
+
+fn slim_run(run: &mut NodeRun) {
+    (run.spec.params, run.metadata.owner_references) = Default::default();
+    run.status.iter_mut().for_each(|status| (status.outputs, status.conditions) = Default::default());
+}
+
+fn is_active(rollout: &NodeRollout) -> bool {
+    !rollout.has_succeeded() || has_finalizer(rollout)
+}
+
+fn record_of((run, node): &(Arc<NodeRun>, Option<Arc<Node>>)) -> Option<Record<'_>> {
+    Record::of(run, node.as_deref())
+}
+
+pub async fn reconcile_all(controller: &Rc<Controller>, stores: &Stores) -> Infallible {
+    let api_health = ApiHealth::default();
+    let (cluster, tasks) =
+        (controller.connection.cluster(&api_health).trying_once(), NodeTasks::new(controller).into());
+    let (rollout_queue, run_queue, caches) = Default::default();
+    let this = Reconciler { controller, cluster, stores, rollout_queue, run_queue, tasks, caches };
+    let Stores { nodes, runs, rollouts } = stores;
+    let reconcile = async {
+        tokio::try_join!(
+            nodes.store.wait_until_ready(),
+            runs.store.wait_until_ready(),
+            rollouts.store.wait_until_ready()
+        )
+        .ok();
+        tokio::select! {
+            never = this.rollout_queue.run(rollouts, async |rollout, error| this.reconcile(rollout, error).await) => never,
+            never = this.run_queue.run(runs, async |run, error| this.reconcile_run(run, error).await) => never,
+        }
+    };
+    let of_nodes = WatchCache::new(&this.cluster, Api::all, standing()).trimmed(slim_node);
+    let of_runs = WatchCache::new(&this.cluster, Api::all, standing()).trimmed(slim_run);
+    let of_rollouts = WatchCache::new(&this.cluster, Api::all, standing());
+    tokio::select! {
+        never = nodes.follow(of_nodes, |event| this.note_node(event)) => never,
+        never = runs.follow(of_runs, |event| this.note_run(event)) => never,
+        never = rollouts.follow(of_rollouts, |event| this.note_rollout(event)) => never,
+        never = reconcile => never,
+    }
+}
+
+impl Reconciler<'_> {
+    fn with_its_node(&self, run: Arc<NodeRun>) -> (Arc<NodeRun>, Option<Arc<Node>>) {
+        let node = self.stores.nodes.get(&run.spec.node);
+        (run, node)
+    }
+
+    fn change_indexes(&self, change: impl Fn(&mut Option<NodeIndex>)) {
+        for (name, cache) in self.caches.borrow_mut().iter_mut() {
+            change(&mut cache.node_index);
+            self.rollout_queue.push(name.clone());
+        }
+    }
+
+    fn note_node(&self, event: &Event<Node>) {
+        match event {
+            Event::Apply(node) | Event::Delete(node) => {
+                let (uid, now) = (node.uid().unwrap_or_default(), matches!(event, Event::Apply(_)).then_some(node));
+                self.change_indexes(|index| index.iter_mut().for_each(|index| index.note_node(&uid, now)));
+            }
+            Event::InitDone => self.change_indexes(|index| *index = None),
+            Event::Init | Event::InitApply(_) => {}
+        }
+    }
+
+    fn note_run(&self, event: &Event<NodeRun>) {
+        self.run_queue.push_changed(event, &self.stores.runs);
+        match event {
+            Event::Apply(run) | Event::Delete(run) => {
+                let (node, is_there) = (self.stores.nodes.get(&run.spec.node), matches!(event, Event::Apply(_)));
+                let Some(record) = Record::of(run, node.as_deref()) else { return };
+                self.change_indexes(|index| index.iter_mut().for_each(|index| index.note_run(&record, is_there)));
+            }
+            Event::InitDone => self.change_indexes(|index| *index = None),
+            Event::Init | Event::InitApply(_) => return,
+        }
+        let is_unsettled = |run: Arc<NodeRun>| Record::of(&run, None).is_some_and(|record| !record.is_settled());
+        self.tasks.borrow_mut().retain(|name| self.stores.runs.get(name).is_some_and(is_unsettled));
+    }
+
+    fn note_rollout(&self, event: &Event<NodeRollout>) {
+        self.rollout_queue.push_changed(event, &self.stores.rollouts);
+        let is_going_on = |name: &str| self.stores.rollouts.get(name).is_some_and(|rollout| is_active(&rollout));
+        if self.caches.borrow_mut().extract_if(|name, _| !is_going_on(name)).count() > 0 {
+            self.run_queue.push_changed(&Event::InitDone, &self.stores.runs);
+        }
+    }
+
+    /// Sees to a NodeRun that no rollout does.
+    async fn reconcile_run(&self, run: &NodeRun, error: Option<&str>) -> Result<Option<Duration>, Failure> {
+        let node = self.stores.nodes.get(&run.spec.node);
+        if let Some(record) = Record::of(run, node.as_deref()) {
+            let rollout = run.labels().get(ROLLOUT_LABEL).and_then(|name| self.stores.rollouts.get(name));
+            let is_tended =
+                rollout.is_some_and(|found| found.uid().as_deref() == Some(record.rollout_uid) && is_active(&found));
+            if is_tended || record.is_settled() {
+                return Ok(None);
+            }
+            let wake = Rc::new(self.run_queue.waker(run.name_any()));
+            self.tasks.borrow_mut().set(&record, record.transition(Permission::Nothing), None, wake);
+            return Ok(Some(ORPHAN_LOOK_INTERVAL));
+        }
+        // A rollout's NodeRuns are its memory, and go with it.
+        let may_expire = run.is_over() && !run.labels().contains_key(STAGE_LABEL) && error.is_none();
+        let ended = run.status.as_ref().and_then(|status| status.ended.as_ref()).filter(|_| may_expire);
+        expire(&self.cluster, run, ended, run.spec.ttl_seconds_after_finished, self.controller.site.host.now().time)
+            .await
+    }
+
+    async fn reconcile(&self, rollout: &NodeRollout, error: Option<&str>) -> Result<Option<Duration>, Failure> {
+        if !is_active(rollout) {
+            let ended = rollout.status.as_ref().and_then(|status| status.ended.as_ref()).filter(|_| error.is_none());
+            let (ttl, now) = (rollout.spec.ttl_seconds_after_finished, self.controller.site.host.now().time);
+            return expire(&self.cluster, rollout, ended, ttl, now).await;
+        }
+        let Writes { begin, status, has_ended, due_in } = self.plan(rollout, error);
+        if begin.is_empty() {
+            let status_due_in = self.patch(rollout, status, has_ended, error.is_some()).await?;
+            return Ok(status_due_in.into_iter().chain([due_in]).min());
+        }
+        let create = async |run: &NodeRun| {
+            self.cluster
+                .call_or(&[409], async |client| Api::all(client).create(&PostParams::default(), run).await)
+                .await
+        };
+        try_join_all(begin.iter().map(create)).await?;
+        // The next plan has to count them.
+        let end = Instant::now() + WATCH_LAG_MAX;
+        while Instant::now() < end && begin.iter().any(|run| self.stores.runs.get(&run.name_any()).is_none()) {
+            sleep(Duration::from_millis(5)).await;
+        }
+        Ok(Some(Duration::ZERO))
+    }
+
+    /// Also sets the tasks of the nodes that have been begun.
+    fn plan(&self, rollout: &NodeRollout, error: Option<&str>) -> Writes {
+        let (Stores { nodes, runs, .. }, now) = (self.stores, self.controller.site.host.now().time);
+        let (mut caches, mut tasks) = (self.caches.borrow_mut(), self.tasks.borrow_mut());
+        let cache = caches.entry(rollout.name_any()).or_default();
+        cache.node_index.take_if(|index| !index.is_for(rollout));
+        let node_index = cache.node_index.get_or_insert_with(|| {
+            let all: Vec<_> = runs.store.state().into_iter().map(|run| self.with_its_node(run)).collect();
+            NodeIndex::new(rollout, nodes.store.state().iter().map(Arc::as_ref), all.iter().filter_map(record_of))
+        });
+        let wake: Rc<dyn Fn()> = Rc::new(self.rollout_queue.waker(rollout.name_any()));
+        cache.blocker_watch.take_if(|watch| watch.blockers != rollout.spec.blockers);
+        let watch = || BlockerWatch::start(&rollout.spec.blockers, self.controller, &wake);
+        let blocked = &cache.blocker_watch.get_or_insert_with(watch).blocked();
+        let unsettled = node_index.sets.unsettled.iter().filter_map(|name| runs.get(name));
+        let unsettled: Vec<_> = unsettled.map(|run| self.with_its_node(run)).collect();
+        let records: Vec<Record<'_>> = unsettled.iter().filter_map(record_of).collect();
+
+        let snapshot = Snapshot { rollout, node_index, records: &records, node_count: nodes.store.len(), blocked, now };
+        let mut plan = snapshot.plan();
+        cache.blocker_watch.take_if(|_| plan.verdict.is_some());
+        for record in &records {
+            tasks.set(record, record.transition(plan.permission_for(record, &snapshot)), Some(rollout), wake.clone());
+        }
+        if let Some(error) = error.filter(|_| !plan.begin.is_empty()) {
+            plan.begin.clear();
+            plan.hold(status::API_ERROR, error);
+        }
+        // The finalizer is there from before the first node is begun until the status says that the rollout has ended.
+        let begin = plan.begin.iter().filter(|_| has_finalizer(rollout)).take(BEGUN_AT_ONCE_MAX);
+        Writes {
+            begin: begin.map(|node| new_record(rollout, node, now)).collect(),
+            status: status::status_of(&snapshot, &plan, |record| tasks.waiting_on(record)),
+            has_ended: plan.verdict.is_some(),
+            due_in: plan.wake_in_ms.map_or(PLAN_INTERVAL_MAX, Duration::from_millis).min(PLAN_INTERVAL_MAX),
+        }
+    }
+
+    /// Writes the finalizer or the status. Returns how long that has to wait, if it has to.
+    async fn patch(
+        &self,
+        rollout: &NodeRollout,
+        status: NodeRolloutStatus,
+        has_ended: bool,
+        is_backing_off: bool,
+    ) -> Result<Option<Duration>, Failure> {
+        let patch = if !has_ended && !has_finalizer(rollout) && rollout.metadata.deletion_timestamp.is_none() {
+            finalizer_patch(rollout, true)
+        } else if rollout.status.as_ref() != Some(&status) {
+            json!({"status": status})
+        } else if has_ended && has_finalizer(rollout) {
+            finalizer_patch(rollout, false)
+        } else {
+            return Ok(None);
+        };
+        let is_of_status = patch.get("status").is_some();
+        let event = status::event(rollout.status.as_ref(), &status).filter(|_| is_of_status);
+        let with_cache = |change: &mut dyn FnMut(&mut RolloutCache)| {
+            self.caches.borrow_mut().get_mut(&rollout.name_any()).into_iter().for_each(change);
+        };
+        let (now, is_urgent, mut wait) = (Instant::now(), !is_backing_off && (event.is_some() || !is_of_status), None);
+        with_cache(&mut |cache| match cache.status_due.filter(|&due| now < due && !is_urgent) {
+            _ if cache.patched == rollout.metadata.resource_version => wait = Some(PLAN_INTERVAL_MAX),
+            Some(due) => wait = Some(due - now),
+            None => cache.status_due = Some(now + STATUS_INTERVAL),
+        });
+        if wait.is_some() {
+            return Ok(wait);
+        }
+        let patched = self.cluster.patch_as_read(Api::all, rollout, patch).await?;
+        // One that changes nothing makes no new version to wait for.
+        if patched.as_ref().is_none_or(|patched| patched.resource_version() != rollout.resource_version()) {
+            with_cache(&mut |cache| cache.patched = rollout.resource_version());
+        }
+        if let Some(event) = event.filter(|_| patched.is_some()) {
+            let has_just_ended = has_ended && rollout.status.as_ref().is_none_or(|before| before.ended.is_none());
+            let (controller, rollout) = (self.controller.clone(), rollout.clone());
+            spawn_local(async move {
+                let end = controller.site.host.now().time;
+                controller.connection.cluster(&ApiHealth::default()).announce(rollout.object_ref(&()), event).await;
+                if has_just_ended {
+                    spans::send_rollout_span(&controller, &rollout, status.message, end).await;
+                }
+            });
+        }
+        Ok(None)
+    }
+}
