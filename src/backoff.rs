@@ -7,7 +7,7 @@ pub fn delay(shortest: Duration, longest: Duration, tries: u32) -> Duration {
     shortest.saturating_mul(2_u32.saturating_pow(tries)).min(longest)
 }
 
-/// This gives a retry loop its next delay, and counts the tries itself.
+/// Gives a retry loop its next delay, and counts the tries itself.
 #[derive(Debug, Clone, Copy)]
 pub struct Backoff {
     shortest: Duration,

@@ -11,7 +11,7 @@ use crate::limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES};
 /// Begins a line that says what the attempt waits for.
 pub const WAITING_PREFIX: &str = "waiting on ";
 
-/// This writes an attempt's output to a file of bounded size.
+/// Writes an attempt's output to a file of bounded size.
 /// The head is written as it comes, the tail when the attempt ends. A log that cannot be written fails no step.
 #[derive(Default)]
 pub(super) struct Log {

@@ -18,13 +18,13 @@ use crate::limits::{SNAPSHOT_SERIES, SNAPSHOTS_KEPT};
 use crate::workflow::HumanDuration;
 
 /// The snapshots of one cluster in one folder.
-pub struct Shelf {
+pub struct SnapshotFolder {
     folder: PathBuf,
     /// Zero is all.
     keep: usize,
 }
 
-impl Shelf {
+impl SnapshotFolder {
     /// A folder of the user's is theirs to tidy, unless they say how many to keep.
     pub fn new(folder: &str, keep: Option<usize>, cx: &Attempt) -> Result<Self, Failure> {
         Ok(match folder {
@@ -104,8 +104,8 @@ impl Action for Sqlite {
     type Output = Saved;
 
     async fn run(SqliteWith { from, token, folder, keep }: SqliteWith, cx: &Attempt) -> Result<Saved, Failure> {
-        let (shelf, from) = (Shelf::new(&folder, keep, cx)?, cx.locate(&from)?);
-        let path = shelf.path(&format!("sqlite-{}.db", cx.identity.run));
+        let (snapshots, from) = (SnapshotFolder::new(&folder, keep, cx)?, cx.locate(&from)?);
+        let path = snapshots.path(&format!("sqlite-{}.db", cx.identity.run));
         let token = off_thread("read", &cx.locate(&token)?, open_regular).await?;
         replace(path.with_extension("token"), Some(Mode(0o600)), cx, token).await?;
         // SQLite takes an empty file, and would make one that anyone can read.
@@ -121,7 +121,7 @@ impl Action for Sqlite {
             path.parent().map_or(Ok(()), sync_folder)
         };
         off_thread("write", &path, finish).await?;
-        shelf.prune("sqlite-", cx)?;
+        snapshots.prune("sqlite-", cx)?;
         Ok(Saved { path: path.display().to_string() })
     }
 }

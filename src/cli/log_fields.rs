@@ -11,7 +11,7 @@ use tracing_subscriber::registry::{LookupSpan, Scope};
 
 use crate::workflow::Object;
 
-/// This collects a log line's fields by their names. A line's text is the field `message`.
+/// Collects a log line's fields by their names. A line's text is the field `message`.
 #[derive(Default)]
 pub struct Fields(pub Object);
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::host::read_bounded;
 use crate::limits::LOG_FILE_BYTES_MAX;
 
-/// This appends log lines to the `--log-file`, in the encoding that the file already has.
+/// Appends log lines to the `--log-file`, in the encoding that the file already has.
 pub struct LogFile {
     file: File,
     /// PowerShell has begun the file, and a change of encoding would garble the rest of it.

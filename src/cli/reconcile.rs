@@ -12,7 +12,7 @@ use crate::cluster::some_of;
 use crate::host::{read_bounded, write_atomically};
 use crate::journal::Journal;
 use crate::limits::OBSERVATION_BYTES_MAX;
-use crate::reconcile::{Decision, Desired, Job, Observed, Pass, Phase, Reach, Reconciler, Rest, decide};
+use crate::reconcile::{Decision, Desired, Job, Observed, Pass, PassResult, Phase, Reach, Reconciler, decide};
 use crate::runner::{RunError, Runner, Site};
 use crate::text::table;
 use crate::workflow::{ExitCode, HumanDuration};
@@ -176,7 +176,7 @@ fn read_observation(file: &Path, desired: &Desired) -> Result<Observed, RunError
     }
 }
 
-fn report(pass: &Pass<'_>, rest: &Rest, cx: &Context) -> Exit {
+fn report(pass: &Pass<'_>, rest: &PassResult, cx: &Context) -> Exit {
     let (decision, notes) = (&rest.decision, &pass.desired.notes);
     let report = Report { decision, notes, operations_run: Some(pass.operations), kubeconfig: Some(&rest.kubeconfig) };
     cx.print(&report, || report.text());

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::Cluster;
 
-/// This is what a Kubernetes Event is to say, before it is attached to an object and sent.
+/// What a Kubernetes Event is to say, before it is attached to an object and sent.
 pub struct NewEvent {
     pub reason: String,
     pub message: String,

@@ -23,7 +23,7 @@ pub struct Route {
     pub tls_name: Option<String>,
 }
 
-/// This records the cluster that a run began on and the ways to reach it, so that a resume acts on no other.
+/// Records the cluster that a run began on and the ways to reach it, so that a resume acts on no other.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ClusterIdentity {
     pub asked: Source,
@@ -50,7 +50,7 @@ impl ClusterIdentity {
     }
 }
 
-/// This keeps the identities of a run's cluster and Nodes on the disk.
+/// Keeps the identities of a run's cluster and Nodes on the disk.
 /// A dry run has no folder, and keeps them in memory.
 #[derive(Default)]
 pub struct IdentityStore {

@@ -14,7 +14,7 @@ use crate::workflow::ExitCode;
 
 const HOME: &str = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
 
-/// This names the kubeconfig files and the context to connect with. What is left out is found as kubectl would find it.
+/// Names the kubeconfig files and the context to connect with. What is left out is found as kubectl would find it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub files: Vec<PathBuf>,

@@ -19,7 +19,7 @@ use crate::workflow::{ExitCode, Fault, document};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// This names a Kubernetes object of any kind, so that it can be read or deleted without a type for it.
+/// Names a Kubernetes object of any kind, so that it can be read or deleted without a type for it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ObjectRef {
     pub api_version: String,

@@ -28,7 +28,7 @@ const CREDENTIALS_MAX: HumanDuration = HumanDuration::minutes(2);
 #[derive(Default)]
 pub struct Sessions(RefCell<HashMap<Uuid, Rc<OnceCell<Rc<Session>>>>>);
 
-/// This holds the client for one cluster, and turns to another API server when the present one fails.
+/// Holds the client for one cluster, and turns to another API server when the present one fails.
 pub struct Session {
     pub(super) config: Config,
     pub(super) identity: RefCell<ClusterIdentity>,

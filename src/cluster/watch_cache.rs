@@ -23,7 +23,7 @@ const WATCH_SECONDS: u32 = 30;
 pub(super) const STANDING_WATCH_SECONDS: u32 = 120;
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(10);
 
-/// This keeps a local copy of some objects up to date by a watch, and wakes its owner when they change.
+/// Keeps a local copy of some objects up to date by a watch, and wakes its owner when they change.
 pub struct WatchCache<'a, K> {
     cluster: &'a Cluster<'a>,
     api: Box<dyn Fn(Client) -> Api<K> + 'a>,

@@ -6,7 +6,7 @@ use crate::host::{Files, Host, read_bounded};
 use crate::limits::DOCUMENT_BYTES_MAX;
 use crate::workflow::document::{self, Node};
 
-/// This reads a machine's configuration files by their usual paths, on a real host or in a sandbox.
+/// Reads a machine's configuration files by their usual paths, on a real host or in a sandbox.
 #[derive(Clone)]
 pub struct Disk(pub(super) Files);
 

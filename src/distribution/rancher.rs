@@ -5,7 +5,7 @@ use super::unit::{OWN_UNITS, Unit, assignments, flags, words};
 use super::{Disk, Distribution, KNOWN, KUBELET_FOLDER, Layout, socket_of};
 use crate::workflow::document::{self, Node};
 
-/// This holds the settings of one systemd unit of RKE2 or k3s, which say where it keeps its data.
+/// Holds the settings of one systemd unit of RKE2 or k3s, which say where it keeps its data.
 pub struct Rancher {
     distribution: &'static Distribution,
     is_agent: bool,

@@ -6,7 +6,7 @@ pub const OWN_UNITS: &str = "/etc/systemd/system";
 /// The first that has a unit counts.
 const UNIT_FOLDERS: [&str; 3] = [OWN_UNITS, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system"];
 
-/// This holds a systemd unit's command line and variables, read from its files without asking systemd.
+/// Holds a systemd unit's command line and variables, read from its files without asking systemd.
 pub struct Unit {
     /// Its own, its drop-ins, and its environment files.
     pub files: Vec<String>,

@@ -9,7 +9,7 @@ use crate::workflow::{ExitCode, Fault, HumanDuration};
 /// How much of an output goes into the error of its `until`.
 const EXCERPT_CHARS: usize = 300;
 
-/// This is what an attempt came to, which [`Run::conclude`] turns into the event to record.
+/// What an attempt came to, which [`Run::conclude`] turns into the event to record.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     Succeeded(Value),
@@ -27,7 +27,7 @@ pub enum Outcome {
     Withdrawn,
 }
 
-/// This holds a successful attempt's masked output, with the references that lead back to its secrets.
+/// Holds a successful attempt's masked output, with the references that lead back to its secrets.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Returned {
     pub output: Value,

@@ -26,7 +26,7 @@ pub enum Decision {
     Ended(Ending),
 }
 
-/// This says what a run waits for when it cannot go on by itself.
+/// Says what a run waits for when it cannot go on by itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Parked {
     Reboot,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::workflow::template::{self, Scope};
 
-/// This collects the values that templates have made from secrets, so that they can be masked too.
+/// Collects the values that templates have made from secrets, so that they can be masked too.
 #[derive(Default)]
 pub struct Derived {
     /// The texts and numbers that have come out otherwise.

@@ -173,7 +173,7 @@ pub enum Event {
     },
 }
 
-/// This says how far a run goes back: to the steps that a reboot has undone, or to its beginning.
+/// Says how far a run goes back: to the steps that a reboot has undone, or to its beginning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rewind {
@@ -189,7 +189,7 @@ pub struct Operator {
     pub reason: Option<String>,
 }
 
-/// This is the cause of a run's pause, which decides what kind of resume may lift it.
+/// The cause of a run's pause, which decides what kind of resume may lift it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pause {
@@ -199,7 +199,7 @@ pub enum Pause {
     Operator,
 }
 
-/// This says what a step waits for when the wait is kept in the journal, and so outlives the process.
+/// Says what a step waits for when the wait is kept in the journal, and so outlives the process.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "for", rename_all = "snake_case")]
 pub enum Wait {
@@ -226,7 +226,7 @@ impl Wait {
     }
 }
 
-/// This says why an attempt stopped without having succeeded or failed.
+/// Says why an attempt stopped without having succeeded or failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Interruption {
@@ -251,7 +251,7 @@ pub enum Verdict {
     Cancelled,
 }
 
-/// This is a run's final result, from which its caller and the command line take the exit code and outputs.
+/// A run's final result, from which its caller and the command line take the exit code and outputs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     pub state: Verdict,

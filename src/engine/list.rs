@@ -10,7 +10,7 @@ use super::{Entry, Event, Now, References, Run, UnitId, Wait};
 use crate::limits::{APPROVAL_WAIT, ITEMS_MAX};
 use crate::workflow::{Fault, HumanDuration};
 
-/// This tracks the items of one `for_each`, so that its pace can say when the next may start.
+/// Tracks the items of one `for_each`, so that its pace can say when the next may start.
 #[derive(Debug)]
 pub(super) struct Group {
     pub members: Vec<UnitId>,

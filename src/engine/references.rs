@@ -20,7 +20,7 @@ pub enum Store {
     Object { with: Value, key: String, is_decoded: bool },
 }
 
-/// This says how to get a masked secret again: where it is kept, and in which form it was written.
+/// Says how to get a masked secret again: where it is kept, and in which form it was written.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     #[serde(flatten)]
@@ -41,7 +41,7 @@ impl fmt::Debug for Unmasked {
     }
 }
 
-/// This marks one masked place in a stored value, so that the secret can be put back for a template.
+/// Marks one masked place in a stored value, so that the secret can be put back for a template.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reference {
     /// A JSON pointer into the masked value.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::event::Rewind;
-use super::scope::Board;
+use super::scope::StepsVariable;
 use super::unit::{Fatal, Item, Unit};
 use super::{Ending, Entry, Event, Now, Pause, References, UnitId};
 use crate::workflow::definition::Os;
@@ -38,7 +38,7 @@ pub(super) struct Cancel {
     pub no_undo: bool,
 }
 
-/// This is the whole state of one run, folded from its records.
+/// The whole state of one run, folded from its records.
 /// The sets are kept up as records are applied, so that no decision scans the graph.
 #[derive(Debug)]
 pub struct Run {
@@ -46,7 +46,7 @@ pub struct Run {
     pub(super) params: Variable,
     /// A parameter, an item or an output has been masked.
     pub(super) has_secrets: bool,
-    pub(super) board: Arc<Board>,
+    pub(super) board: Arc<StepsVariable>,
     pub(super) units: Vec<Unit>,
     pub(super) item_units: HashMap<(StepIndex, String), UnitId>,
 
@@ -94,7 +94,7 @@ impl Run {
         let mut run = Self {
             params: params::variable(&origin.workflow.definition.params, &origin.params),
             has_secrets: !origin.secrets.is_empty(),
-            board: Arc::new(Board::new(origin.workflow.clone())),
+            board: Arc::new(StepsVariable::new(origin.workflow.clone())),
             units: (0..origin.workflow.steps.len()).map(|step| Unit { step, ..Unit::default() }).collect(),
             origin,
             item_units: HashMap::new(),

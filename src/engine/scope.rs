@@ -40,7 +40,7 @@ pub struct GuardInputs {
 
 /// The `steps` variable. A scope shares it, and is gone again before the run next changes it.
 #[derive(Debug, Clone)]
-pub(super) struct Board {
+pub(super) struct StepsVariable {
     workflow: Arc<Workflow>,
     cells: Vec<Cell>,
 }
@@ -54,7 +54,7 @@ struct Cell {
     converted: OnceLock<Variable>,
 }
 
-impl Board {
+impl StepsVariable {
     pub fn new(workflow: Arc<Workflow>) -> Self {
         Self { cells: vec![Cell::default(); workflow.steps.len()], workflow }
     }
@@ -78,7 +78,7 @@ enum View {
 }
 
 #[derive(Debug)]
-struct Steps(Arc<Board>, View);
+struct Steps(Arc<StepsVariable>, View);
 
 impl Lookup for Steps {
     fn get_value(self: &Arc<Self>, id: &Variable) -> Option<Variable> {

@@ -49,7 +49,7 @@ impl Serialize for Timestamp {
     }
 }
 
-/// This tells one boot of a machine from another, which is how a run notices a reboot.
+/// Tells one boot of a machine from another, which is how a run notices a reboot.
 pub type BootId = Arc<str>;
 
 /// A moment on one machine.

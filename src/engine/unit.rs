@@ -14,7 +14,7 @@ use crate::workflow::{ExitCode, StepIndex};
 /// An index into a run's units. The first units are the workflow's steps, in the same order.
 pub type UnitId = usize;
 
-/// This says where a unit stands between pending and ended, which decides what can happen to it next.
+/// Says where a unit stands between pending and ended, which decides what can happen to it next.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) enum Progress {
     #[default]
@@ -61,7 +61,7 @@ impl Progress {
     }
 }
 
-/// This is one element of a `for_each`, with the label that names it in `id[item]`.
+/// One element of a `for_each`, with the label that names it in `id[item]`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Item {
     pub label: String,
@@ -69,14 +69,14 @@ pub struct Item {
     pub secrets: References,
 }
 
-/// This keeps the message and the exit code that a unit or a whole run has failed with.
+/// Keeps the message and the exit code that a unit or a whole run has failed with.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Fatal {
     pub error: String,
     pub code: ExitCode,
 }
 
-/// This records how a unit's undo has ended.
+/// Records how a unit's undo has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Undone {
     Done,

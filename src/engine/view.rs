@@ -60,7 +60,7 @@ impl From<Verdict> for State {
     }
 }
 
-/// This shows the state of one unit to code outside the engine.
+/// Shows the state of one unit to code outside the engine.
 pub struct UnitView<'a> {
     pub state: State,
     pub attempts: u32,

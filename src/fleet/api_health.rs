@@ -8,7 +8,7 @@ use super::serve;
 use crate::cluster::Observer;
 use crate::workflow::ExitCode;
 
-/// This tracks whether the API server answers, for a metric. It logs an error once, and its end.
+/// Tracks whether the API server answers, for a metric. It logs an error once, and its end.
 #[derive(Default)]
 pub struct ApiHealth {
     error: RefCell<Option<String>>,

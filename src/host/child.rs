@@ -89,7 +89,7 @@ impl<R: AsyncRead + Unpin> Pipe<R> {
     }
 }
 
-/// This reads a running command's stdout and stderr, and hands them on as they come.
+/// Reads a running command's stdout and stderr, and hands them on as they come.
 pub struct Output {
     pub stdout: Pipe<ChildStdout>,
     pub stderr: Pipe<ChildStderr>,

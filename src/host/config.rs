@@ -13,7 +13,7 @@ use crate::workflow::{Fault, Invalid, Object, document};
 
 pub const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
-/// This is the folder of a machine's installed workflows, their saved parameters and the list to run at boot.
+/// The folder of a machine's installed workflows, their saved parameters and the list to run at boot.
 #[derive(Clone)]
 pub struct ConfigDir(pub PathBuf);
 

@@ -14,7 +14,7 @@ use tracing::warn;
 use crate::limits::FLUSH_WAIT;
 use crate::workflow::HumanDuration;
 
-/// This flushes the machine's filesystems side by side, and stops waiting for one that does not answer.
+/// Flushes the machine's filesystems side by side, and stops waiting for one that does not answer.
 pub struct Flusher {
     filesystems: fn() -> Vec<PathBuf>,
     flush_one: fn(&Path) -> io::Result<()>,

@@ -26,7 +26,7 @@ struct Route {
     authority: Option<Vec<u8>>,
 }
 
-/// This is the [`Network`] of a real machine, which keeps its HTTP clients for later requests.
+/// The [`Network`] of a real machine, which keeps its HTTP clients for later requests.
 #[derive(Default)]
 pub struct Http {
     clients: RefCell<HashMap<Route, Client>>,

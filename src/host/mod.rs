@@ -148,7 +148,7 @@ impl Autostart<'_> {
     }
 }
 
-/// This tells a person's Ctrl-C, which pauses a run, from any other request that the process stop.
+/// Tells a person's Ctrl-C, which pauses a run, from any other request that the process stop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StopSignal {
     CtrlC,
@@ -205,7 +205,7 @@ pub enum StartType {
     Disabled,
 }
 
-/// This is the state of a service as one look found it, in terms that hold on every OS.
+/// The state of a service as one look found it, in terms that hold on every OS.
 pub struct Service {
     /// Anything but stopped.
     pub running: bool,
@@ -260,7 +260,7 @@ pub trait Services {
     fn holds(&self) -> Result<Vec<Hold>, Failure>;
 }
 
-/// This describes a program that a host is to run, and the attempt that its processes belong to.
+/// Describes a program that a host is to run, and the attempt that its processes belong to.
 pub struct Command {
     /// The program, then its arguments.
     pub words: Vec<String>,
@@ -279,14 +279,14 @@ pub struct Command {
     pub may_leave_daemons: bool,
 }
 
-/// This says on which of a command's two outputs a piece of text has come.
+/// Says on which of a command's two outputs a piece of text has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
     Stdout,
     Stderr,
 }
 
-/// This says whether a command exited by itself or was ended by a signal.
+/// Says whether a command exited by itself or was ended by a signal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Code(i64),
@@ -325,7 +325,7 @@ pub trait Processes {
     fn find(&self, program: &str, kept: &Environment) -> Option<String>;
 }
 
-/// This is what [`Network::send`] sends, with the certificate authority to trust if not the machine's.
+/// What [`Network::send`] sends, with the certificate authority to trust if not the machine's.
 pub struct HttpRequest {
     pub method: String,
     pub url: String,

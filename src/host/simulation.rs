@@ -49,18 +49,18 @@ pub fn is_on() -> bool {
 }
 
 /// While one lives, simulated time stands still. It is for work on a thread that tokio does not know of.
-pub struct Standstill {
+pub struct ClockPause {
     _until_dropped: Option<mpsc::Sender<()>>,
 }
 
-pub fn standstill() -> Standstill {
+pub fn standstill() -> ClockPause {
     let hold = || {
         let (sender, receiver) = mpsc::channel();
         // tokio does not leap while it has a blocking task.
         tokio::task::spawn_blocking(move || receiver.recv());
         sender
     };
-    Standstill { _until_dropped: is_on().then(hold) }
+    ClockPause { _until_dropped: is_on().then(hold) }
 }
 
 /// Does slow work off the runner's thread. A simulation does it here and now, so that it comes out the same each time.

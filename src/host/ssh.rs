@@ -22,7 +22,7 @@ const OPTIONS: [&str; 5] = [
 ];
 const SSH_FAILED: i64 = 255;
 
-/// This says how to reach another machine over ssh, and how to start nodesaga there.
+/// Says how to reach another machine over ssh, and how to start nodesaga there.
 pub struct Login<'a> {
     pub ssh: &'a [String],
     pub node: &'a str,
@@ -30,7 +30,7 @@ pub struct Login<'a> {
     pub program: &'a [String],
 }
 
-/// This is one command for nodesaga on another machine, with its input and its time limit.
+/// One command for nodesaga on another machine, with its input and its time limit.
 pub struct Question<'a> {
     pub arguments: &'a [&'a str],
     /// For its stdin, which no list of processes shows.
@@ -41,7 +41,7 @@ pub struct Question<'a> {
     pub kept: &'a Environment,
 }
 
-/// This holds the exit code and the output that a [`Question`] has come back with.
+/// Holds the exit code and the output that a [`Question`] has come back with.
 pub struct Answer {
     pub code: i64,
     stdout: String,

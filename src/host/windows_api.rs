@@ -25,7 +25,7 @@ pub struct Task {
     pub trigger: Trigger,
 }
 
-/// This says when Windows starts a scheduled task.
+/// Says when Windows starts a scheduled task.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
@@ -55,7 +55,7 @@ pub struct HnsNetwork {
     pub management_ipv6: Option<Ipv6Addr>,
 }
 
-/// This is one attachment to an HNS network, such as a pod's.
+/// One attachment to an HNS network, such as a pod's.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HnsEndpoint {
     pub id: String,
@@ -69,7 +69,7 @@ pub struct PolicyList {
     pub endpoint_ids: Vec<String>,
 }
 
-/// This says which sort of HNS object a query or a deletion is about.
+/// Says which sort of HNS object a query or a deletion is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HnsKind {
     Network,
@@ -77,7 +77,7 @@ pub enum HnsKind {
     PolicyList,
 }
 
-/// This describes a network that HNS is asked to create, and that has no id yet.
+/// Describes a network that HNS is asked to create, and that has no id yet.
 pub struct NewNetwork {
     pub name: String,
     pub kind: String,

@@ -7,7 +7,7 @@ use sqlx::migrate::MigrateError;
 
 use crate::limits::JOURNAL_LOCK_WAIT;
 
-/// This says why the journal or the state folder cannot be used, and where possible what to do about it.
+/// Says why the journal or the state folder cannot be used, and where possible what to do about it.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum JournalError {
     #[error(

@@ -37,7 +37,7 @@ const OWN_FILES: [&str; 20] = [
     "start-types",
 ];
 
-/// This knows where the journal, the locks and each run's files lie in the state folder.
+/// Knows where the journal, the locks and each run's files lie in the state folder.
 #[derive(Debug, Clone)]
 pub struct StateDir(PathBuf);
 

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use sqlx::SqliteConnection;
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::host::simulation::{Standstill, standstill};
+use crate::host::simulation::{ClockPause, standstill};
 use last_commit::LastCommit;
 
 pub use error::JournalError;
@@ -26,7 +26,7 @@ pub use inbox::Request;
 pub use prune::Retention;
 pub use runs::{Bundle, LockRule, Refusal, RunRow, Start};
 
-/// This is one connection to the SQLite database that holds the runs and their records.
+/// One connection to the SQLite database that holds the runs and their records.
 /// A commit must never be raced against anything: once dropped, it may still land.
 pub struct Journal {
     connection: Mutex<SqliteConnection>,
@@ -41,7 +41,7 @@ pub struct Journal {
 /// The use of the connection, whose work is done on a thread of its own.
 struct Turn<'a> {
     connection: MutexGuard<'a, SqliteConnection>,
-    _standstill: Standstill,
+    _standstill: ClockPause,
 }
 
 impl Deref for Turn<'_> {

@@ -61,7 +61,7 @@ pub struct Start {
     pub depth: usize,
 }
 
-/// This is what the journal knows of a run without reading its records: how it began, and any ending.
+/// What the journal knows of a run without reading its records: how it began, and any ending.
 #[derive(Debug, Clone)]
 pub struct RunRow {
     /// Its place in the journal; 0 for a run that is not in it.
@@ -135,7 +135,7 @@ impl RunRow {
 /// The new run's number, or why there is no new run.
 pub type Admission = Result<i64, Refusal>;
 
-/// This says why the journal has not admitted a new run: another has had its key, or holds its lock.
+/// Says why the journal has not admitted a new run: another has had its key, or holds its lock.
 pub enum Refusal {
     KeyTaken(Box<RunRow>),
     /// The workflow and the ending of the run that had the key.

@@ -20,7 +20,7 @@ pub const RUNTIME_ARGUMENT: &str = "--container-runtime-endpoint=";
 pub const FIRST_START_FLAG: &str = "/run/nodesaga-etcd-may-begin";
 const LOOPBACK: &str = "127.0.0.1";
 
-/// This says how one component is to run on one node, and what is found there is compared with it.
+/// Says how one component is to run on one node, and what is found there is compared with it.
 pub struct Blueprint {
     component: Component,
     /// The folder of etcd's data.
@@ -31,8 +31,8 @@ pub struct Blueprint {
     pub identities: BTreeMap<&'static str, Identity>,
 }
 
-/// This works out the [`Blueprint`] of any component on any node, from the cluster file.
-pub struct Architect<'a> {
+/// Works out the [`Blueprint`] of any component on any node, from the cluster file.
+pub struct Blueprints<'a> {
     desired: &'a Desired,
     control_plane: Vec<IpAddr>,
 }
@@ -138,14 +138,14 @@ WantedBy=multi-user.target
     }
 }
 
-impl<'a> Architect<'a> {
+impl<'a> Blueprints<'a> {
     pub fn new(desired: &'a Desired) -> Self {
         let mut control_plane: Vec<IpAddr> = desired.control_plane().map(|node| node.address).collect();
         control_plane.sort_unstable();
         Self { desired, control_plane }
     }
 
-    pub fn draw(&self, component: Component, node: &Node) -> Blueprint {
+    pub fn of(&self, component: Component, node: &Node) -> Blueprint {
         let (arguments, files, identities) = Default::default();
         let mut plan = Blueprint { component, data: None, arguments, files, identities };
         match component {

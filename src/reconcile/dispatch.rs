@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::admin::Admin;
-use super::blueprint::{Architect, FIRST_START_FLAG, peer_url};
+use super::blueprint::{Blueprints, FIRST_START_FLAG, peer_url};
 use super::component::{Component, ETCD_PORT, FOLDER};
 use super::file::{Desired, Node};
 use super::objects::{BACKUP, BACKUP_SECRET};
@@ -51,7 +51,7 @@ impl Job {
     ];
 }
 
-/// This turns an operation's work into the job and the parameters of the run that does it.
+/// Turns an operation's work into the job and the parameters of the run that does it.
 pub struct Dispatch<'a> {
     pub desired: &'a Desired,
     pub observed: &'a Observed,
@@ -259,7 +259,7 @@ impl Dispatch<'_> {
 
     /// The parameters that put a component on one machine, and start it.
     fn machine(&self, component: Component, node: &Node, first: &[String]) -> io::Result<Value> {
-        let mut blueprint = Architect::new(self.desired).draw(component, node);
+        let mut blueprint = Blueprints::new(self.desired).of(component, node);
         let found = self.observed.machines.get(&node.address).and_then(|seen| seen.get().ok());
         let program = found.and_then(|machine| machine.components.get(&component)?.service.program.as_deref());
         let (folder, cni) = (node.name(), &self.desired.options.kubelet.cni_conf_file);

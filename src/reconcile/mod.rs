@@ -26,7 +26,7 @@ pub use file::Desired;
 pub use observe::Reach;
 pub use observed::Observed;
 pub use operation::{Decision, Phase};
-pub use rounds::{Pass, Rest};
+pub use rounds::{Pass, PassResult};
 
 use crate::journal::Journal;
 use crate::runner::{RunError, Site};
@@ -35,7 +35,7 @@ use admin::Admin;
 use observe::Prober;
 use pki::Pki;
 
-/// This holds the settings of `nodesaga reconcile`, and observes a cluster with them.
+/// Holds the settings of `nodesaga reconcile`, and observes a cluster with them.
 pub struct Reconciler {
     pub site: Site,
     pub reach: Reach,

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::admin::Admin;
-use super::blueprint::{Architect, REVISION_VARIABLE};
+use super::blueprint::{Blueprints, REVISION_VARIABLE};
 use super::component::{Component, ETCD_PORT, FOLDER};
 use super::file::{Desired, Node, Taint};
 use super::objects::{BACKUP_SECRET, gist, of_interest};
@@ -72,9 +72,9 @@ impl Reach {
 }
 
 /// A look is not repeated, so what holds it up shows in its result.
-struct Unheard;
+struct NullObserver;
 
-impl Observer for Unheard {
+impl Observer for NullObserver {
     fn held_up(&self, _: ExitCode, what: String) {
         self.note(&what);
     }
@@ -84,7 +84,7 @@ impl Observer for Unheard {
     }
 }
 
-/// This looks at a cluster's machines, its etcd and its API, and gives what it finds as an [`Observed`].
+/// Looks at a cluster's machines, its etcd and its API, and gives what it finds as an [`Observed`].
 pub struct Prober<'a> {
     pub site: &'a Site,
     pub desired: &'a Desired,
@@ -96,8 +96,8 @@ pub struct Prober<'a> {
 
 impl Prober<'_> {
     pub async fn observe(&self) -> Observed {
-        let architect = Architect::new(self.desired);
-        let look = async |node: &Node| (node.address, self.machine(node, &architect).await.into());
+        let blueprints = Blueprints::new(self.desired);
+        let look = async |node: &Node| (node.address, self.machine(node, &blueprints).await.into());
         // First, since so many processes can starve the probes below, and take long enough to outdate them.
         let machines: BTreeMap<_, Seen<Machine>> =
             stream::iter(&self.desired.nodes).map(look).buffer_unordered(MACHINES_AT_ONCE_MAX).collect().await;
@@ -116,7 +116,7 @@ impl Prober<'_> {
         Observed { cluster: self.desired.name.clone(), machines, etcd: etcd.into(), api_servers, kubernetes }
     }
 
-    async fn machine(&self, node: &Node, architect: &Architect<'_>) -> Result<Machine, String> {
+    async fn machine(&self, node: &Node, blueprints: &Blueprints<'_>) -> Result<Machine, String> {
         let wanted = |component: Component| Wanted {
             name: component.name().to_owned(),
             program: component.program().to_owned(),
@@ -139,7 +139,7 @@ impl Prober<'_> {
         };
         let mut found = self.inspect(node, &with).await?;
         let instance = |(component, service)| {
-            (component, Instance { service, ..self.files_of(component, node, &found, architect) })
+            (component, Instance { service, ..self.files_of(component, node, &found, blueprints) })
         };
         let components: BTreeMap<_, _> = Component::ALL.into_iter().zip(found.services.clone()).map(instance).collect();
         let running = components.iter().find(|(_, instance)| instance.service.process.is_some());
@@ -181,12 +181,12 @@ impl Prober<'_> {
     }
 
     /// Credentials are judged here, so that neither a decision nor a saved observation needs any.
-    fn files_of(&self, component: Component, node: &Node, found: &Inspection, architect: &Architect<'_>) -> Instance {
+    fn files_of(&self, component: Component, node: &Node, found: &Inspection, blueprints: &Blueprints<'_>) -> Instance {
         let folder = format!("{}/", component.folder());
         let own = found.files.iter().filter_map(|(path, file)| Some((path.strip_prefix(&folder)?, file)));
         let own: BTreeMap<_, _> = own.collect();
         let unfit_credential = self.pki.filter(|_| !own.is_empty()).and_then(|pki| {
-            let blueprint = architect.draw(component, node);
+            let blueprint = blueprints.of(component, node);
             let differs = |&(name, text): &(&str, &str)| own.get(name).is_none_or(|file| file.sha256 != sha256(text));
             let is_vouched_for =
                 |name, authority| own.get(name).is_some_and(|file| pki.vouches_for(authority, &file.certificates));
@@ -204,7 +204,7 @@ impl Prober<'_> {
     async fn etcd(&self, addresses: impl Iterator<Item = IpAddr>) -> Result<Vec<Member>, String> {
         let endpoints = addresses.map(|address| https_url(&address.to_string(), ETCD_PORT)).collect();
         let access = self.admin.ok_or(NO_AUTHORITY)?.etcd(endpoints);
-        let etcd = Etcd::new(access, &Unheard).map_err(|failure| failure.message)?;
+        let etcd = Etcd::new(access, &NullObserver).map_err(|failure| failure.message)?;
         // Trouble leads to restarts, so one slow answer is not taken for it.
         let survey = match etcd.look().await {
             Ok(survey) if survey.members.iter().all(|member| member.healthy) => survey,
@@ -244,7 +244,7 @@ impl Prober<'_> {
 
     async fn kubernetes(&self, server: IpAddr) -> Result<Kubernetes, Failure> {
         let connection = Connection::open(self.admin.ok_or_else(|| Failure::new(NO_AUTHORITY))?.source(server)).await?;
-        let (cluster, references) = (connection.cluster(&Unheard), of_interest(self.desired)?);
+        let (cluster, references) = (connection.cluster(&NullObserver), of_interest(self.desired)?);
         let mut objects = BTreeMap::new();
         for some in references.chunks(32) {
             let found = try_join_all(some.iter().map(|reference| reference.look_for(&cluster))).await?;

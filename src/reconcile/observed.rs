@@ -14,7 +14,7 @@ use crate::cluster::etcd::Id;
 /// Of the files on a machine. The numbers are CKE's; 1 stands for what something else has set up.
 pub const LAYOUT: u32 = 2;
 
-/// This holds a part of an observation, or the reason that it is missing.
+/// Holds a part of an observation, or the reason that it is missing.
 /// What could not be read is neither there nor absent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -38,7 +38,7 @@ impl<T> From<Result<T, String>> for Seen<T> {
     }
 }
 
-/// This is the cluster as one look found it, which a decision compares with the cluster file.
+/// The cluster as one look found it, which a decision compares with the cluster file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
     pub cluster: String,
@@ -49,7 +49,7 @@ pub struct Observed {
     pub kubernetes: Seen<Kubernetes>,
 }
 
-/// This is what a look has found on one machine: whose it is, and which components it has.
+/// What a look has found on one machine: whose it is, and which components it has.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
     pub owner: Owner,
@@ -57,7 +57,7 @@ pub struct Machine {
     pub components: BTreeMap<Component, Instance>,
 }
 
-/// This says whether a machine is unclaimed, belongs to this cluster, or belongs to something else.
+/// Says whether a machine is unclaimed, belongs to this cluster, or belongs to something else.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Owner {
@@ -78,7 +78,7 @@ pub struct Stamp {
     pub layout: u32,
 }
 
-/// This is one component as it was found on one machine, to be compared with its blueprint.
+/// One component as it was found on one machine, to be compared with its blueprint.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
     #[serde(flatten)]
@@ -89,7 +89,7 @@ pub struct Instance {
     pub unfit_credential: Option<String>,
 }
 
-/// This is a member of etcd as it was observed, with what the rules need to know of its health.
+/// A member of etcd as it was observed, with what the rules need to know of its health.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub id: Id,
@@ -102,7 +102,7 @@ pub struct Member {
     pub trouble: Option<String>,
 }
 
-/// This is what a look has found in the API: the Nodes, and the objects that the reconciler keeps.
+/// What a look has found in the API: the Nodes, and the objects that the reconciler keeps.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kubernetes {
     pub nodes: BTreeMap<String, NodeObject>,
@@ -110,7 +110,7 @@ pub struct Kubernetes {
     pub objects: BTreeMap<String, Value>,
 }
 
-/// This keeps as much of an observed Node as the rules need.
+/// Keeps as much of an observed Node as the rules need.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeObject {
     pub uid: String,

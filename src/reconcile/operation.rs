@@ -10,7 +10,7 @@ use super::marks::Marks;
 use crate::cluster::etcd::Id;
 use crate::cluster::{Manifest, Takeover, some_of};
 
-/// This names the stage that reconciling has reached. The phases are CKE's, in the order of its rules.
+/// Names the stage that reconciling has reached. The phases are CKE's, in the order of its rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
@@ -34,7 +34,7 @@ impl fmt::Display for Phase {
     }
 }
 
-/// This says what to do about one observation: which operations to run, and what is blocked.
+/// Says what to do about one observation: which operations to run, and what is blocked.
 #[derive(Debug, Serialize)]
 pub struct Decision {
     pub phase: Phase,
@@ -44,7 +44,7 @@ pub struct Decision {
     pub needs_approval: Vec<String>,
 }
 
-/// This is one change to the cluster that has been decided on, with its targets and its reason.
+/// One change to the cluster that has been decided on, with its targets and its reason.
 #[derive(Debug, Serialize)]
 pub struct Operation {
     /// CKE's.
@@ -56,7 +56,7 @@ pub struct Operation {
     pub work: Work,
 }
 
-/// This tells the operator of work that is needed but cannot be done yet, and why.
+/// Tells the operator of work that is needed but cannot be done yet, and why.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Blocked {
     pub what: String,
@@ -67,7 +67,7 @@ pub struct Blocked {
     pub may_pass: bool,
 }
 
-/// This says whether a component is started from a stop, restarted, or started to found etcd.
+/// Says whether a component is started from a stop, restarted, or started to found etcd.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     /// It does not run.
@@ -77,7 +77,7 @@ pub enum Start {
     Founding,
 }
 
-/// This is what an operation does, in enough detail to choose its workflow and fill in the parameters.
+/// What an operation does, in enough detail to choose its workflow and fill in the parameters.
 #[derive(Debug)]
 pub enum Work {
     Stamp {

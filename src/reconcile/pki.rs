@@ -52,7 +52,7 @@ impl Authority {
     }
 }
 
-/// This says whom a certificate is to be issued to, and by which authority.
+/// Says whom a certificate is to be issued to, and by which authority.
 #[derive(Debug, Clone, Serialize)]
 pub struct Identity {
     pub authority: Authority,
@@ -68,7 +68,7 @@ struct Signer {
     verifier: Arc<dyn ClientCertVerifier>,
 }
 
-/// This holds a cluster's signing keys, with which it issues certificates and checks those that it finds.
+/// Holds a cluster's signing keys, with which it issues certificates and checks those that it finds.
 pub struct Pki {
     folder: PathBuf,
     signers: BTreeMap<Authority, Signer>,

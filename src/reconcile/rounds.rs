@@ -30,7 +30,7 @@ const SETTLING_LOOK: Duration = Duration::from_secs(3);
 const APPROVAL_LASTS_MS: u64 = 24 * 60 * 60 * 1000;
 
 /// Where things stand once nothing can be done at once.
-pub struct Rest {
+pub struct PassResult {
     pub decision: Decision,
     pub kubeconfig: PathBuf,
     /// The run that waits for `nodesaga approve`.
@@ -38,7 +38,7 @@ pub struct Rest {
     pub is_stuck: bool,
 }
 
-/// This observes, decides and operates on one cluster round after round, while it holds that cluster's lock.
+/// Observes, decides and operates on one cluster round after round, while it holds that cluster's lock.
 pub struct Pass<'a> {
     reconciler: &'a Reconciler,
     runner: &'a Rc<Runner>,
@@ -99,7 +99,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Goes on until the cluster is as described, or nothing more can be done soon.
-    pub async fn finish(&mut self) -> Result<Rest, RunError> {
+    pub async fn finish(&mut self) -> Result<PassResult, RunError> {
         loop {
             let rest = self.go_as_far_as_it_can().await?;
             let is_settling = self.last_operation.is_some_and(|last| last.elapsed() < SETTLING_MAX)
@@ -111,13 +111,13 @@ impl<'a> Pass<'a> {
     }
 
     /// Until the next look of a pass that does not end.
-    pub async fn pause(&self, rest: Option<&Rest>, interval: Duration) -> Result<(), RunError> {
+    pub async fn pause(&self, rest: Option<&PassResult>, interval: Duration) -> Result<(), RunError> {
         let next_try = rest.and_then(|rest| self.tries.next_try(&rest.decision, u32::MAX));
         let next_look = Instant::now() + interval;
         self.runner.unless_signalled(sleep_until(next_try.map_or(next_look, |next| next.min(next_look)))).await
     }
 
-    pub async fn go_as_far_as_it_can(&mut self) -> Result<Rest, RunError> {
+    pub async fn go_as_far_as_it_can(&mut self) -> Result<PassResult, RunError> {
         let (reconciler, folder) = (self.reconciler, self.reconciler.folder(&self.desired));
         for row in self.unfinished(&Job::OPERATIONS).await? {
             self.finish_run(&row).await?;
@@ -131,7 +131,7 @@ impl<'a> Pass<'a> {
             let decision = self.decide(&observed).await?;
             if decision.operations.is_empty() {
                 let (approval, is_stuck) = (self.ask(&decision.needs_approval).await?, self.tries.is_stuck(&decision));
-                return Ok(Rest { decision, kubeconfig: folder.join("admin.conf"), approval, is_stuck });
+                return Ok(PassResult { decision, kubeconfig: folder.join("admin.conf"), approval, is_stuck });
             }
             // Only now, so that a mistaken command leaves no authority behind.
             let Some((pki, admin)) = credentials else {

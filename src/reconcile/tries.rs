@@ -21,7 +21,7 @@ struct Tried {
     rests_until: Option<Instant>,
 }
 
-/// This remembers the operations that have run, so that one that does not help is tried less and less often.
+/// Remembers the operations that have run, so that one that does not help is tried less and less often.
 #[derive(Default)]
 pub struct Tries(HashMap<Key, Tried>);
 

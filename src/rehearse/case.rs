@@ -20,7 +20,7 @@ const BEGINNING: Moment = Moment { time: Timestamp(1_767_614_400_000_000), uptim
 const BOOT_MS: u64 = 60_000;
 const KEY: &str = "rehearsal";
 
-/// This is what one case has left behind for the judge: the run's ending, and the node before and after.
+/// What one case has left behind for the judge: the run's ending, and the node before and after.
 pub struct Played {
     /// `None` if the run never ends.
     pub ending: Option<Ending>,
@@ -40,7 +40,7 @@ pub struct Blame {
     pub is_as_asked: bool,
 }
 
-/// This says how one case is to be played, above all which faults it is to meet.
+/// Says how one case is to be played, above all which faults it is to meet.
 #[derive(Clone, Copy, Default)]
 pub struct Setup<'a> {
     pub faults: &'a [Fault],

@@ -57,7 +57,7 @@ impl FromStr for Fault {
 
 /// A fault that a case could have met, or has.
 #[derive(Debug, Clone)]
-pub struct Opening {
+pub struct FaultPoint {
     pub fault: Fault,
     /// The step that was under way, or was about to be.
     pub step: String,
@@ -65,7 +65,7 @@ pub struct Opening {
     pub is_after_effect: bool,
 }
 
-impl fmt::Display for Opening {
+impl fmt::Display for FaultPoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (step, side) = (&self.step, if self.is_after_effect { "after" } else { "before" });
         match self.fault {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::case::Played;
-use super::fault::Opening;
+use super::fault::FaultPoint;
 use super::script::Change;
 use crate::engine::{Ending, Verdict};
 use crate::host::sandbox::{Expectations, Facts, Kind, kind_of};
 use crate::workflow::ExitCode;
 
-/// This tells a workflow's author what a case has left wrong, which step is the likely cause, and the fix.
+/// Tells a workflow's author what a case has left wrong, which step is the likely cause, and the fix.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Finding {
     pub step: String,
@@ -17,7 +17,7 @@ pub struct Finding {
     pub fix: String,
 }
 
-/// This decides whether a case has ended well, by the runs without faults and by what the scenario expects.
+/// Decides whether a case has ended well, by the runs without faults and by what the scenario expects.
 pub struct Judge {
     pub clean: Played,
     /// The same on a node that has just rebooted. Where the two differ, a fact is the machine's and not the workflow's.
@@ -127,7 +127,7 @@ impl Judge {
         let (first, last) = (self.changes_of(wrong.fact).next(), self.changes_of(wrong.fact).next_back());
         let removal = self.changes_of(wrong.fact).rfind(|change| change.to.is_none());
         let is_repeated =
-            |opening: &Opening| opening.is_after_effect && last.is_some_and(|change| change.step == opening.step);
+            |opening: &FaultPoint| opening.is_after_effect && last.is_some_and(|change| change.step == opening.step);
         let has_rebooted = case.notes.met.iter().any(|opening| opening.fault.reboots());
         if !has_succeeded || !case.notes.met.iter().all(|opening| opening.fault.is_death()) {
             (step(first), "give the step an `undo`, or put this right in `finally`")

@@ -29,14 +29,14 @@ pub fn shipped_scenario(workflow: &str) -> Option<&'static str> {
     SHIPPED_SCENARIOS.iter().find(|(name, ..)| *name == workflow).map(|&(_, text, _)| text)
 }
 
-/// This plays one workflow on one scenario, under all faults or under those of a single case.
+/// Plays one workflow on one scenario, under all faults or under those of a single case.
 pub struct Rehearsal {
     pub bundle: Bundle,
     pub params: Object,
     pub scenario: Arc<Scenario>,
 }
 
-/// This sums up a whole rehearsal, and decides the exit code of `nodesaga rehearse`.
+/// Sums up a whole rehearsal, and decides the exit code of `nodesaga rehearse`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -73,7 +73,7 @@ pub struct Reported {
     pub cases: usize,
 }
 
-/// This names a command whose effect the scenario does not model, so that a rehearsal cannot vouch for it.
+/// Names a command whose effect the scenario does not model, so that a rehearsal cannot vouch for it.
 #[derive(Serialize)]
 pub struct Unchecked {
     pub step: String,

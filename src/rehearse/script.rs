@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use tokio::sync::Notify;
 
-use super::fault::{Fault, Opening};
+use super::fault::{Fault, FaultPoint};
 use crate::host::sandbox::{Facts, Sandbox};
 use crate::runner::{AttemptInfo, FaultInjector, InjectedFault};
 
@@ -25,9 +25,9 @@ pub struct Change {
 #[derive(Default)]
 pub struct Notes {
     /// Those of the case's faults that have come about.
-    pub met: Vec<Opening>,
+    pub met: Vec<FaultPoint>,
     /// Where one more could come, after the last of those.
-    pub openings: Vec<Opening>,
+    pub openings: Vec<FaultPoint>,
     /// Each command without a modelled effect, after its step.
     pub unchecked: BTreeSet<(String, String)>,
     pub changes: Vec<Change>,
@@ -46,7 +46,7 @@ struct Position {
     facts: Option<Facts>,
 }
 
-/// This is the [`FaultInjector`] of one case, which brings each of its faults about at the right moment.
+/// The [`FaultInjector`] of one case, which brings each of its faults about at the right moment.
 pub struct Script {
     faults: Vec<Fault>,
     sandbox: Rc<Sandbox>,
@@ -70,7 +70,7 @@ impl Script {
     }
 
     /// Returns the fault that is due, if it is one of these.
-    fn offer(&self, mut openings: Vec<Opening>) -> Option<Fault> {
+    fn offer(&self, mut openings: Vec<FaultPoint>) -> Option<Fault> {
         let notes = &mut *self.notes.borrow_mut();
         let Some(due) = self.faults.get(notes.met.len()) else {
             notes.openings.append(&mut openings);
@@ -87,7 +87,7 @@ impl FaultInjector for Script {
         if position.death.is_none() {
             position.boundary += 1;
             let behind = position.step.clone().filter(|_| !is_committed);
-            let opening = |reboots| Opening {
+            let opening = |reboots| FaultPoint {
                 fault: Fault::Death { boundary: position.boundary, reboots },
                 is_after_effect: behind.is_some(),
                 step: behind.clone().unwrap_or_else(|| END.to_owned()),
@@ -113,10 +113,12 @@ impl FaultInjector for Script {
         let can_fail = !CANNOT_FAIL.contains(&info.action.as_str());
         let mishaps = [(InjectedFault::Fail, can_fail), (InjectedFault::Cancel, info.action != "workflow.call")];
         let openings =
-            mishaps.into_iter().filter(|&(_, is_possible)| is_possible && !info.mends).map(|(injected, _)| Opening {
-                fault: Fault::AtStep { injected, step: info.step.clone(), attempt },
-                step: info.step.clone(),
-                is_after_effect: injected == InjectedFault::Cancel,
+            mishaps.into_iter().filter(|&(_, is_possible)| is_possible && !info.mends).map(|(injected, _)| {
+                FaultPoint {
+                    fault: Fault::AtStep { injected, step: info.step.clone(), attempt },
+                    step: info.step.clone(),
+                    is_after_effect: injected == InjectedFault::Cancel,
+                }
             });
         match self.offer(openings.collect())? {
             Fault::AtStep { injected, .. } => Some(injected),

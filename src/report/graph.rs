@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::text::table;
 use crate::workflow::{Phase, Step, Workflow};
 
-/// This is one step as `graph` shows it, with the steps that it needs and those that undo it.
+/// One step as `graph` shows it, with the steps that it needs and those that undo it.
 #[derive(Serialize)]
 pub struct Vertex<'a> {
     id: &'a str,

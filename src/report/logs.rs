@@ -11,7 +11,7 @@ use crate::limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES};
 /// Room for the line that says how much was left out.
 const LOG_BYTES_MAX: usize = LOG_HEAD_BYTES + LOG_TAIL_BYTES + 100;
 
-/// This is what one attempt of a step has printed, as `logs` shows it.
+/// What one attempt of a step has printed, as `logs` shows it.
 #[derive(Serialize)]
 pub struct AttemptLog {
     pub step: String,

@@ -20,7 +20,7 @@ pub fn resource_spans(row: &RunRow, spans: &[Span<'_>], env: &OtelEnv) -> Resour
     of_host(&row.start.host_name, row.start.host_os, spans.iter().map(|span| message(row, span)).collect(), env)
 }
 
-/// This is a span that comes from no journal, such as a rollout's, and is sent by itself.
+/// A span that comes from no journal, such as a rollout's, and is sent by itself.
 pub struct LoneSpan {
     pub trace: Uuid,
     pub id: SpanId,

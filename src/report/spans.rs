@@ -11,7 +11,7 @@ use crate::engine::{Event, Record, Timestamp, Verdict};
 use crate::journal::RunRow;
 use crate::journal::trace::{SpanKind, span_id};
 
-/// This says whether a span is still open, and otherwise how it has ended.
+/// Says whether a span is still open, and otherwise how it has ended.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Status {
     Open,
@@ -21,7 +21,7 @@ pub enum Status {
     Error(String),
 }
 
-/// This is one timed part of a run, such as a step or an attempt, for a trace or the HTML page.
+/// One timed part of a run, such as a step or an attempt, for a trace or the HTML page.
 pub struct Span<'a> {
     pub id: SpanId,
     pub parent: Option<SpanId>,

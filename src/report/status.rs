@@ -9,7 +9,7 @@ use crate::engine::{ListProgress, Now, Run, State, Timestamp, UnitId, Wait};
 use crate::journal::{Journal, JournalError, RunFolder, RunRow, StateDir};
 use crate::workflow::{ExitCode, Object, Phase};
 
-/// This sums up a run for people and programs: where it stands, why, and what to type next.
+/// Sums up a run for people and programs: where it stands, why, and what to type next.
 #[derive(Serialize)]
 pub struct RunStatus {
     pub id: Uuid,
@@ -54,7 +54,7 @@ pub struct ChildProgress {
     pub list: ListProgress,
 }
 
-/// This says where one step, or one item of it, stands in a run's status.
+/// Says where one step, or one item of it, stands in a run's status.
 #[derive(Serialize)]
 pub struct StepStatus {
     pub id: String,

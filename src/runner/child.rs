@@ -26,7 +26,7 @@ use crate::workflow::{ExitCode, HumanDuration, Phase};
 
 const LOCK_LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// This carries out a `workflow.call` on this machine, by driving the child run inside the calling attempt.
+/// Carries out a `workflow.call` on this machine, by driving the child run inside the calling attempt.
 pub struct ChildCaller {
     runner: Rc<Runner>,
     caller: RunRow,

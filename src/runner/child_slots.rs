@@ -4,7 +4,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::limits::{CALL_DEPTH_MAX, CHILD_RUNS_AT_ONCE_MAX};
 
-/// This bounds how many child runs a process drives at once, so that it does not run out of open files.
+/// Bounds how many child runs a process drives at once, so that it does not run out of open files.
 pub struct ChildSlots {
     shared: Semaphore,
     /// One more slot at each depth, or callers could take every slot and wait for their children for ever.

@@ -10,7 +10,7 @@ use crate::engine::{Failure, Operator, Outcome, UnitId};
 use crate::journal::Request;
 use crate::workflow::Phase;
 
-/// This tells a [`FaultInjector`] which attempt it is being asked about.
+/// Tells a [`FaultInjector`] which attempt it is being asked about.
 pub struct AttemptInfo {
     /// A child's steps are `workflow/step`.
     pub step: String,
@@ -50,7 +50,7 @@ impl Runner {
     }
 }
 
-/// This wraps one attempt in a rehearsal, and brings about the fault that the injector asks for.
+/// Wraps one attempt in a rehearsal, and brings about the fault that the injector asks for.
 pub(super) struct InjectionPoint {
     fault_injector: Rc<dyn FaultInjector>,
     runner: Rc<Runner>,

@@ -12,13 +12,13 @@ use crate::workflow::{self, ActionKind, Call, Checked, Fault, Invalid};
 /// The name and the text of each file in `workflows/`, and whether it is internal.
 const SHIPPED: &[(&str, &str, bool)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
-/// This finds a workflow by its name or path, and loads it together with those that it calls.
+/// Finds a workflow by its name or path, and loads it together with those that it calls.
 #[derive(Clone)]
 pub struct Library {
     pub config: ConfigDir,
 }
 
-/// This is the text of a workflow that has been found but not yet parsed, and where it came from.
+/// The text of a workflow that has been found but not yet parsed, and where it came from.
 pub struct Source {
     /// What messages call it.
     pub title: String,
@@ -68,7 +68,7 @@ fn has_extension(path: &Path) -> bool {
 
 /// The calls that lead to the workflow being read.
 #[derive(Default)]
-struct Descent {
+struct CallChain {
     /// Each caller's title, and whether its call may not happen.
     callers: Vec<(String, bool)>,
     loaded: usize,
@@ -82,7 +82,7 @@ impl Library {
 
     /// As [`Self::load`], for a reference that a file in `folder` makes.
     pub fn load_from(&self, reference: &str, folder: Option<&Path>) -> Result<Bundle, Invalid> {
-        self.bundle(&self.find(reference, folder)?, &mut Descent::default())
+        self.bundle(&self.find(reference, folder)?, &mut CallChain::default())
     }
 
     pub fn load_per_boot(&self, reference: &str) -> Result<Bundle, Invalid> {
@@ -146,14 +146,14 @@ impl Library {
         }
     }
 
-    fn bundle(&self, source: &Source, descent: &mut Descent) -> Result<Bundle, Invalid> {
+    fn bundle(&self, source: &Source, chain: &mut CallChain) -> Result<Bundle, Invalid> {
         let Checked { frozen, calls } = source.parse()?;
         let folder = source.path.as_deref().and_then(Path::parent).map(Path::to_owned);
         let mut bundle = Bundle { workflow: frozen, folder, callees: BTreeMap::new() };
         for call in calls {
-            descent.callers.push((identity(source), call.is_conditional));
-            let added = self.add_callee(&mut bundle, &call, descent);
-            descent.callers.pop();
+            chain.callers.push((identity(source), call.is_conditional));
+            let added = self.add_callee(&mut bundle, &call, chain);
+            chain.callers.pop();
             added.map_err(|fault| {
                 fault.about(format_args!("step `{}`", call.step)).at(call.line).in_file(&source.title)
             })?;
@@ -161,29 +161,29 @@ impl Library {
         Ok(bundle)
     }
 
-    fn add_callee(&self, caller: &mut Bundle, call: &Call, descent: &mut Descent) -> Result<(), Fault> {
+    fn add_callee(&self, caller: &mut Bundle, call: &Call, chain: &mut CallChain) -> Result<(), Fault> {
         let as_fault = |invalid: Invalid| Fault::new(invalid.0);
         if !caller.callees.contains_key(&call.workflow) {
             let source = match self.find(&call.workflow, caller.folder.as_deref()) {
                 Err(_) if call.may_be_remote && !is_path(&call.workflow) => return Ok(()),
                 found => found.map_err(as_fault)?,
             };
-            if let Some(start) = descent.callers.iter().position(|(title, _)| *title == identity(&source)) {
+            if let Some(start) = chain.callers.iter().position(|(title, _)| *title == identity(&source)) {
                 // A recursion cannot be frozen in advance. If it can end, its depth is checked as it runs.
-                let can_end = descent.callers[start..].iter().any(|&(_, is_conditional)| is_conditional);
+                let can_end = chain.callers[start..].iter().any(|&(_, is_conditional)| is_conditional);
                 let endless = format!(
                     "a cycle of calls through `{}` would pass the limit of {CALL_DEPTH_MAX} deep",
                     call.workflow
                 );
                 return if can_end { Ok(()) } else { Err(Fault::new(endless)) };
             }
-            descent.loaded += 1;
-            if descent.callers.len() > CALL_DEPTH_MAX || descent.loaded > CALLEES_MAX {
+            chain.loaded += 1;
+            if chain.callers.len() > CALL_DEPTH_MAX || chain.loaded > CALLEES_MAX {
                 return Err(Fault::new(format!(
                     "calls are over the limit of {CALL_DEPTH_MAX} deep or {CALLEES_MAX} workflows"
                 )));
             }
-            caller.callees.insert(call.workflow.clone(), self.bundle(&source, descent).map_err(as_fault)?);
+            caller.callees.insert(call.workflow.clone(), self.bundle(&source, chain).map_err(as_fault)?);
         }
         let callee = &caller.callees[&call.workflow].workflow;
         let reboots = !callee.rebooting_calls.is_empty()

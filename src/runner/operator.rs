@@ -14,7 +14,7 @@ use crate::workflow::{Fault, Object, Phase};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// This says whether an operator's request went to a live runner, or this process drove the run itself.
+/// Says whether an operator's request went to a live runner, or this process drove the run itself.
 pub enum Moved {
     /// A live runner has the request in its journal.
     Delivered,

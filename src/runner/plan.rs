@@ -18,7 +18,7 @@ use crate::workflow::params::ParamType;
 use crate::workflow::template::{self, Scope, Variable};
 use crate::workflow::{ActionKind, ExitCode, Fault, Object, Phase, Step, Workflow};
 
-/// This is what a dry run expects to become of one step.
+/// What a dry run expects to become of one step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -31,7 +31,7 @@ pub enum Verdict {
     Fail,
 }
 
-/// This is one step as a dry run shows it, with its inputs filled in as far as they are known.
+/// One step as a dry run shows it, with its inputs filled in as far as they are known.
 #[derive(Serialize)]
 pub struct Planned {
     /// A callee's steps are `call/step`.

@@ -34,7 +34,7 @@ impl Fallback {
     }
 }
 
-/// This applies new records to a run in memory, and commits them to the journal in batches.
+/// Applies new records to a run in memory, and commits them to the journal in batches.
 pub struct Recorder {
     pub runner: Rc<Runner>,
     pub row: RunRow,

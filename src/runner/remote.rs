@@ -31,7 +31,7 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 /// A node that has never answered is not waited for: its address is probably wrong.
 const FIRST_CONTACT_TRIES: u32 = 3;
 
-/// This carries out a `workflow.call` that has a `node`, by following a run on that machine to its end.
+/// Carries out a `workflow.call` that has a `node`, by following a run on that machine to its end.
 pub struct RemoteCaller {
     pub(super) with: CallWith,
     pub(super) key: String,

@@ -22,7 +22,7 @@ use crate::workflow::definition::Definition;
 use crate::workflow::params::ParamType;
 use crate::workflow::{Invalid, Object};
 
-/// This asks for a run of a workflow; with a key, a repeat of the request finds the same run.
+/// Asks for a run of a workflow; with a key, a repeat of the request finds the same run.
 pub struct NewRun {
     pub bundle: Bundle,
     pub params: Object,

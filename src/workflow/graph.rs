@@ -20,10 +20,10 @@ pub struct Frozen {
     pub rebooting_calls: Vec<String>,
 }
 
-/// This is a place in a [`Workflow`]'s list of steps, by which steps refer to each other.
+/// A place in a [`Workflow`]'s list of steps, by which steps refer to each other.
 pub type StepIndex = usize;
 
-/// This says whether a step does a workflow's main work, undoes that work, or belongs to `finally`.
+/// Says whether a step does a workflow's main work, undoes that work, or belongs to `finally`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
@@ -32,7 +32,7 @@ pub enum Phase {
     Finally,
 }
 
-/// This is one step of a compiled workflow, with its action's defaults and its links to other steps resolved.
+/// One step of a compiled workflow, with its action's defaults and its links to other steps resolved.
 #[derive(Debug)]
 pub struct Step {
     pub id: String,
@@ -58,7 +58,7 @@ impl Step {
     }
 }
 
-/// This is a definition compiled into the graph of steps that the engine walks.
+/// A definition compiled into the graph of steps that the engine walks.
 #[derive(Debug)]
 pub struct Workflow {
     /// Without its steps, which are below.

@@ -43,7 +43,7 @@ impl Default for Pace {
     }
 }
 
-/// This gives a number of items as a count or as a part of the whole: `3`, or `25%`.
+/// Gives a number of items as a count or as a part of the whole: `3`, or `25%`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Share {

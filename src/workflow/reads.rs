@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::definition::StepDefinition;
 use super::template;
 
-/// This lists the names that a step's templates read, grouped by what the step needs them for.
+/// Lists the names that a step's templates read, grouped by what the step needs them for.
 pub struct Reads {
     /// What decides whether it runs, for which items and at what pace.
     pub layout: Vec<String>,

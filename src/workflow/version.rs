@@ -1,6 +1,6 @@
 //! Versions as people type them: `1.30`, `v1.33.4`, `1.33.4+rke2r1`.
 
-/// This is a version taken apart, so that templates compare `1.9` and `1.10` by their numbers.
+/// A version taken apart, so that templates compare `1.9` and `1.10` by their numbers.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     numbers: [u32; 4],

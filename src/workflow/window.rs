@@ -14,7 +14,7 @@ use super::{Fault, document};
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-/// This gives the days and hours of the week in which work may begin.
+/// Gives the days and hours of the week in which work may begin.
 /// Hours that end before they begin run over midnight, and belong to the day on which they begin.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]

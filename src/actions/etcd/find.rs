@@ -65,20 +65,20 @@ impl Action for Find {
             None => None,
         };
         let nodes = facts_of_nodes(&cluster, "", cx).await?;
-        let sightings = cluster.sight_etcd(&nodes).await?;
+        let known = cluster.etcd_endpoints(&nodes).await?;
         let is_suspect = |node: &Facts| {
-            node.control_plane || node.etcd || sightings.iter().any(|seen| seen.node.as_ref() == Some(&node.name))
+            node.control_plane || node.etcd || known.iter().any(|seen| seen.node.as_ref() == Some(&node.name))
         };
         if access.endpoints.is_empty() {
             let is_labelled = |node: &Facts| node.distribution().manages_etcd();
             let has_none = match &node {
                 Some(node) => member.is_empty() && (!is_suspect(node) || (is_labelled(node) && !node.etcd)),
-                None => sightings.is_empty() && nodes.iter().all(|node| !is_suspect(node) || is_labelled(node)),
+                None => known.is_empty() && nodes.iter().all(|node| !is_suspect(node) || is_labelled(node)),
             };
             if has_none {
                 return Ok(Found::default());
             }
-            access.endpoints = sightings.iter().map(|seen| seen.url.clone()).collect();
+            access.endpoints = known.iter().map(|seen| seen.url.clone()).collect();
         }
         if access.endpoints.is_empty() {
             let way_out = if node.is_some() { ", or etcd_member=none if the node has no member" } else { "" };

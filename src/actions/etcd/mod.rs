@@ -6,7 +6,7 @@ pub mod find;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::snapshots::Shelf;
+use super::snapshots::SnapshotFolder;
 use super::{Action, Attempt};
 use crate::cluster::etcd::{Access, Etcd, Id, Member, Saved, Survey};
 use crate::engine::Failure;
@@ -115,11 +115,11 @@ impl Action for Snapshot {
     type Output = Saved;
 
     async fn run(with: SnapshotWith, cx: &Attempt) -> Result<Saved, Failure> {
-        let (shelf, etcd) = (Shelf::new(&with.folder, with.keep, cx)?, open(with.etcd, cx)?);
+        let (snapshots, etcd) = (SnapshotFolder::new(&with.folder, with.keep, cx)?, open(with.etcd, cx)?);
         let survey = etcd.await_quorum().await;
         let prefix = format!("etcd-{}-", etcd.access().cluster_id.unwrap_or_default());
-        let path = shelf.path(&with.name.unwrap_or_else(|| format!("{prefix}{}.db", cx.identity.run)));
+        let path = snapshots.path(&with.name.unwrap_or_else(|| format!("{prefix}{}.db", cx.identity.run)));
         let saved = etcd.snapshot(&survey, &path, with.not_from, &cx.identity.idempotency_key()).await?;
-        shelf.prune(&prefix, cx).map(|()| saved)
+        snapshots.prune(&prefix, cx).map(|()| saved)
     }
 }

@@ -9,7 +9,7 @@ pub const RELEASE_URL: &str = "SERVER_BINARY_TAR_URL";
 pub const RELEASE_HASH: &str = "SERVER_BINARY_TAR_HASH";
 pub const DETECTOR_TOKEN: &str = "NODE_PROBLEM_DETECTOR_TOKEN";
 
-/// This holds a machine's `kube-env` as text, so that one key can be set without disturbing the others.
+/// Holds a machine's `kube-env` as text, so that one key can be set without disturbing the others.
 pub struct KubeEnv(pub String);
 
 impl KubeEnv {

@@ -13,7 +13,7 @@ use crate::cluster::api::only_as_read;
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
-/// This tells a drain whether the API server has agreed to remove a pod, or has to be asked again.
+/// Tells a drain whether the API server has agreed to remove a pod, or has to be asked again.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
     Accepted,

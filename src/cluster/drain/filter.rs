@@ -13,9 +13,9 @@ use crate::cluster::some_of;
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
 
-/// This says whether a drain removes a pod, leaves it on the node, or refuses because of it.
+/// Says whether a drain removes a pod, leaves it on the node, or refuses because of it.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Fate {
+pub enum Disposition {
     /// With each objection that an option has overruled.
     Go(Vec<Objection>),
     Stay(&'static str),
@@ -75,7 +75,7 @@ fn controller(pod: &Pod) -> Option<&OwnerReference> {
     pod.owner_references().iter().find(|owner| owner.controller == Some(true))
 }
 
-/// The DaemonSet whose existence decides the pod's fate.
+/// The DaemonSet whose existence decides the pod's disposition.
 pub fn daemon_set(pod: &Pod) -> Option<&str> {
     let owner = controller(pod).filter(|owner| owner.kind == "DaemonSet" && owner.api_version == "apps/v1");
     owner.filter(|_| !is_finished(pod)).map(|owner| owner.name.as_str())
@@ -98,19 +98,21 @@ pub fn given_up_in(pod: &Pod, options: &Options, now: Timestamp) -> Option<Durat
     Some(now.duration_until(end).try_into().unwrap_or_default())
 }
 
-pub fn fate(pod: &Pod, options: &Options, has_daemon_set: bool, now: Timestamp) -> Fate {
+pub fn disposition(pod: &Pod, options: &Options, has_daemon_set: bool, now: Timestamp) -> Disposition {
     if given_up_in(pod, options, now).is_some_and(|left| left.is_zero()) {
-        return Fate::Stay("it does not finish terminating");
+        return Disposition::Stay("it does not finish terminating");
     }
     let is_orphan = daemon_set(pod).is_some() && !has_daemon_set;
     match daemon_set(pod) {
-        Some(_) if is_orphan && !options.force => return Fate::Refused(Objection::Orphan),
-        Some(_) if has_daemon_set && options.ignore_daemonsets => return Fate::Stay("it belongs to a DaemonSet"),
-        Some(_) if has_daemon_set => return Fate::Refused(Objection::DaemonSet),
+        Some(_) if is_orphan && !options.force => return Disposition::Refused(Objection::Orphan),
+        Some(_) if has_daemon_set && options.ignore_daemonsets => {
+            return Disposition::Stay("it belongs to a DaemonSet");
+        }
+        Some(_) if has_daemon_set => return Disposition::Refused(Objection::DaemonSet),
         _ => {}
     }
     if is_static(pod) {
-        return Fate::Stay("it is a static pod");
+        return Disposition::Stay("it is a static pod");
     }
     let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
     let objections = [
@@ -120,16 +122,16 @@ pub fn fate(pod: &Pod, options: &Options, has_daemon_set: bool, now: Timestamp) 
     ];
     let raised = || objections.iter().filter(|&&(_, applies, _)| applies && !is_finished(pod));
     match raised().find(|&&(.., is_allowed)| !is_allowed) {
-        Some(&(objection, ..)) => Fate::Refused(objection),
-        None => Fate::Go(raised().map(|&(objection, ..)| objection).collect()),
+        Some(&(objection, ..)) => Disposition::Refused(objection),
+        None => Disposition::Go(raised().map(|&(objection, ..)| objection).collect()),
     }
 }
 
 /// Fails if any pod is refused. Its output lists them all, under the option that allows each.
-pub fn check_refusals<'a>(fates: impl IntoIterator<Item = (&'a Pod, &'a Fate)>) -> Result<(), Failure> {
+pub fn check_refusals<'a>(dispositions: impl IntoIterator<Item = (&'a Pod, &'a Disposition)>) -> Result<(), Failure> {
     let mut refused: BTreeMap<Objection, Vec<String>> = BTreeMap::new();
-    for (pod, fate) in fates {
-        if let Fate::Refused(objection) = fate {
+    for (pod, disposition) in dispositions {
+        if let Disposition::Refused(objection) = disposition {
             refused.entry(*objection).or_default().push(title(pod));
         }
     }

@@ -21,7 +21,7 @@ use super::node::{Name, is_cordoned, is_silent};
 use super::{Cluster, some_of};
 use crate::engine::Failure;
 use crate::workflow::{ExitCode, HumanDuration};
-use filter::{Fate, title};
+use filter::{Disposition, title};
 
 /// kubectl's options, under its names.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -113,15 +113,15 @@ pub struct Remark {
 }
 
 impl Report {
-    fn add(&mut self, pod: String, fate: &Fate) {
-        match fate {
-            Fate::Go(overruled) => {
+    fn add(&mut self, pod: String, disposition: &Disposition) {
+        match disposition {
+            Disposition::Go(overruled) => {
                 self.warnings
                     .extend(overruled.iter().map(|objection| Remark { pod: pod.clone(), why: objection.harm() }));
                 self.evicted.push(pod);
             }
-            Fate::Stay(why) => self.left.push(Remark { pod, why }),
-            Fate::Refused(_) => {}
+            Disposition::Stay(why) => self.left.push(Remark { pod, why }),
+            Disposition::Refused(_) => {}
         }
     }
 }
@@ -138,7 +138,7 @@ impl<'a> Judge<'a> {
         Self { cluster, options, daemon_sets: HashMap::new() }
     }
 
-    async fn fate(&mut self, pod: &Pod) -> Result<Fate, Failure> {
+    async fn disposition(&mut self, pod: &Pod) -> Result<Disposition, Failure> {
         let mut has_daemon_set = false;
         if let Some(name) = filter::daemon_set(pod) {
             let key = (pod.namespace().unwrap_or_default(), name.to_owned());
@@ -149,7 +149,7 @@ impl<'a> Judge<'a> {
             };
             self.daemon_sets.insert(key, has_daemon_set);
         }
-        Ok(filter::fate(pod, self.options, has_daemon_set, Timestamp::now()))
+        Ok(filter::disposition(pod, self.options, has_daemon_set, Timestamp::now()))
     }
 }
 
@@ -162,21 +162,21 @@ impl Cluster<'_> {
         self.list(Api::all, ListParams::default().fields(&format!("spec.nodeName={node}")).labels(selector)).await
     }
 
-    async fn fates(&self, options: &Options) -> Result<Vec<(Pod, Fate)>, Failure> {
-        let (mut judge, mut fates) = (Judge::new(self, options), Vec::new());
+    async fn dispositions(&self, options: &Options) -> Result<Vec<(Pod, Disposition)>, Failure> {
+        let (mut judge, mut dispositions) = (Judge::new(self, options), Vec::new());
         for pod in self.pods_on(&options.node, &options.pod_selector).await? {
-            let fate = judge.fate(&pod).await?;
-            fates.push((pod, fate));
+            let disposition = judge.disposition(&pod).await?;
+            dispositions.push((pod, disposition));
         }
-        Ok(fates)
+        Ok(dispositions)
     }
 
     /// What a drain would do now, or why it would refuse.
     pub async fn plan_drain(&self, options: &Options) -> Result<Report, Failure> {
         options.check_node(&self.node(&options.node).await?)?;
-        let (fates, mut report) = (self.fates(options).await?, Report::default());
-        filter::check_refusals(fates.iter().map(|(pod, fate)| (pod, fate)))?;
-        fates.iter().for_each(|(pod, fate)| report.add(title(pod), fate));
+        let (dispositions, mut report) = (self.dispositions(options).await?, Report::default());
+        filter::check_refusals(dispositions.iter().map(|(pod, disposition)| (pod, disposition)))?;
+        dispositions.iter().for_each(|(pod, disposition)| report.add(title(pod), disposition));
         Ok(report)
     }
 
@@ -197,10 +197,10 @@ impl Cluster<'_> {
         if !self.check_cordoned(options).await? {
             return Ok(());
         }
-        let mut fates = self.fates(options).await?;
-        fates.retain(|(pod, fate)| !matches!(fate, Fate::Stay(_)) && !is_finished(pod));
+        let mut dispositions = self.dispositions(options).await?;
+        dispositions.retain(|(pod, disposition)| !matches!(disposition, Disposition::Stay(_)) && !is_finished(pod));
         let (defiant, others): (Vec<&Pod>, Vec<_>) =
-            fates.iter().map(|(pod, _)| pod).partition(|pod| filter::defies_cordon(pod));
+            dispositions.iter().map(|(pod, _)| pod).partition(|pod| filter::defies_cordon(pod));
         if others.is_empty() {
             return self.check_can_spare(&defiant).await;
         }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::budgets::{Budgets, has_room};
 use super::eviction::{Answer, evict};
-use super::filter::{self, Fate, is_ready, title};
+use super::filter::{self, Disposition, is_ready, title};
 use super::{Judge, Options, Report};
 use crate::cluster::watch_cache::{WatchCache, selecting};
 use crate::cluster::{Cluster, some_of};
@@ -26,9 +26,9 @@ const BLIND_DELAY: Duration = Duration::from_secs(2);
 const WATCHED_DELAY: Duration = Duration::from_secs(60);
 
 /// A pod that has to go.
-struct Leaver {
+struct PodToEvict {
     title: String,
-    fate: Fate,
+    disposition: Disposition,
     stage: Stage,
 }
 
@@ -57,7 +57,7 @@ impl Seen {
     }
 }
 
-impl Leaver {
+impl PodToEvict {
     fn answer(&self) -> Option<&Answer> {
         if let Stage::Answered { answer, .. } = &self.stage { Some(answer) } else { None }
     }
@@ -84,7 +84,7 @@ struct Drain<'a> {
     judge: Judge<'a>,
     /// The UID of every pod that has been met.
     judged: HashSet<String>,
-    leavers: BTreeMap<String, Leaver>,
+    leavers: BTreeMap<String, PodToEvict>,
     report: Report,
 }
 
@@ -125,38 +125,40 @@ impl Drain<'_> {
     async fn meet_new_pods(&mut self, pods: &WatchCache<'_, Pod>, are_late: bool) -> Result<(), Failure> {
         let mut new = Vec::new();
         for pod in pods.iter().filter(|pod| self.judged.insert(pod.uid().unwrap_or_default())).collect::<Vec<_>>() {
-            let fate = match self.judge.fate(pod).await? {
-                Fate::Go(_) if are_late && filter::defies_cordon(pod) => Fate::Stay("it tolerates the cordon"),
-                fate => fate,
+            let disposition = match self.judge.disposition(pod).await? {
+                Disposition::Go(_) if are_late && filter::defies_cordon(pod) => {
+                    Disposition::Stay("it tolerates the cordon")
+                }
+                disposition => disposition,
             };
-            new.push((pod, fate));
+            new.push((pod, disposition));
         }
-        filter::check_refusals(new.iter().map(|(pod, fate)| (*pod, fate)))?;
+        filter::check_refusals(new.iter().map(|(pod, disposition)| (*pod, disposition)))?;
         if are_late && !new.is_empty() {
             // With the cordon lifted, they would never stop coming.
             self.cluster.check_cordoned(self.options).await?;
         }
-        for (pod, fate) in new {
-            if let Fate::Go(_) = fate {
-                let leaver = Leaver { title: title(pod), fate, stage: Stage::New };
+        for (pod, disposition) in new {
+            if let Disposition::Go(_) = disposition {
+                let leaver = PodToEvict { title: title(pod), disposition, stage: Stage::New };
                 self.leavers.insert(pod.uid().unwrap_or_default(), leaver);
             } else {
-                self.settle(title(pod), &fate);
+                self.settle(title(pod), &disposition);
             }
         }
         Ok(())
     }
 
-    fn settle(&mut self, pod: String, fate: &Fate) {
-        let how = match fate {
-            Fate::Stay(why) => format!("left {pod}: {why}"),
-            Fate::Go(overruled) => {
+    fn settle(&mut self, pod: String, disposition: &Disposition) {
+        let how = match disposition {
+            Disposition::Stay(why) => format!("left {pod}: {why}"),
+            Disposition::Go(overruled) => {
                 overruled.iter().fold(format!("{pod} has gone"), |line, was| line + "; " + was.harm())
             }
-            Fate::Refused(_) => return,
+            Disposition::Refused(_) => return,
         };
         self.cluster.observer.note(&how);
-        self.report.add(pod, fate);
+        self.report.add(pod, disposition);
     }
 
     /// Settles the pods that have gone. Those that are no longer waited for may still go while others are.
@@ -164,10 +166,11 @@ impl Drain<'_> {
         let (options, now) = (self.options, Timestamp::now());
         let is_given_up = |pod| filter::given_up_in(pod, options, now).is_some_and(|left| left.is_zero());
         let waits_for_none = self.leavers.keys().filter_map(|uid| pods.get(uid)).all(is_given_up);
-        let is_over = |uid: &String, _: &mut Leaver| waits_for_none || pods.get(uid).is_none();
+        let is_over = |uid: &String, _: &mut PodToEvict| waits_for_none || pods.get(uid).is_none();
         for (uid, leaver) in self.leavers.extract_if(.., is_over).collect::<Vec<_>>() {
-            let fate = pods.get(&uid).map_or(leaver.fate, |pod| filter::fate(pod, options, false, now));
-            self.settle(leaver.title, &fate);
+            let disposition =
+                pods.get(&uid).map_or(leaver.disposition, |pod| filter::disposition(pod, options, false, now));
+            self.settle(leaver.title, &disposition);
         }
     }
 

@@ -12,16 +12,16 @@ const KUBEADM_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 const CLIENT_PORT: u16 = 2379;
 
 /// A client URL, and the node that it is known to be on.
-pub struct Sighting {
+pub struct KnownEndpoint {
     pub url: String,
     pub node: Option<String>,
 }
 
-fn sightings<'a>(urls: Option<&'a str>, pod: Option<&'a Pod>) -> impl Iterator<Item = Sighting> {
+fn endpoints<'a>(urls: Option<&'a str>, pod: Option<&'a Pod>) -> impl Iterator<Item = KnownEndpoint> {
     let node = pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone());
     urls.into_iter()
         .flat_map(|urls| urls.split(','))
-        .map(move |url| Sighting { url: url.to_owned(), node: node.clone() })
+        .map(move |url| KnownEndpoint { url: url.to_owned(), node: node.clone() })
 }
 
 fn etcd_servers(api_server: &Pod) -> Option<&str> {
@@ -32,18 +32,18 @@ fn etcd_servers(api_server: &Pod) -> Option<&str> {
 
 impl Cluster<'_> {
     /// From kubeadm's etcd pods, or the etcd nodes of RKE2 and k3s, or else the API servers' own flags.
-    pub async fn sight_etcd(&self, nodes: &[Facts]) -> Result<Vec<Sighting>, Failure> {
+    pub async fn etcd_endpoints(&self, nodes: &[Facts]) -> Result<Vec<KnownEndpoint>, Failure> {
         let pods = self.control_plane_pods("etcd").await?;
         let of_pods =
-            pods.iter().flat_map(|pod| sightings(pod.annotations().get(KUBEADM_URLS).map(String::as_str), Some(pod)));
+            pods.iter().flat_map(|pod| endpoints(pod.annotations().get(KUBEADM_URLS).map(String::as_str), Some(pod)));
         let of_nodes = nodes.iter().filter(|node| node.etcd).filter_map(|node| {
             let address = node.etcd_annotation("node-address").or(node.addresses.first().map(String::as_str))?;
-            Some(Sighting { url: https_url(address, CLIENT_PORT), node: Some(node.name.clone()) })
+            Some(KnownEndpoint { url: https_url(address, CLIENT_PORT), node: Some(node.name.clone()) })
         });
-        let mut found: Vec<Sighting> = of_pods.chain(of_nodes).collect();
+        let mut found: Vec<KnownEndpoint> = of_pods.chain(of_nodes).collect();
         if found.is_empty() {
             let api_servers = self.control_plane_pods("kube-apiserver").await?;
-            found.extend(api_servers.iter().flat_map(|pod| sightings(etcd_servers(pod), None)));
+            found.extend(api_servers.iter().flat_map(|pod| endpoints(etcd_servers(pod), None)));
             // Seen from here, that would be whatever etcd this machine runs.
             found.retain(|sighting| host_of(&sighting.url).is_some_and(|host| !is_loopback(&host)));
         }

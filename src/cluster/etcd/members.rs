@@ -76,7 +76,7 @@ impl Member {
     }
 }
 
-/// This holds etcd's members as one look found them, and answers whether a change would keep the quorum.
+/// Holds etcd's members as one look found them, and answers whether a change would keep the quorum.
 #[derive(Debug, Clone, Default)]
 pub struct Survey {
     pub members: Vec<Member>,

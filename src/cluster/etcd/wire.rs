@@ -99,7 +99,7 @@ pub struct Values {
     pub found: Vec<Value>,
 }
 
-/// This holds the bytes that etcd has stored under one key.
+/// Holds the bytes that etcd has stored under one key.
 #[derive(Clone, Message)]
 pub struct Value {
     #[prost(bytes = "vec", tag = "5")]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::journal::StateDir;
 use crate::runner::{RunError, Site};
 
-/// This is the service on a node that watches for its NodeRuns, and starts a reconciler for each.
+/// The service on a node that watches for its NodeRuns, and starts a reconciler for each.
 pub struct Agent<'a> {
     pub state: StateDir,
     /// As a process that starts now would find it: a sandbox can reboot under the agent.

@@ -63,7 +63,7 @@ enum Next {
     LookIn(Duration),
 }
 
-/// This starts, resumes or cancels the local run of one NodeRun, and reports on it in the status.
+/// Starts, resumes or cancels the local run of one NodeRun, and reports on it in the status.
 pub struct NodeRunReconciler<'a> {
     agent: &'a Agent<'a>,
     cluster: &'a Cluster<'a>,

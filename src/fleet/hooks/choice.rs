@@ -53,7 +53,7 @@ impl Hook {
     }
 }
 
-/// This reads what the hooks need from a Machine of Cluster API, which arrives as an untyped object.
+/// Reads what the hooks need from a Machine of Cluster API, which arrives as an untyped object.
 #[derive(Debug, Clone, Copy)]
 pub struct Machine<'a>(pub &'a DynamicObject);
 
@@ -87,7 +87,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// This is what the controller is to do next about one hook on one Machine.
+/// What the controller is to do next about one hook on one Machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Move {
     Add,

@@ -17,7 +17,7 @@ use crate::host::write_atomically;
 use crate::journal::StateDir;
 use crate::runner::{NewRun, RunError, Runner, Site, Stopped};
 
-/// This is the run of a workflow that has to succeed before a hook is taken off a Machine.
+/// The run of a workflow that has to succeed before a hook is taken off a Machine.
 pub struct Work {
     pub hook: Hook,
     pub workflow: &'static str,

@@ -20,7 +20,7 @@ use crate::gate::blockers::blocking_alerts;
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-/// This tells a rollout's plan what its blockers hold back at present: all nodes, or some.
+/// Tells a rollout's plan what its blockers hold back at present: all nodes, or some.
 #[derive(Clone, Default, PartialEq)]
 pub struct Blocked {
     /// Why no node may be begun.
@@ -35,7 +35,7 @@ impl Blocked {
     }
 }
 
-/// This checks a rollout's blockers in the background, for as long as it lives.
+/// Checks a rollout's blockers in the background, for as long as it lives.
 pub struct BlockerWatch {
     pub blockers: Blockers,
     findings: Vec<Finding>,

@@ -54,7 +54,7 @@ struct Begun {
     settled_at: Option<Timestamp>,
 }
 
-/// This tracks where each node stands in one rollout, so that a plan need not go through the fleet.
+/// Tracks where each node stands in one rollout, so that a plan need not go through the fleet.
 pub struct NodeIndex {
     /// As it was when the index was built.
     rollout: NodeRollout,

@@ -21,7 +21,7 @@ pub struct Hold {
     pub message: String,
 }
 
-/// This says which nodes a rollout is to begin next, what holds the others up, and whether it has ended.
+/// Says which nodes a rollout is to begin next, what holds the others up, and whether it has ended.
 #[derive(Debug, Default)]
 pub struct Plan<'a> {
     pub begin: Vec<&'a Member>,

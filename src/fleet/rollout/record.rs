@@ -29,7 +29,7 @@ pub struct Member {
     pub uid: String,
 }
 
-/// This says how far a rollout has taken one node, and is stored on that node's NodeRun.
+/// Says how far a rollout has taken one node, and is stored on that node's NodeRun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     /// It waits for its Leases, and has not been touched.
@@ -99,7 +99,7 @@ pub enum Permission {
     Nothing,
 }
 
-/// This reads a NodeRun as a rollout's record of one node, from which that node's next transition follows.
+/// Reads a NodeRun as a rollout's record of one node, from which that node's next transition follows.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub run: &'a NodeRun,

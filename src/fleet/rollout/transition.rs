@@ -45,7 +45,7 @@ impl Observer for Waiting {
     }
 }
 
-/// This carries out one transition for one node of a rollout, such as its drain.
+/// Carries out one transition for one node of a rollout, such as its drain.
 pub struct NodeTask {
     pub controller: Rc<Controller>,
     pub run: NodeRun,
@@ -184,7 +184,7 @@ impl Work<'_> {
         maintenance.terms.pod_blockers.clone_from(&spec.blockers.pods);
         if self.task.is_of_the_control_plane {
             let node = [Facts::of(&self.cluster.node(&self.node).await?, &maintenance.gate.host.facts)];
-            if self.cluster.sight_etcd(&node).await?.iter().any(|seen| seen.node.as_ref() == Some(&node[0].name)) {
+            if self.cluster.etcd_endpoints(&node).await?.iter().any(|seen| seen.node.as_ref() == Some(&node[0].name)) {
                 maintenance.gate.etcd = Route::OnNodes { ssh: None, here: None };
             }
         }

@@ -187,7 +187,7 @@ pub fn crash() -> ! {
     process::abort()
 }
 
-/// This listens for the signals that ask nodesaga to stop, so that it can do so in good order.
+/// Listens for the signals that ask nodesaga to stop, so that it can do so in good order.
 pub struct StopSignals {
     interrupt: unix::Signal,
     terminate: unix::Signal,

@@ -28,7 +28,7 @@ const COMMANDS_AT_ONCE_MAX: usize = 144;
 /// From asking a process tree to end until it is killed.
 const KILL_GRACE: Duration = Duration::from_secs(5);
 
-/// This runs commands on Linux, and bounds how many of them run at once.
+/// Runs commands on Linux, and bounds how many of them run at once.
 pub struct Spawner {
     /// Child runs each have their own limit on attempts, but share this process's descriptors.
     room: Semaphore,

@@ -18,7 +18,7 @@ pub const UNIT_FOLDER: &str = "/etc/systemd/system";
 const HOLD_FILE: &str = "nodesaga-hold.conf";
 const UNIT_TYPES: [&str; 7] = ["service", "socket", "timer", "path", "mount", "target", "slice"];
 
-/// This controls a Linux machine's services and power, and has it start nodesaga at boot.
+/// Controls a Linux machine's services and power, and has it start nodesaga at boot.
 pub struct Systemd {
     pub flusher: Flusher,
     pub processes: Rc<Spawner>,

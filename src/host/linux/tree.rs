@@ -59,7 +59,7 @@ impl Process {
     }
 }
 
-/// This finds all the processes that one attempt has started, so that they can be ended or waited for.
+/// Finds all the processes that one attempt has started, so that they can be ended or waited for.
 pub struct Tree<'a> {
     attempt_id: &'a str,
     /// The commands that this process is waiting for.

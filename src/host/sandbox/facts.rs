@@ -11,11 +11,11 @@ use crate::engine::Failure;
 use crate::host::{Files, read_bounded};
 use crate::limits::OUTPUT_BYTES_MAX;
 
-/// This describes a modelled node as names and values, so that a rehearsal can compare two states.
+/// Describes a modelled node as names and values, so that a rehearsal can compare two states.
 /// What is absent has no entry.
 pub type Facts = BTreeMap<String, String>;
 
-/// This sorts facts by what they are about, from the gravest to the least grave.
+/// Sorts facts by what they are about, from the gravest to the least grave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Service,

@@ -33,7 +33,7 @@ pub use scenario::{Scenario, default_scenario};
 pub const SCENARIO_FILE: &str = "scenario.yaml";
 pub const HISTORY_FILE: &str = "history.log";
 
-/// This is the changing state of the modelled machine, which a sandbox keeps in `node.json`.
+/// The changing state of the modelled machine, which a sandbox keeps in `node.json`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Node {
     pub machine_id: String,
@@ -59,7 +59,7 @@ pub struct ServiceState {
     failed_probes_left: Option<NonZeroU32>,
 }
 
-/// This stands in for a real machine, so that a workflow can be run and rebooted without harm.
+/// Stands in for a real machine, so that a workflow can be run and rebooted without harm.
 pub struct Sandbox {
     folder: PathBuf,
     scenario: Arc<Scenario>,

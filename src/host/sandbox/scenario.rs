@@ -19,7 +19,7 @@ pub fn default_scenario(os: Os) -> &'static str {
     }
 }
 
-/// This says what a sandbox's node begins with, how it answers commands, and what a rehearsal expects of it.
+/// Says what a sandbox's node begins with, how it answers commands, and what a rehearsal expects of it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scenario {

@@ -13,7 +13,7 @@ use crate::host::{Hns, HnsEndpoint, HnsKind, HnsNetwork, NewNetwork, PolicyList,
 /// What HNS picks when it starts before DHCP has answered.
 const LINK_LOCAL: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
 
-/// This holds what a sandbox's Host Network Service has at present.
+/// Holds what a sandbox's Host Network Service has at present.
 /// A network's id is its name here, so that two nodes that did the same are equal.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct HnsState {

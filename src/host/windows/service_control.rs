@@ -32,7 +32,7 @@ pub enum State {
     Paused,
 }
 
-/// This is a change that the Service Control Manager is asked to begin for a service.
+/// A change that the Service Control Manager is asked to begin for a service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Request {
     Start,
@@ -40,7 +40,7 @@ pub enum Request {
     Continue,
 }
 
-/// This stands for the Service Control Manager, so that its callers can be tested on any OS. Errors are Win32's codes.
+/// Stands for the Service Control Manager, so that its callers can be tested on any OS. Errors are Win32's codes.
 #[async_trait(?Send)]
 pub trait Manager {
     async fn state(&self, name: &str) -> Result<State, u32>;

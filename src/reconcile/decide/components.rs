@@ -1,6 +1,6 @@
 //! The rules for services that are stopped, outdated or out of place.
 
-use super::{Decider, Place};
+use super::{Decider, ReachedNode};
 use crate::cluster::some_of;
 use crate::host::sha256;
 use crate::reconcile::blueprint::RUNTIME_ARGUMENT;
@@ -37,9 +37,9 @@ impl<'a> Decider<'a> {
     }
 
     /// How what runs differs from what should. `None` also if nothing runs.
-    pub(super) fn outdated(&self, component: Component, place: Place<'_>) -> Option<String> {
+    pub(super) fn outdated(&self, component: Component, place: ReachedNode<'_>) -> Option<String> {
         let (instance, process) = (place.machine.components.get(&component)?, place.machine.process(component)?);
-        let blueprint = self.architect.draw(component, place.node);
+        let blueprint = self.blueprints.of(component, place.node);
         let lasts = |word: &&String| !component.first_start_arguments().iter().any(|prefix| word.starts_with(prefix));
         let [present, wanted] =
             [&process.arguments, &blueprint.arguments].map(|words| words.iter().filter(lasts).collect::<Vec<_>>());
@@ -57,7 +57,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn is_healthy(&self, component: Component, place: Place<'_>) -> bool {
+    fn is_healthy(&self, component: Component, place: ReachedNode<'_>) -> bool {
         match component {
             Component::ApiServer => self.observed.api_servers.contains(&place.node.address),
             _ => place.machine.process(component).is_some_and(|process| process.is_healthy),
@@ -65,7 +65,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Notes why not, if it cannot.
-    pub(super) fn can_start(&mut self, name: &str, component: Component, place: Place<'_>) -> bool {
+    pub(super) fn can_start(&mut self, name: &str, component: Component, place: ReachedNode<'_>) -> bool {
         let has_program =
             place.machine.components.get(&component).is_some_and(|instance| instance.service.program.is_some());
         let obstacle = match component.needs().filter(|&proxy| place.machine.process(proxy).is_none()) {
@@ -83,7 +83,7 @@ impl<'a> Decider<'a> {
             if component == Component::ApiServer { restart.clone() } else { format!("{}-bootstrap", component.name()) };
         let (mut stopped, mut outdated, mut unregistered, mut down) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let homes = self.places.iter().copied().filter(|place| place.node.control_plane || component.runs_on_workers());
-        let homes: Vec<Place<'a>> = homes.collect();
+        let homes: Vec<ReachedNode<'a>> = homes.collect();
         for &place in &homes {
             let is_healthy = self.is_healthy(component, place);
             down.extend((!is_healthy).then(|| place.node.name()));
@@ -120,10 +120,10 @@ impl<'a> Decider<'a> {
         &mut self,
         name: &str,
         component: Component,
-        outdated: Vec<(Place<'a>, String)>,
+        outdated: Vec<(ReachedNode<'a>, String)>,
         batch: usize,
         down: Vec<String>,
-    ) -> Vec<(Place<'a>, String)> {
+    ) -> Vec<(ReachedNode<'a>, String)> {
         let (well, mut next): (Vec<_>, Vec<_>) =
             outdated.into_iter().partition(|&(place, _)| self.is_healthy(component, place));
         let is_last =
@@ -147,7 +147,7 @@ impl<'a> Decider<'a> {
         next
     }
 
-    fn has_other_runtime(&self, place: Place<'_>) -> bool {
+    fn has_other_runtime(&self, place: ReachedNode<'_>) -> bool {
         let endpoint = |words: &[String]| words.iter().rfind(|word| word.starts_with(RUNTIME_ARGUMENT)).cloned();
         let kubelet = &self.desired.options.kubelet;
         let wanted =
@@ -160,7 +160,7 @@ impl<'a> Decider<'a> {
     }
 
     /// A list of Nodes that could not be read is not an empty one.
-    fn lacks_node(&mut self, place: Place<'_>) -> bool {
+    fn lacks_node(&mut self, place: ReachedNode<'_>) -> bool {
         let is_missing = self.observed.kubernetes.get().is_ok_and(|api| !api.nodes.contains_key(&place.node.name()));
         let is_young =
             place.machine.process(Component::Kubelet).is_some_and(|process| process.age_seconds < REGISTRATION_SECONDS);
@@ -175,7 +175,8 @@ impl<'a> Decider<'a> {
         let members = self.healthy_etcd().unwrap_or_default();
         for component in [ApiServer, ControllerManager, Scheduler, Etcd, EtcdRivers] {
             let name = format!("stop-{}", component.name());
-            let runs_it = |place: &Place<'_>| !place.node.control_plane && place.machine.process(component).is_some();
+            let runs_it =
+                |place: &ReachedNode<'_>| !place.node.control_plane && place.machine.process(component).is_some();
             let mut due: Vec<_> =
                 self.places.iter().copied().filter(runs_it).map(|place| (place, "is a worker".to_owned())).collect();
             due.retain(|(place, _)| {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 pub use crate::reconcile::observed::Member;
 
 use super::components::STOPPED;
-use super::{Decider, Place};
+use super::{Decider, ReachedNode};
 use crate::cluster::some_of;
 use crate::reconcile::component::Component;
 use crate::reconcile::file::Node;
@@ -41,7 +41,7 @@ impl<'a> Decider<'a> {
 
     /// One that was cut short is taken up again, which is safe while no API server has been started.
     pub(super) fn founding(&self) -> Option<Founding> {
-        let (control_plane, workers): (Vec<Place<'_>>, Vec<_>) =
+        let (control_plane, workers): (Vec<ReachedNode<'_>>, Vec<_>) =
             self.places.iter().partition(|place| place.node.control_plane);
         let with_data = control_plane.iter().filter(|place| place.machine.has_etcd_data).count();
         let has_served = self.places.iter().any(|place| {
@@ -58,7 +58,7 @@ impl<'a> Decider<'a> {
         addresses.sort();
         let consent = format!("begin an empty cluster on {}", addresses.join(", "));
         let runs_etcd =
-            |place: &Place<'_>| !place.machine.has_etcd_data && place.machine.process(Component::Etcd).is_some();
+            |place: &ReachedNode<'_>| !place.machine.has_etcd_data && place.machine.process(Component::Etcd).is_some();
         let is_all_blank = !has_served && self.places.len() + self.away.len() == self.desired.nodes.len();
         Some(if !holders.is_empty() {
             let advice = "keep one of them in the control plane until the new nodes have joined";
@@ -92,9 +92,9 @@ impl<'a> Decider<'a> {
                 self.needs_approval.push(consent);
             }
             Founding::Due => {
-                let founders: Vec<Place<'a>> =
+                let founders: Vec<ReachedNode<'a>> =
                     self.places.iter().copied().filter(|place| place.node.control_plane).collect();
-                let is_able = |&&place: &&Place<'a>| {
+                let is_able = |&&place: &&ReachedNode<'a>| {
                     self.can_start(BOOTSTRAP, Component::Etcd, place) && !self.is_resting(BOOTSTRAP, &place.node.name())
                 };
                 if founders.iter().filter(is_able).count() == founders.len() {
@@ -119,7 +119,7 @@ impl<'a> Decider<'a> {
                 node.control_plane && member_at(members, node.address).is_some_and(|member| !member.is_learner)
             })
         };
-        let is_due = |place: &Place<'_>| {
+        let is_due = |place: &ReachedNode<'_>| {
             place.machine.has_etcd_data && place.machine.process(Component::Etcd).is_none() && is_wanted(place.node)
         };
         let mut due: Vec<_> =
@@ -137,10 +137,10 @@ impl<'a> Decider<'a> {
     pub(super) fn mend_etcd(&mut self) {
         let holders =
             self.places.iter().copied().filter(|place| place.node.control_plane && place.machine.has_etcd_data);
-        let holders: Vec<Place<'a>> = holders.collect();
+        let holders: Vec<ReachedNode<'a>> = holders.collect();
         let all_run =
             self.away.is_empty() && holders.iter().all(|place| place.machine.process(Component::Etcd).is_some());
-        let may_help = |place: &Place<'_>| {
+        let may_help = |place: &ReachedNode<'_>| {
             self.observed.etcd.get().is_ok() || place.machine.components[&Component::Etcd].unfit_credential.is_some()
         };
         let mut candidates = holders.into_iter().filter(|place| all_run && may_help(place));
@@ -151,7 +151,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn restart_member(&mut self, place: Place<'_>, reason: String) {
+    fn restart_member(&mut self, place: ReachedNode<'_>, reason: String) {
         let work = Work::Start { component: Component::Etcd, nodes: vec![place.node.address], how: Start::Again };
         if self.can_start("etcd-restart", Component::Etcd, place) {
             self.propose("etcd-restart", &place.node.name(), reason, work);
@@ -183,7 +183,7 @@ impl<'a> Decider<'a> {
 
     fn change_one_member(&mut self, members: &'a [Member]) {
         let strays = self.strays(members);
-        let control_plane: Vec<Place<'a>> =
+        let control_plane: Vec<ReachedNode<'a>> =
             self.places.iter().copied().filter(|place| place.node.control_plane).collect();
         if let Some(stray) = strays.iter().find(|member| !member.is_in_sync()) {
             return self.remove(stray, members);
@@ -227,7 +227,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn add(&mut self, place: Place<'_>, stale: Option<&Member>, reason: &str, members: &[Member]) {
+    fn add(&mut self, place: ReachedNode<'_>, stale: Option<&Member>, reason: &str, members: &[Member]) {
         let name = place.node.name();
         if self.can_start(ADD, Component::Etcd, place)
             && stale.is_none_or(|stale| self.can_spare(ADD, &name, stale, members))

@@ -11,7 +11,7 @@ use std::net::IpAddr;
 
 pub use etcd::BOOTSTRAP;
 
-use super::blueprint::Architect;
+use super::blueprint::Blueprints;
 use super::file::{Desired, Node};
 use super::observed::{LAYOUT, Machine, Observed, Owner};
 use super::operation::{Blocked, Decision, Operation, Phase, Work};
@@ -34,7 +34,7 @@ pub struct Allowances {
 
 /// A declared node that has answered.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct ReachedNode<'a> {
     node: &'a Node,
     machine: &'a Machine,
 }
@@ -43,8 +43,8 @@ struct Decider<'a> {
     desired: &'a Desired,
     observed: &'a Observed,
     allowances: &'a Allowances,
-    architect: Architect<'a>,
-    places: Vec<Place<'a>>,
+    blueprints: Blueprints<'a>,
+    places: Vec<ReachedNode<'a>>,
     /// The names of the control-plane nodes that have not answered.
     away: Vec<String>,
     operations: Vec<Operation>,
@@ -55,9 +55,9 @@ struct Decider<'a> {
 
 pub fn decide(desired: &Desired, observed: &Observed, allowances: &Allowances) -> Result<Decision, Failure> {
     let (places, away, operations, blocked, needs_approval) = Default::default();
-    let architect = Architect::new(desired);
+    let blueprints = Blueprints::new(desired);
     let mut decider =
-        Decider { desired, observed, allowances, architect, places, away, operations, blocked, needs_approval };
+        Decider { desired, observed, allowances, blueprints, places, away, operations, blocked, needs_approval };
     decider.take_roll();
     let phase = decider.phase()?;
     let Decider { operations, blocked, needs_approval, .. } = decider;
@@ -71,7 +71,7 @@ impl<'a> Decider<'a> {
         for node in &self.desired.nodes {
             match self.observed.machines.get(&node.address).map_or(Err("it has not been looked at"), |seen| seen.get())
             {
-                Ok(machine) => self.places.push(Place { node, machine }),
+                Ok(machine) => self.places.push(ReachedNode { node, machine }),
                 Err(cause) => {
                     self.away.extend(node.control_plane.then(|| node.name()));
                     self.block("everything on", node.name(), format!("it is unreachable: {cause}"));
@@ -122,7 +122,7 @@ impl<'a> Decider<'a> {
 
     fn upgrade(&mut self) -> Result<Option<Phase>, Failure> {
         let (mut old, mut strangers) = (Vec::new(), Vec::new());
-        for place @ Place { node, machine } in &self.places {
+        for place @ ReachedNode { node, machine } in &self.places {
             match &machine.owner {
                 Owner::Nobody | Owner::Us { layout: LAYOUT } => continue,
                 Owner::Us { layout: 1 } => {}
@@ -151,7 +151,7 @@ impl<'a> Decider<'a> {
         let mut with_data = old
             .iter()
             .filter(|(place, _)| place.machine.has_etcd_data && matches!(place.machine.owner, Owner::Other(_)));
-        let unproven = with_data.find_map(|(Place { node, .. }, _)| match self.healthy_etcd() {
+        let unproven = with_data.find_map(|(ReachedNode { node, .. }, _)| match self.healthy_etcd() {
             Ok(members) if etcd::member_at(members, node.address).is_some() => None,
             Ok(_) => Some(format!("{} has the data of some etcd, and is no member of this one", node.name())),
             Err(cause) => Some(format!("its etcd has to answer to the authorities of --pki: {cause}")),
@@ -202,7 +202,12 @@ impl<'a> Decider<'a> {
     }
 
     /// One operation for these nodes, each with its reason. The others are left for a later decision.
-    fn propose_for(&mut self, name: &str, mut due: Vec<(Place<'a>, String)>, work: impl FnOnce(Vec<IpAddr>) -> Work) {
+    fn propose_for(
+        &mut self,
+        name: &str,
+        mut due: Vec<(ReachedNode<'a>, String)>,
+        work: impl FnOnce(Vec<IpAddr>) -> Work,
+    ) {
         due.retain(|(place, _)| !self.is_resting(name, &place.node.name()));
         due.truncate(TARGETS_MAX);
         if !due.is_empty() {

@@ -19,7 +19,7 @@ use crate::host::config::read_document;
 use crate::host::sha256;
 use crate::workflow::{Fault, Invalid, document};
 
-/// This is the cluster as its file describes it, which the reconciler works towards.
+/// The cluster as its file describes it, which the reconciler works towards.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Desired {
@@ -66,7 +66,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
 }
 
-/// This is a Kubernetes taint, in the one form in which those wanted and those found are compared.
+/// A Kubernetes taint, in the one form in which those wanted and those found are compared.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {
@@ -114,7 +114,7 @@ impl Default for Images {
     }
 }
 
-/// This is the range of the Services' addresses, checked as the cluster file is read.
+/// The range of the Services' addresses, checked as the cluster file is read.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Subnet {

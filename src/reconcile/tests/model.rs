@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::actions::inspect::{Process, Service};
 use crate::cluster::etcd::Id;
 use crate::host::sha256;
-use crate::reconcile::blueprint::{Architect, peer_url};
+use crate::reconcile::blueprint::{Blueprints, peer_url};
 use crate::reconcile::component::Component;
 use crate::reconcile::objects::{CLUSTER_DNS, SIGN_OF_LIFE, gist};
 use crate::reconcile::observed::{Instance, Kubernetes, LAYOUT, Machine, Member, NodeObject, Observed, Owner, Seen};
@@ -62,7 +62,7 @@ impl Model {
 
     pub fn start(&mut self, component: Component, address: IpAddr) {
         let node = self.desired.nodes.iter().find(|node| node.address == address).unwrap();
-        let (blueprint, name) = (Architect::new(&self.desired).draw(component, node), node.name());
+        let (blueprint, name) = (Blueprints::new(&self.desired).of(component, node), node.name());
         let (variable, instance) = (blueprint.revision(), self.instance(component, address));
         instance.files = blueprint.files.iter().map(|(&name, text)| (name.to_owned(), sha256(text))).collect();
         let process =

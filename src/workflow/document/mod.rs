@@ -13,7 +13,7 @@ pub use text::decode;
 
 use super::Fault;
 
-/// This is one value of a YAML or JSON document, which keeps its line so that an error can point to it.
+/// One value of a YAML or JSON document, which keeps its line so that an error can point to it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Node {
     /// 0 for a value that came from no file.
@@ -21,7 +21,7 @@ pub struct Node {
     pub kind: Kind,
 }
 
-/// This is the content of a [`Node`], with scalars kept as the text that was typed.
+/// The content of a [`Node`], with scalars kept as the text that was typed.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Kind {
     /// Unquoted, so the type that reads it decides whether it is text, a number or a boolean.
@@ -31,7 +31,7 @@ pub enum Kind {
     Map(Vec<Entry>),
 }
 
-/// This is one key of a map with its value, and the line on which the key stands.
+/// One key of a map with its value, and the line on which the key stands.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Entry {
     pub key: String,

@@ -131,12 +131,12 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
 
 /// The accounts other than SYSTEM, Administrators and this process's that have a hand on a folder.
 #[derive(Default)]
-pub struct Strangers {
+pub struct OtherAccounts {
     pub owner: Option<String>,
     pub writer: Option<String>,
 }
 
-pub fn strangers(path: &Path) -> io::Result<Strangers> {
+pub fn strangers(path: &Path) -> io::Result<OtherAccounts> {
     let own = own_sid()?;
     let stranger =
         |sid: String| (![SYSTEM, ADMINISTRATORS, CREATOR_OWNER, &own].contains(&sid.as_str())).then_some(sid);
@@ -156,9 +156,9 @@ pub fn strangers(path: &Path) -> io::Result<Strangers> {
         ))?;
         let _free = Local(descriptor);
         if owner.is_null() || list.is_null() {
-            return Ok(Strangers { owner: None, writer: Some("everyone".to_owned()) });
+            return Ok(OtherAccounts { owner: None, writer: Some("everyone".to_owned()) });
         }
-        let mut found = Strangers { owner: stranger(sid_text(owner)?), writer: None };
+        let mut found = OtherAccounts { owner: stranger(sid_text(owner)?), writer: None };
         for index in 0..u32::from((*list).AceCount) {
             let mut entry = null_mut();
             check(GetAce(list, index, &mut entry))?;

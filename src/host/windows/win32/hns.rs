@@ -122,7 +122,7 @@ fn list<T>(kind: HnsKind, read: fn(String, &Value) -> T) -> Result<Vec<T>, Failu
     Ok(objects)
 }
 
-/// This is the [`Hns`] of a real Windows machine, which calls the Host Compute Network API.
+/// The [`Hns`] of a real Windows machine, which calls the Host Compute Network API.
 pub struct Hcn;
 
 #[async_trait(?Send)]

@@ -22,7 +22,7 @@ use crate::host::{AGENT_TASK, Autostart, Machine, RESUME_TASK, Tasks, write_atom
 
 const REGISTRY: &str = "the registry";
 
-/// This reboots a real Windows machine, and registers the scheduled tasks that start nodesaga.
+/// Reboots a real Windows machine, and registers the scheduled tasks that start nodesaga.
 pub struct WindowsMachine {
     pub flusher: Flusher,
     pub tasks: Rc<Scheduler>,

@@ -78,10 +78,10 @@ pub fn have_other_owners(_: &Path, _: &Path) -> bool {
 
 fn refuse_strangers(path: &Path) -> io::Result<()> {
     match acl::strangers(path)? {
-        acl::Strangers { owner: Some(owner), .. } => {
+        acl::OtherAccounts { owner: Some(owner), .. } => {
             Err(io::Error::other(format!("it belongs to {owner}; remove it, or use another")))
         }
-        acl::Strangers { writer: Some(writer), .. } => Err(io::Error::other(format!(
+        acl::OtherAccounts { writer: Some(writer), .. } => Err(io::Error::other(format!(
             "{writer} can write to it; leave that to SYSTEM and Administrators, or use a folder of its own"
         ))),
         _ => Ok(()),
@@ -187,7 +187,7 @@ pub fn crash() -> ! {
     std::process::abort()
 }
 
-/// This listens for the console events that ask nodesaga to stop, so that it can do so in good order.
+/// Listens for the console events that ask nodesaga to stop, so that it can do so in good order.
 pub struct StopSignals(CtrlC, CtrlBreak, CtrlClose, CtrlShutdown);
 
 impl StopSignals {

@@ -24,7 +24,7 @@ unsafe extern "system" {
     fn NtResumeProcess(process: RawHandle) -> i32;
 }
 
-/// This runs commands on Windows, in job objects by which their processes can be found and ended.
+/// Runs commands on Windows, in job objects by which their processes can be found and ended.
 pub struct Spawner;
 
 /// A job with nothing in it. Only the command holds it, so its name says whether the command lives.

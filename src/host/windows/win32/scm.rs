@@ -117,7 +117,7 @@ pub async fn set_start_type(name: &str, start_type: StartType) -> Result<(), u32
     with_service(name, SERVICE_CHANGE_CONFIG, change).await
 }
 
-/// This is the real Service Control Manager, to which each request goes as a Win32 call.
+/// The real Service Control Manager, to which each request goes as a Win32 call.
 pub struct Scm;
 
 #[async_trait(?Send)]

@@ -16,7 +16,7 @@ use crate::engine::Failure;
 use crate::host::windows::service_control::{self, Manager, State, refused};
 use crate::host::{Hold, Service, Services, StartType, sync_folder, write_atomically};
 
-/// This controls a real Windows machine's services, and keeps a file for each one that a run holds.
+/// Controls a real Windows machine's services, and keeps a file for each one that a run holds.
 pub struct WindowsServices {
     /// The folder of the [`Held`] files.
     pub holds: PathBuf,

@@ -19,7 +19,7 @@ use crate::engine::Failure;
 use crate::host::System;
 use crate::limits::KILL_WAIT;
 
-/// This reads a real Windows machine's DHCPv6 addresses, and ends its processes by name.
+/// Reads a real Windows machine's DHCPv6 addresses, and ends its processes by name.
 pub struct WindowsSystem;
 
 fn processes() -> io::Result<Vec<PROCESSENTRY32W>> {

@@ -13,7 +13,7 @@ use crate::engine::Failure;
 use crate::host::windows::task_xml;
 use crate::host::{Task, Tasks, child};
 
-/// This registers and removes a real Windows machine's scheduled tasks, through schtasks.exe.
+/// Registers and removes a real Windows machine's scheduled tasks, through schtasks.exe.
 pub struct Scheduler {
     pub state_dir: PathBuf,
 }
