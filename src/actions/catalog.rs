@@ -19,6 +19,7 @@ pub(super) struct Listing {
     pub name: &'static str,
     pub about: &'static str,
     only_reads: bool,
+    needs_the_node: bool,
     pub traits: fn() -> ActionTraits,
     pub schema: fn() -> Value,
     #[cfg(test)]
@@ -33,6 +34,7 @@ impl Listing {
             name: A::NAME,
             about: A::ABOUT,
             only_reads: A::ONLY_READS,
+            needs_the_node: A::NEEDS_THE_NODE,
             traits: || ActionTraits {
                 kind: A::KIND,
                 timeout: A::TIMEOUT,
@@ -81,11 +83,8 @@ pub fn only_reads(action: &str) -> bool {
     ACTIONS.iter().any(|listing| listing.name == action && listing.only_reads)
 }
 
-/// Whether it runs a program or uses the network, and so may fail on a machine that is still coming up. The others go on
-/// at once after a boot, which lets a workflow repair what keeps the node down.
 pub fn needs_the_node(action: &str) -> bool {
-    ["exec", "shell", "http.request", "http.get", "file.fetch", "file.send"].contains(&action)
-        || ["kubernetes.", "etcd.", "gce."].iter().any(|family| action.starts_with(family))
+    ACTIONS.iter().any(|listing| listing.name == action && listing.needs_the_node)
 }
 
 async fn run(action: &str, with: Result<Value, Fault>, cx: &Attempt) -> Result<Outcome, Failure> {

@@ -123,6 +123,7 @@ pub struct Exec;
 
 impl Action for Exec {
     const NAME: &'static str = "exec";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Runs a program, with no shell.";
     const PATHS: &'static [&'static str] = &["command", "env", "cwd"];
     const ARGUMENTS: &'static [&'static str] = &["command"];
@@ -139,6 +140,7 @@ pub struct Shell;
 
 impl Action for Shell {
     const NAME: &'static str = "shell";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Runs a script with `/bin/sh` or what its `#!` line names, or with Windows PowerShell.";
     const VERBATIM: &'static [&'static str] = &["script"];
     const PATHS: &'static [&'static str] = &["env", "cwd"];

@@ -110,6 +110,7 @@ async fn read_pieces(path: &Path, take: &mut dyn FnMut(&[u8]) -> Result<(), Fail
 
 impl Action for Fetch {
     const NAME: &'static str = "file.fetch";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Downloads or copies a file, and checks its digest.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
     const PATHS: &'static [&'static str] = &["path"];

@@ -144,6 +144,7 @@ pub struct Response {
 
 impl Action for Request {
     const NAME: &'static str = "http.request";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Sends one request.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const PATHS: &'static [&'static str] = &["url"];
@@ -229,6 +230,7 @@ pub async fn download_whole(url: &str, cacert: &str, cx: &Attempt) -> Result<Vec
 
 impl Action for Get {
     const NAME: &'static str = "http.get";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Gets a page of at most 1 MiB, and follows redirects.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const ONLY_READS: bool = true;

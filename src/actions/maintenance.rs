@@ -43,6 +43,7 @@ pub struct Assessment {
 
 impl Action for Assess {
     const NAME: &'static str = "maintenance.assess";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Says whether a node still needs the work that was planned for it.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -77,6 +78,7 @@ pub struct TakeOut;
 
 impl Action for TakeOut {
     const NAME: &'static str = "maintenance.take_out";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Cordons and drains a node that the run has claimed, and notes how it is then.";
     const KEEPS_DEADLINE: bool = true;
     type With = TakeOutWith;
@@ -93,6 +95,7 @@ pub struct Check;
 
 impl Action for Check {
     const NAME: &'static str = "maintenance.check";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Fails unless a node is still drained, and may still go down. It is for a guard.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -119,6 +122,7 @@ pub struct ProveWith {
 
 impl Action for Prove {
     const NAME: &'static str = "maintenance.prove";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Waits until a node is well, by a status that is newer than the work.";
     const KEEPS_DEADLINE: bool = true;
     type With = ProveWith;
@@ -142,6 +146,7 @@ pub struct PutBackWith {
 
 impl Action for PutBack {
     const NAME: &'static str = "maintenance.put_back";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Uncordons a node, and gives its Leases back.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = PutBackWith;
@@ -163,6 +168,7 @@ pub struct LeaveDownWith {
 
 impl Action for LeaveDown {
     const NAME: &'static str = "maintenance.leave_down";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Writes on a node why it stays cordoned, if it does.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = LeaveDownWith;

@@ -159,6 +159,9 @@ trait Action: 'static {
     const KIND: ActionKind = ActionKind::Ordinary;
     /// It changes nothing and waits for nothing, so a dry run runs it, and it can be a guard.
     const ONLY_READS: bool = false;
+    /// It runs a program or uses the network, and so may fail on a machine that is still coming up. The others go on at
+    /// once after a boot, which lets a workflow repair what keeps the node down.
+    const NEEDS_THE_NODE: bool = false;
     /// What it waits for goes on without the runner, so a crash does not wind its timeout back.
     const KEEPS_DEADLINE: bool = false;
     /// People mend what it has read, so a retry reads again.

@@ -33,6 +33,7 @@ pub struct CheckDrainsWith {
 
 impl Action for CheckDrains {
     const NAME: &'static str = "rollout.check_drains";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Fails unless each of these nodes could be drained.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(60);
     const ONLY_READS: bool = true;
@@ -65,6 +66,7 @@ pub struct CheckEtcdWith {
 
 impl Action for CheckEtcd {
     const NAME: &'static str = "rollout.check_etcd";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Fails unless etcd is healthy. It gives null if none of these nodes has a member.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -124,6 +126,7 @@ pub struct Lists {
 
 impl Action for Plan {
     const NAME: &'static str = "rollout.plan";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Gives the tasks that are still due, for the control plane and for the workers.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;

@@ -31,6 +31,7 @@ pub struct SendWith {
 
 impl Action for Send {
     const NAME: &'static str = "file.send";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Copies a folder's files to a node over ssh, where only their owner can read them.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(2);
     const PATHS: &'static [&'static str] = &["from", "path"];

@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::Cluster;
-use super::node::{Name, cordoned_by};
+use super::node::{Name, cordoned_by, has_control_plane_role};
 use super::watch_cache::{WatchCache, selecting};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -40,6 +40,15 @@ impl Kind {
             Self::Node => "node",
             Self::ControlPlane => "control-plane",
             Self::Slot => "slot",
+        }
+    }
+
+    /// Those that a run needs to take this node down, in the order in which it takes them.
+    pub fn all_for(node: &Node) -> &'static [Self] {
+        if has_control_plane_role(node) {
+            &[Self::Node, Self::ControlPlane, Self::Slot]
+        } else {
+            &[Self::Node, Self::Slot]
         }
     }
 
@@ -85,6 +94,13 @@ pub fn advice(reason: &str, uid: &str) -> String {
 impl Holder {
     pub fn holds(&self, lease: &Lease, node_uid: &str) -> bool {
         holder_of(lease) == self.run && node_uid_of(lease) == node_uid
+    }
+
+    pub fn holds_all(&self, leases: &[Lease], node: &Node) -> bool {
+        let uid = node.uid().unwrap_or_default();
+        Kind::all_for(node)
+            .iter()
+            .all(|kind| leases.iter().any(|lease| kind.is_that_of(lease) && self.holds(lease, &uid)))
     }
 
     pub fn new_lease(&self, name: String, kind: Kind, node: &str, node_uid: &str) -> Lease {

@@ -63,8 +63,9 @@ impl Gate<'_> {
         let mut etcd_backoff = Backoff::new(LOOK_AGAIN_AFTER, ASK_ETCD_AGAIN_AFTER_MAX);
         let mut node = cluster.node(name).await?;
         watch.changed().await?;
-        let of_the_node = cluster.take_node_lease(&mut watch, &node, holder).await?;
         loop {
+            // Each time, since it may be deleted or taken over while the run waits.
+            let of_the_node = cluster.take_node_lease(&mut watch, &node, holder).await?;
             let mut leases: Vec<Lease> = watch.iter().cloned().collect();
             if is_another_s_turn(&leases, holder) {
                 sleep(HEAD_START).await;
@@ -83,6 +84,14 @@ impl Gate<'_> {
             timeout(LOOK_AGAIN_AFTER, watch.changed()).await.unwrap_or(Ok(()))?;
             node = cluster.node(name).await?;
         }
+    }
+
+    /// For a node that leaves whatever other runs want with it. One that is at work on it while it is well may finish.
+    pub async fn take_over(&self, name: &Name, holder: &Holder) -> Result<(), Failure> {
+        let node = NodeState::from(&self.cluster.node(name).await?);
+        let is_its_slot = |lease: &Lease| Kind::Slot.is_that_of(lease) && lease::node_uid_of(lease) == node.uid;
+        let may_take = node.is_broken || !self.cluster.leases().await?.iter().any(is_its_slot);
+        self.cluster.inherit_leases(name, holder, async |_| may_take).await
     }
 
     /// Says what the run waits on, or fails if waiting here is of no use.
@@ -113,7 +122,7 @@ impl Gate<'_> {
         let has = |kind: Kind, leases: &[Lease]| own(leases).iter().any(|lease| kind.is_that_of(lease));
         let claimed = |leases: &[Lease]| Try::Claimed(own(leases).iter().map(ResourceExt::name_any).collect());
         // It has been down since an earlier try, or an earlier run.
-        if has(Kind::Slot, seen) && state.cordoned_by.is_some() {
+        if holder.holds_all(seen, node) && state.cordoned_by.is_some() {
             return Ok(claimed(seen));
         }
         let budgets = self.budgets_over(&state).await?;
@@ -130,8 +139,7 @@ impl Gate<'_> {
         if let Err(refusal) = ask(seen).await? {
             return give_back(seen, Try::Refused(refusal)).await;
         }
-        let kinds = if has_control_plane_role(node) { &[Kind::ControlPlane, Kind::Slot][..] } else { &[Kind::Slot] };
-        for &kind in kinds.iter().filter(|&&kind| !has(kind, seen)) {
+        for &kind in Kind::all_for(node).iter().filter(|&&kind| kind != Kind::Node && !has(kind, seen)) {
             let name = match kind {
                 Kind::Slot => free_slot(&seen.iter().map(ResourceExt::name_any).collect()),
                 _ => lease::OF_THE_CONTROL_PLANE.to_owned(),
@@ -144,8 +152,8 @@ impl Gate<'_> {
         }
 
         let leases = self.cluster.leases().await?;
-        if !kinds.iter().all(|&kind| has(kind, &leases)) {
-            return Ok(Try::Lost);
+        if !holder.holds_all(&leases, node) {
+            return give_back(&leases, Try::Lost).await;
         }
         let is_new = |lease: &Lease| {
             Kind::Slot.is_that_of(lease)
@@ -153,14 +161,14 @@ impl Gate<'_> {
                 && seen.iter().all(|known| known.uid() != lease.uid())
         };
         // A run may also have come and gone meanwhile, which only a budget or the control plane would mind.
-        let is_as_decided = budgets.is_empty() && kinds.len() == 1 && !leases.iter().any(is_new);
+        let is_as_decided = budgets.is_empty() && !has_control_plane_role(node) && !leases.iter().any(is_new);
         if !is_as_decided && let Err(refusal) = ask(&leases).await? {
             let refused = give_back(&leases, Try::Refused(refusal)).await;
             // Or two that have seen each other could go on doing so.
             sleep(Duration::from_millis(Uuid::now_v7().as_u64_pair().1 % 500)).await;
             return refused;
         }
-        if let Err(refusal) = self.ask_etcd(node, &holder.run, terms).await? {
+        if let Err(refusal) = self.ask_etcd(node, &holder.run).await? {
             return give_back(&leases, Try::RefusedByEtcd(refusal)).await;
         }
         for slot in own(&leases).iter().filter(|lease| Kind::Slot.is_that_of(lease) && !state.is_broken) {
@@ -192,8 +200,13 @@ impl Gate<'_> {
     /// Asks again about a node that the run has claimed, since a drain or an interruption may have taken long.
     pub async fn check(&self, name: &Name, run: &str, terms: &Terms) -> Result<Result<(), Refusal>, Failure> {
         let Some(node) = self.cluster.node_unless_gone(name).await? else { return Ok(Ok(())) };
-        match self.check_without_etcd(&node, run, terms).await? {
-            Ok(()) => self.ask_etcd(&node, run, terms).await,
+        let holder = Holder { run: run.to_owned(), host: String::new() };
+        let answer = match holder.holds_all(&self.cluster.leases().await?, &node) {
+            true => self.check_without_etcd(&node, run, terms).await?,
+            false => Err(Refusal::new(ExitCode::LEASE_BUSY, format!("the Leases of {name} are no longer this run's"))),
+        };
+        match answer {
+            Ok(()) => self.ask_etcd(&node, run).await,
             // With its member gone, the node is as good as down.
             Err(_) if self.has_left_etcd().await => Ok(Ok(())),
             refused => Ok(refused),

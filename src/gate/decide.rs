@@ -1,6 +1,6 @@
 //! Whether a node may go down now. Nothing here does I/O.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use kube::core::SelectorExt;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,7 @@ pub struct BudgetState {
     pub budget: Budget,
     pub nodes: Vec<NodeState>,
     /// The UID of each node that has been taken down within the time of its rate.
-    pub lately_taken: Vec<String>,
+    pub lately_taken: BTreeSet<String>,
     /// What one of its blockers says.
     pub blocker: Option<String>,
 }
@@ -120,7 +120,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    fn new(code: ExitCode, reason: String) -> Self {
+    pub(super) fn new(code: ExitCode, reason: String) -> Self {
         Self { code, reason, claimed: None }
     }
 
@@ -158,6 +158,10 @@ pub fn decide(request: &Request<'_>, state: &ClusterState) -> Result<(), Refusal
         budget.admit(request, state).map_err(named)?;
     }
     state.blocker.clone().map(blocked).map_or(Ok(()), Err)?;
+    // Work on a node that is down already needs no room.
+    if node.is_broken {
+        return Ok(());
+    }
     // A run that has left its node down has ended, and its limit with it.
     let others = state.claims.iter().filter(|claim| !claim.node.is_left_down).filter_map(|claim| claim.limit.as_ref());
     let mut asked = HashSet::new();
@@ -221,7 +225,8 @@ impl BudgetState {
             return Ok(());
         }
         let rules = self.check_is_open(state.now)?;
-        if !request.is_claimed {
+        // A node that has been counted does not stand in its own way.
+        if !request.is_claimed && !self.lately_taken.contains(&node.uid) {
             self.room_in_rate(rules, &state.claims)?;
         }
         // It counts already, though it may still have pods that a window or a blocker protects.

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::Gate;
-use super::decide::{NodeState, Refusal, Terms};
+use super::decide::{NodeState, Refusal};
 use crate::cluster::etcd::{Access, Etcd, Id, Survey};
 use crate::cluster::node::{Facts, has_control_plane_role};
 use crate::cluster::resources::{NodeRun, NodeRunSpec};
@@ -90,12 +90,12 @@ impl Ended {
 }
 
 impl Gate<'_> {
-    pub(super) async fn ask_etcd(&self, node: &Node, run: &str, terms: &Terms) -> Result<Result<(), Refusal>, Failure> {
+    pub(super) async fn ask_etcd(&self, node: &Node, run: &str) -> Result<Result<(), Refusal>, Failure> {
         let (state, facts) = (NodeState::from(node), Facts::of(node, &self.host.facts));
         let is_down_already = state.is_broken || state.cordoned_by.is_some_and(|owner| owner != run);
         let answer = match &self.etcd {
             Route::Direct(access, Some(member)) => self.judge(access, |survey| survey.check_removal(*member)).await,
-            _ if terms.for_good || !has_control_plane_role(node) => Ok(()),
+            _ if !has_control_plane_role(node) => Ok(()),
             _ => self.check_etcd(&[&facts], is_down_already.then_some(&facts)).await.map(drop),
         };
         match answer {

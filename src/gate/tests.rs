@@ -46,7 +46,7 @@ fn claim(node: &NodeState, limit: RunLimit, state: &ClusterState) -> Result<(), 
 
 fn state_of(budget: Budget, nodes: &[NodeState]) -> BudgetState {
     let nodes = nodes.iter().filter(|node| budget.selector.matches(&node.labels)).cloned().collect();
-    BudgetState { budget, nodes, lately_taken: Vec::new(), blocker: None }
+    BudgetState { budget, nodes, lately_taken: BTreeSet::new(), blocker: None }
 }
 
 /// May the first of the nodes go down?
@@ -92,8 +92,9 @@ fn a_budget_counts_every_node_that_is_down_and_blocks_on_what_it_cannot_check() 
         assert!(is_right, "{spec} over {nodes}: {answer:?}");
     }
     let rate = json!({"rate": {"nodes": 2, "per": "1h"}});
-    assert!(ask(rate.clone(), "a1 a2h", |state| state.lately_taken = vec!["a2".into()]).is_ok());
-    assert!(ask(rate, "a1 a2h", |state| state.lately_taken = vec!["gone".into()]).is_err());
+    assert!(ask(rate.clone(), "a1 a2h", |state| state.lately_taken = ["a2".into()].into()).is_ok());
+    assert!(ask(rate.clone(), "a1 a2h", |state| state.lately_taken = ["gone".into()].into()).is_err());
+    assert!(ask(rate, "a1 a2h", |state| state.lately_taken = ["a1".into(), "a2".into()].into()).is_ok());
     assert_eq!(ask(json!({}), "a1", |state| state.blocker = Some("firing".into())), Err("NodeBudget b: firing".into()));
 }
 
@@ -105,6 +106,7 @@ fn a_run_s_limit_binds_other_runs_on_its_own_nodes_while_it_lasts() {
     };
     assert!(!ask("a1", limit("", 9), node("a2")) && !ask("b1", limit("", 1), node("a2")));
     assert!(ask("b1", limit("zone=b", 1), node("a2")) && ask("b1", limit("", 2), node("a2")));
+    assert!(ask("a1!", limit("", 1), node("a2")));
     assert!(ask("a1", limit("", 2), NodeState { is_left_down: true, ..node("a2") }));
     assert!(!ask("a1", limit("", 1), NodeState { is_left_down: true, ..node("a2") }));
 }

@@ -217,7 +217,8 @@ impl Dispatch<'_> {
             let mut machine = self.machine(component, node, &first)?;
             if let Some(api) = self.api_for_the_gate(component, node).filter(|_| how == Start::Again) {
                 let holder = format!("the reconciler of {}", self.desired.name);
-                machine["gate"] = json!({"api": api, "holder": holder, "max_unavailable": nodes.len()});
+                let etcd = (component == Component::Etcd).then(|| self.etcd());
+                machine["gate"] = json!({"api": api, "holder": holder, "max_unavailable": nodes.len(), "etcd": etcd});
             }
             Ok(machine)
         };

@@ -103,12 +103,15 @@ steps:
     action: etcd.remove_member
     with: *member
     timeout: *etcd_timeout
+    # From here on the Leases stay until the Node goes.
+    irreversible: true
 
   - id: ask_for_removal
     when: steps.plan.output.handshake
     guard: {<<: *gate, when: steps.lease.output}
     action: kubernetes.annotate
     with: {node: "{{ params.node }}", if_present: true, set: "{{ {steps.plan.output.handshake ~ 'remove': 'true'} }}"}
+    irreversible: true
 
   - id: removed
     when: *is_member

@@ -115,7 +115,8 @@ steps:
   - id: identity
     when: *is_due
     action: set
-    with: {node: "{{ dict(params.task.node, boot_id='' if steps.node.output.left_down else steps.drain.output.boot_id) }}"}
+    with:
+      now: "{{ {'boot_id': '', 'left_down': true} if steps.node.output.left_down else {'boot_id': steps.drain.output.boot_id} }}"
 
   - id: machine
     when: *is_due
@@ -123,7 +124,7 @@ steps:
     action: workflow.call
     with:
       <<: *on_the_machine
-      params: "{{ dict(params.task.params, stage='apply', node=steps.identity.output.node) }}"
+      params: "{{ dict(params.task.params, stage='apply', node=dict(params.task.node, **steps.identity.output.now)) }}"
     timeout: *node_timeout
     # The machine takes its own work back. This is the proof that the node is as it was, and well.
     undo:

@@ -24,6 +24,7 @@ pub struct MoveLeaderWith {
 
 impl Action for MoveLeader {
     const NAME: &'static str = "etcd.move_leader";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Moves the leadership away from a member.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = MoveLeaderWith;
@@ -38,6 +39,7 @@ pub struct Remove;
 
 impl Action for Remove {
     const NAME: &'static str = "etcd.remove_member";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Removes a member, unless that puts the quorum at risk.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = MemberWith;
@@ -52,6 +54,7 @@ pub struct WaitForRemoval;
 
 impl Action for WaitForRemoval {
     const NAME: &'static str = "etcd.wait_for_removal";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Waits until someone else has removed a member.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const KEEPS_DEADLINE: bool = true;
@@ -86,6 +89,7 @@ pub struct Added {
 
 impl Action for AddLearner {
     const NAME: &'static str = "etcd.add_learner";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Adds a member that does not vote.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = AddLearnerWith;
@@ -111,6 +115,7 @@ pub struct Promote;
 
 impl Action for Promote {
     const NAME: &'static str = "etcd.promote";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Gives a learner its vote, once it has caught up.";
     type With = MemberWith;
     type Output = Changed;

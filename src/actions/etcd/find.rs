@@ -49,6 +49,7 @@ pub struct Found {
 
 impl Action for Find {
     const NAME: &'static str = "etcd.find";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Finds the cluster's etcd, and a node's member of it.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;

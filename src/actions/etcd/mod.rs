@@ -52,6 +52,7 @@ pub struct Members {
 
 impl Action for Health {
     const NAME: &'static str = "etcd.health";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Fails unless etcd has a healthy quorum.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -78,6 +79,7 @@ pub struct CheckRemoval;
 
 impl Action for CheckRemoval {
     const NAME: &'static str = "etcd.check_removal";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Fails if removing a member would put the quorum at risk.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -109,6 +111,7 @@ pub struct SnapshotWith {
 
 impl Action for Snapshot {
     const NAME: &'static str = "etcd.snapshot";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Saves a verified snapshot.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
     type With = SnapshotWith;

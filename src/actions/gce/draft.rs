@@ -75,6 +75,7 @@ fn unfit(name: &str, cause: impl std::fmt::Display) -> Failure {
 
 impl Action for Draft {
     const NAME: &'static str = "gce.draft";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Saves, privately, all that a master or a template with another release is made from.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = DraftWith;

@@ -39,6 +39,7 @@ pub struct DeleteInstanceWith {
 
 impl Action for DeleteInstance {
     const NAME: &'static str = "gce.delete_instance";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Deletes an instance, and waits until it has gone.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = DeleteInstanceWith;
@@ -82,6 +83,7 @@ pub struct Created {
 
 impl Action for Create {
     const NAME: &'static str = "gce.create";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Creates an instance or a template from its draft, unless it is there.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = CreateWith;
@@ -131,6 +133,7 @@ pub struct SetTemplateWith {
 
 impl Action for SetTemplate {
     const NAME: &'static str = "gce.set_template";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str =
         "Sets the template of a managed group. It refuses one that would replace its instances by itself.";
     const TIMEOUT: HumanDuration = TIMEOUT;
@@ -175,6 +178,7 @@ pub struct RecreateWith {
 
 impl Action for Recreate {
     const NAME: &'static str = "gce.recreate";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Has a managed group make an instance anew, and waits until it has.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = RecreateWith;
@@ -233,6 +237,7 @@ pub struct Kept {
 
 impl Action for DeleteTemplates {
     const NAME: &'static str = "gce.delete_templates";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Deletes those of some templates that nothing uses.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = DeleteTemplatesWith;

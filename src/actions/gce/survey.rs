@@ -79,6 +79,7 @@ impl SurveyWith {
 
 impl Action for Survey {
     const NAME: &'static str = "gce.survey";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Lists a cluster's masters and managed instance groups.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;

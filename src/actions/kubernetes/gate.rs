@@ -4,6 +4,7 @@ use std::num::NonZeroU16;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::TIMEOUT;
 use super::node::owner;
@@ -63,15 +64,20 @@ pub fn route_to_etcd(
     nodes: Option<RouteWith>,
     cx: &Attempt,
 ) -> Result<Route<'_>, Failure> {
-    Ok(match (access, nodes) {
-        (Some(access), _) if !access.endpoints.is_empty() => Route::Direct(access.complete(&cx.cwd)?, member),
-        (Some(_), Some(RouteWith { via, ssh: client, program, by_ip })) => {
+    match access {
+        Some(access) if !access.endpoints.is_empty() => Ok(Route::Direct(access.complete(&cx.cwd)?, member)),
+        _ if member.is_some() => {
+            Err(Failure::permanent("`member` needs `etcd` with its endpoints, as `etcd.find` gives it"))
+        }
+        Some(_) => {
+            let RouteWith { via, ssh: client, program, by_ip } =
+                nodes.map_or_else(|| document::from_value(&json!({})), Ok)?;
             let (attempt_id, cwd, kept) = (cx.identity.attempt_id(), &cx.cwd, &cx.environment);
             let ssh = (via == Via::Ssh).then_some(Ssh { client, program, by_ip, attempt_id, cwd, kept });
-            Route::OnNodes { ssh, here: Some(etcd_here(cx)?) }
+            Ok(Route::OnNodes { ssh, here: Some(etcd_here(cx)?) })
         }
-        _ => Route::None,
-    })
+        None => Ok(Route::None),
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,7 +100,8 @@ pub struct GateWith {
     /// The one that leaves etcd with the node.
     member: Option<Id>,
     route: Option<RouteWith>,
-    /// Who holds the Leases, if another run may have to finish the work. The default is this run.
+    /// Who holds the Leases, if another run may have to finish the work. The default is this run. With `for_good`, it takes
+    /// them from a run that only waits, or whose node is broken.
     holder: Option<String>,
 }
 
@@ -130,16 +137,21 @@ async fn has_failed_here(run: &str, cx: &Attempt) -> bool {
 
 impl Action for Lease {
     const NAME: &'static str = "kubernetes.lease";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Waits until the gate lets a node go down, and takes its Leases.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(30);
     type With = GateWith;
     type Output = Leases;
 
     async fn run(with: GateWith, cx: &Attempt) -> Result<Leases, Failure> {
-        let (cluster, node, may_inherit) = (cx.cluster().await?, with.node.clone(), with.holder.is_none());
+        let (cluster, node, is_this_run) = (cx.cluster().await?, with.node.clone(), with.holder.is_none());
         let (gate, terms, run) = with.open(&cluster, cx)?;
         let holder = Holder { run, host: cx.host.facts.name.clone() };
-        cluster.inherit_leases(&node, &holder, async |run| may_inherit && has_failed_here(run, cx).await).await?;
+        match is_this_run {
+            true => cluster.inherit_leases(&node, &holder, async |run| has_failed_here(run, cx).await).await?,
+            false if terms.for_good => gate.take_over(&node, &holder).await?,
+            false => {}
+        }
         Ok(Leases { leases: gate.claim(&node, &holder, &terms).await? })
     }
 }
@@ -148,6 +160,7 @@ pub struct Check;
 
 impl Action for Check {
     const NAME: &'static str = "kubernetes.check_gate";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Fails unless the gate still lets a node go down. It is for a guard.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -176,6 +189,7 @@ pub struct ReleaseWith {
 
 impl Action for Release {
     const NAME: &'static str = "kubernetes.release";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Gives a node's Leases back.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = ReleaseWith;

@@ -21,6 +21,7 @@ pub struct Cordon;
 
 impl Action for Cordon {
     const NAME: &'static str = "kubernetes.cordon";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Cordons a node in this run's name.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = NodeWith;
@@ -44,6 +45,7 @@ pub struct Uncordon;
 
 impl Action for Uncordon {
     const NAME: &'static str = "kubernetes.uncordon";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Lifts this run's cordon.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = UncordonWith;
@@ -75,6 +77,7 @@ pub struct Label;
 
 impl Action for Label {
     const NAME: &'static str = "kubernetes.label";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Sets labels of a node; null removes one.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = MetadataWith;
@@ -89,6 +92,7 @@ pub struct Annotate;
 
 impl Action for Annotate {
     const NAME: &'static str = "kubernetes.annotate";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Sets annotations of a node; null removes one.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = MetadataWith;
@@ -124,6 +128,7 @@ pub struct TaintWith {
 
 impl Action for Taint {
     const NAME: &'static str = "kubernetes.taint";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Adds or removes a taint.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = TaintWith;
@@ -141,6 +146,7 @@ pub struct Delete;
 
 impl Action for Delete {
     const NAME: &'static str = "kubernetes.delete_node";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Deletes a Node, and waits until its finalizers have let it go.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = NodeWith;
@@ -175,6 +181,7 @@ pub struct WaitWith {
 
 impl Action for Wait {
     const NAME: &'static str = "kubernetes.wait_for_node";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str =
         "Waits until one status of a node meets every condition, and its control-plane pods are Ready.";
     const KEEPS_DEADLINE: bool = true;

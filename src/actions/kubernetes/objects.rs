@@ -31,6 +31,7 @@ pub struct ApplyWith {
 
 impl Action for Apply {
     const NAME: &'static str = "kubernetes.apply";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Applies the objects in a file, on the server's side.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = ApplyWith;
@@ -55,6 +56,7 @@ pub struct DeleteWith {
 
 impl Action for Delete {
     const NAME: &'static str = "kubernetes.delete";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Deletes the objects in a file, and waits until they have gone.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     type With = DeleteWith;
@@ -86,6 +88,7 @@ pub struct WaitForApiWith {
 
 impl Action for WaitForApi {
     const NAME: &'static str = "kubernetes.wait_for_api";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Waits until an API server, verified and with credentials, says that it is ready.";
     const AFTER_REBOOT: AfterReboot = AfterReboot::Redo;
     type With = WaitForApiWith;

@@ -11,6 +11,7 @@ pub struct PlanDrain;
 
 impl Action for PlanDrain {
     const NAME: &'static str = "kubernetes.plan_drain";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Says what a drain would do, or why it would refuse.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -26,6 +27,7 @@ pub struct Drain;
 
 impl Action for Drain {
     const NAME: &'static str = "kubernetes.drain";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Evicts the pods of a cordoned node.";
     const KEEPS_DEADLINE: bool = true;
     type With = Options;
@@ -40,6 +42,7 @@ pub struct CheckDrained;
 
 impl Action for CheckDrained {
     const NAME: &'static str = "kubernetes.check_drained";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Fails unless a node is still cordoned and drained.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -55,6 +58,7 @@ pub struct WaitForVolumes;
 
 impl Action for WaitForVolumes {
     const NAME: &'static str = "kubernetes.wait_for_volumes";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Waits until a node's volumes have detached.";
     const KEEPS_DEADLINE: bool = true;
     type With = NodeWith;

@@ -35,6 +35,7 @@ pub struct Resolved {
 
 impl Action for ResolveVersion {
     const NAME: &'static str = "kubernetes.resolve_version";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Gives the version that a publication stands for.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
     const ONLY_READS: bool = true;

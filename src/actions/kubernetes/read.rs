@@ -44,6 +44,7 @@ pub struct Connected {
 
 impl Action for Connect {
     const NAME: &'static str = "kubernetes.connect";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Says which cluster the run works on.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -86,6 +87,7 @@ fn core_api() -> String {
 
 impl Action for Get {
     const NAME: &'static str = "kubernetes.get";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str =
         "Gives one object, or null. The values of a Secret are masked, and reach later steps by reference.";
     const TIMEOUT: HumanDuration = HumanDuration::minutes(1);
@@ -125,6 +127,7 @@ pub struct NodeWith {
 
 impl Action for OneNode {
     const NAME: &'static str = "kubernetes.node";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Gives the facts of a node.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -152,6 +155,7 @@ pub async fn facts_of_nodes(cluster: &Cluster<'_>, selector: &str, cx: &Attempt)
 
 impl Action for Nodes {
     const NAME: &'static str = "kubernetes.nodes";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Gives the facts of each node.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -167,6 +171,7 @@ pub struct ControlPlanePods;
 
 impl Action for ControlPlanePods {
     const NAME: &'static str = "kubernetes.control_plane_pods";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Gives the static pods of a node's control plane.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;

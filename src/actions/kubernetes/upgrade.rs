@@ -16,6 +16,7 @@ pub struct PlanUpgrade;
 
 impl Action for PlanUpgrade {
     const NAME: &'static str = "kubernetes.plan_upgrade";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Checks the version skew, and lists the nodes to upgrade.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -49,6 +50,7 @@ pub struct Row {
 
 impl Action for Versions {
     const NAME: &'static str = "kubernetes.versions";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Prints and gives a row for each node.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;
@@ -84,6 +86,7 @@ pub struct CheckBudgetsWith {
 
 impl Action for CheckBudgets {
     const NAME: &'static str = "kubernetes.check_budgets";
+    const NEEDS_THE_NODE: bool = true;
     const ABOUT: &'static str = "Fails if a budget can never let a pod of these nodes go.";
     const TIMEOUT: HumanDuration = TIMEOUT;
     const ONLY_READS: bool = true;

@@ -22,6 +22,8 @@ struct Spawned {
     transition: Transition,
     /// Of the NodeRun. A task is not repeated for the same one, since the watch may be behind its patch.
     version: Option<String>,
+    /// Of the rollout. A task has a copy of its spec, and so begins again when that changes.
+    generation: Option<i64>,
     waiting: Rc<Waiting>,
     task: JoinHandle<()>,
 }
@@ -54,9 +56,12 @@ impl NodeTasks {
     ) {
         let (name, version) = (record.run.name_any(), record.run.resource_version());
         let Some(transition) = due else { return drop(self.spawned.remove(&name)) };
+        let generation = rollout.and_then(|rollout| rollout.metadata.generation);
         let earlier = self.spawned.get(&name);
         if earlier.is_some_and(|spawned| {
-            spawned.transition == transition && (!spawned.task.is_finished() || spawned.version == version)
+            let is_current =
+                if spawned.task.is_finished() { spawned.version == version } else { spawned.generation == generation };
+            spawned.transition == transition && is_current
         }) {
             return;
         }
@@ -81,7 +86,7 @@ impl NodeTasks {
             task.perform(transition).instrument(span).await;
             wake();
         });
-        self.spawned.insert(name, Spawned { transition, version, waiting, task });
+        self.spawned.insert(name, Spawned { transition, version, generation, waiting, task });
     }
 
     /// Ends the tasks of the other NodeRuns.

@@ -134,6 +134,14 @@ fn every_front_door_gives_the_same_answer_to_each_danger() {
     all_refuse(172, "only API server that is up");
     servers.iter().for_each(|server| cluster.api.delete(server));
 
+    for command in &draining {
+        let runner = cluster.until_it_drains(|| cluster.spawn(command));
+        cluster.shell("kubectl -n kube-system delete leases -l nodesaga.io/lease").exits(0);
+        cluster.api.delete(&format!("{PODS}/slow"));
+        runner.wait().exits(177).says("no longer this run's");
+        cluster.assert_untouched();
+    }
+
     // A member dies after the claim, while the run lives or while it lies interrupted.
     for is_killed in [false, true] {
         for command in &draining {

@@ -96,6 +96,13 @@ fn machines_that_are_deleted_together_pass_one_after_the_other() {
     ["etcd0", "etcd1", "etcd2"].iter().for_each(|machine| cluster.await_hooks(machine, [true, true]));
     let writer = cluster.writer();
 
+    // A run has left the first one down, with its Leases.
+    let steps =
+        ["lease", "cordon"].map(|verb| format!("{{id: {verb}, action: kubernetes.{verb}, with: {{node: etcd0}}}}"));
+    let reason = "{id: reason, action: kubernetes.annotate, with: {node: etcd0, set: {nodesaga.io/reason: broken}}}";
+    cluster.workflow("w", &format!("steps: [{}, {reason}]", steps.join(", ")));
+    cluster.run("--state-dir helper run w.yaml").exits(0);
+
     // The first speaks v1beta2 and the second v1beta1. The controller dies in the first one's pause.
     cluster.shell("kubectl delete machines etcd0 etcd2 --wait=false").exits(0);
     cluster.set_waiting("etcd0", ["Deleting", "True", "WaitingForPreDrainHook"]);

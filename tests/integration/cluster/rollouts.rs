@@ -353,7 +353,12 @@ fn beside_another_run(cluster: &Cluster) {
     cluster.api.patch(&path, json!({"spec": {"paused": true}}));
     eventually("it is taken back", || cluster.record_of("p40").is_null());
     assert_eq!((cluster.cordoned(), cluster.api.leases().len()), (vec![], 2));
-    cluster.api.patch(&path, json!({"spec": {"paused": false}}));
+    // A node that waits goes by the spec as it is, and not as it was when the wait began.
+    let blockers = json!({"pods": [{"selector": {"matchLabels": {"app": "late"}}}]});
+    cluster.api.patch(&path, json!({"spec": {"paused": false, "blockers": blockers}}));
+    cluster.await_rollout(&path, "running", "has node p1 down");
+    cluster.api.patch(&path, json!({"spec": {"blockers": null}}));
+    cluster.api.add_pod("late", "p40", of_app("late"));
     cluster.run("cancel w").exits(0);
     cluster.await_rollout(&path, "succeeded", "");
 }

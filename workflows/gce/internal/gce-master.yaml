@@ -29,23 +29,10 @@ steps:
       redraft: "{{ params.redraft }}"
     retry: &again {attempts: 5, delay: 5s}
 
-  # With no draft it only looks.
-  - id: all
+  - id: cluster
     when: &goes steps.draft.output.old_id
-    for_each: params.masters
-    action: gce.create
-    with: {project: "{{ params.project }}", name: "{{ item.name }}", zone: "{{ item.zone }}", draft: ""}
-    timeout: 2m
-
-  # So the kubeconfig is this cluster's, and no other master is down.
-  - id: all_ready
-    when: *goes
-    for_each: steps.all.output
-    action: kubernetes.wait_for_api
-    with:
-      <<: &credentials {kubeconfig: "{{ params.kubeconfig }}", context: "{{ params.context }}"}
-      address: "{{ item[params.masters_by ~ '_address'] if params.masters_by != 'kubeconfig' else '' }}"
-    timeout: 2m
+    action: kubernetes.connect
+    with: &credentials {kubeconfig: "{{ params.kubeconfig }}", context: "{{ params.context }}"}
 
   # A master need not be a Node, and the gate knows only those.
   - id: node
@@ -62,6 +49,24 @@ steps:
       selector: "kubernetes.io/hostname={{ params.master.name }}"
     timeout: "{{ params.lease_timeout }}"
     undo: {action: kubernetes.release, with: *holder}
+
+  # With no draft it only looks.
+  - id: all
+    when: *goes
+    for_each: params.masters
+    action: gce.create
+    with: {project: "{{ params.project }}", name: "{{ item.name }}", zone: "{{ item.zone }}", draft: ""}
+    timeout: 2m
+
+  # So the kubeconfig is this cluster's, and no other master is down.
+  - id: all_ready
+    when: *goes
+    for_each: steps.all.output
+    action: kubernetes.wait_for_api
+    with:
+      <<: *credentials
+      address: "{{ item[params.masters_by ~ '_address'] if params.masters_by != 'kubeconfig' else '' }}"
+    timeout: 2m
 
   - id: delete
     when: *goes
@@ -82,7 +87,7 @@ steps:
       address: "{{ steps.create.output[params.masters_by ~ '_address'] if params.masters_by != 'kubeconfig' else '' }}"
     timeout: "{{ params.ready_timeout }}"
 
-  - id: cluster
+  - id: cluster_again
     action: kubernetes.connect
     with: *credentials
 

@@ -6,7 +6,7 @@ params:
   route: {type: map, description: "Its host, ssh and program."}
   parcels: {type: list, description: The folders to send.}
   there: {type: map, description: The parameters of node-component.}
-  gate: {type: map, default: {}, description: "For a restart of what is healthy: `api`, `holder` and `max_unavailable`."}
+  gate: {type: map, default: {}, description: "For a restart of what is healthy: `api`, `etcd`, `holder` and `max_unavailable`."}
   lease_timeout: {type: duration, default: 1m}
 
 steps:
@@ -22,6 +22,7 @@ steps:
     with: &terms
       <<: &holder {node: "{{ params.name }}", holder: "{{ params.gate.holder }}"}
       max_unavailable: "{{ params.gate.max_unavailable }}"
+      etcd: "{{ params.gate.etcd }}"
     timeout: "{{ params.lease_timeout }}"
     undo: {action: kubernetes.release, with: *holder}
 
