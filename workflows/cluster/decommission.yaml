@@ -156,7 +156,7 @@ steps:
 
   # Its undo comes last, so the Lease is given up only if the node has been put back.
   - id: lease
-    description: wait until the budgets and etcd can spare it, and take its Leases
+    description: wait until the cluster can spare it, and take its Leases
     action: kubernetes.lease
     with: &for_good
       <<: *node
