@@ -12,6 +12,7 @@ use super::kubelet::kubelets;
 use super::upgrade::UPGRADE;
 use super::worker::QUICK;
 use super::{Cluster, script};
+use crate::faults::clock::faked;
 use crate::harness::{BINARY, Background, Ran, eventually, within};
 
 const WORK: &str =
@@ -60,6 +61,29 @@ impl Cluster {
         assert_eq!(self.shell("etcdctl member list").exits(0).stdout.lines().count(), 3);
     }
 
+    /// The operation with which `reconcile` restarts its etcd.
+    fn restart_by_reconcile(&self) -> String {
+        let component = "name: node-component\nreplaces_shipped: true\nparams: {stage: {type: string, default: apply}}";
+        self.write("config/workflows/node-component.yaml", format!("{component}\n{WORK}"));
+        let etcd = json!({
+            "endpoints": [self.etcd_url("ETCDCTL_ENDPOINTS", 0)],
+            "cacert": "cluster/pki/ca.crt", "cert": "cluster/pki/admin.crt", "key": "cluster/pki/admin.key",
+        });
+        let gate = json!({"api": {"kubeconfig": "kubeconfig", "context": ""}, "holder": "it", "max_unavailable": 1, "etcd": etcd});
+        let route = json!({"host": "", "ssh": ["ssh"], "program": ["nodesaga"]});
+        self.write(
+            "restart.json",
+            json!({"name": "etcd0", "route": route, "parcels": [], "there": {}, "gate": gate}).to_string(),
+        );
+        "run reconcile-machine --params restart.json".to_owned()
+    }
+
+    /// With a wall clock that is a day and a half ahead.
+    fn spawn_a_day_later(&self, arguments: &str) -> Background {
+        let clock = [("FAKETIME", "+36h"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+        Background::logging_to(self.path("later.log"), faked(&mut self.command(arguments)).envs(clock))
+    }
+
     fn end_rollout(&self) {
         self.api.delete(&format!("{ROLLOUTS}/cp"));
         eventually("the rollout has gone", || self.api.list(ROLLOUTS).is_empty());
@@ -96,14 +120,15 @@ fn every_front_door_gives_the_same_answer_to_each_danger() {
         format!("decommission etcd0 {QUICK} {CERTIFICATES} -p node_steps=false"),
     ];
     let hook = r#"run machine-pre-terminate -p kubeconfig=kubeconfig -p node=etcd0 -p machine={"name":"etcd0"}"#;
+    let restart = cluster.restart_by_reconcile();
     let all_refuse = |code: i32, reason: &str| {
-        for command in draining.iter().map(String::as_str).chain([hook]) {
+        for command in draining.iter().map(String::as_str).chain([hook, &restart]) {
             cluster.run(&format!("{command} -p lease_timeout=3s")).exits(code).says(reason);
             cluster.assert_untouched();
         }
         cluster.await_rollout(&cluster.roll_out("cp", json!({})), "running", reason);
         assert_eq!(cluster.cordoned(), [""; 0]);
-        assert_eq!(cluster.api.leases().len(), 1, "a run that waits holds only its own node");
+        eventually("a run that waits holds only its own node", || cluster.api.leases().len() == 1);
         cluster.end_rollout();
         cluster.assert_untouched();
     };
@@ -141,6 +166,29 @@ fn every_front_door_gives_the_same_answer_to_each_danger() {
         runner.wait().exits(177).says("no longer this run's");
         cluster.assert_untouched();
     }
+
+    // Resumed outside its window, a run puts the node back and waits for the next.
+    let hour =
+        |offset| (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(offset)).strftime("%H:00").to_string();
+    let window = format!("{}-{}", hour(-1), hour(2));
+    for command in &draining[..2] {
+        cluster.until_it_drains(|| cluster.spawn(&format!("{command} -p window={window}"))).kill();
+        cluster.api.delete(&format!("{PODS}/slow"));
+        let resumed = cluster.spawn_a_day_later("resume");
+        eventually("it waits", || cluster.run("status node-maintenance").stdout.contains("Waiting:  step window"));
+        cluster.assert_untouched();
+        cluster.run("cancel last").exits(0);
+        resumed.wait();
+    }
+    let rollout = cluster.until_it_drains(|| cluster.roll_out("cp", json!({"pace": {"window": window}})));
+    controller.kill();
+    cluster.api.delete(&format!("{PODS}/slow"));
+    let later = cluster.spawn_a_day_later("controller --kubeconfig cluster/controller.kubeconfig --lease-duration 4s");
+    cluster.await_rollout(&rollout, "waiting", "the window is");
+    cluster.assert_untouched();
+    cluster.end_rollout();
+    later.kill();
+    controller = cluster.controller("controller", "");
 
     // A member dies after the claim, while the run lives or while it lies interrupted.
     for is_killed in [false, true] {

@@ -8,7 +8,7 @@ use crate::harness::{Background, World, eventually, step};
 
 /// Its wall clock is what `FAKETIME` says, or else the file `clock` at each moment.
 pub fn faked(command: &mut Command) -> &mut Command {
-    let library = std::env::var_os("NODESAGA_LIBFAKETIME").expect("run this with tests/testbed/run faults");
+    let library = std::env::var_os("NODESAGA_LIBFAKETIME").expect("run this with tests/testbed/run");
     command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", "clock").env("FAKETIME_NO_CACHE", "1")
 }
 

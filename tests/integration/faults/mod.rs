@@ -1,6 +1,6 @@
 //! Faults that are injected under the real binary, and judged by what its steps write down.
 
-mod clock;
+pub mod clock;
 mod damage;
 mod machine;
 mod store;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::compute::{Effect, OLD_ENV, REPLICA, TEMPLATES, ZONE, metadata};
 use super::{Cloud, NODE_NAMES, UPGRADE};
-use crate::harness::{Ran, shipped_workflows};
+use crate::harness::{PROJECT, Ran, shipped_workflows};
 
 const MASTER: &str = "delete k-master, insert k-master";
 const TEMPLATES_MADE: &str = "insert k-minion-big-template-v1-34-3, insert k-minion-template-v1-34-3";
@@ -125,6 +125,15 @@ fn each_failure_is_seen_and_the_next_run_goes_on() {
 #[ignore = "needs gcloud and a control plane: tests/testbed/run gce"]
 fn masters_go_one_at_a_time_and_none_while_another_is_down() {
     let cloud = Cloud::up();
+    cloud
+        .shell(&format!("kubectl apply -f {PROJECT}/deploy/crds && kubectl wait --for condition=Established crd --all"))
+        .exits(0);
+    cloud.set_budget("freeze", json!({"maxDown": 0}));
+    cloud.api.add_node("k-master", json!({}));
+    cloud.upgrade("--control-plane-only -p lease_timeout=2s").exits(197).says("maxDown is 0");
+    assert_eq!((cloud.changes().as_str(), cloud.api.leases()), ("", vec![]));
+    cloud.api.delete("/api/v1/nodes/k-master");
+
     cloud.compute().add_master(REPLICA, "127.0.0.2");
     cloud.upgrade("--control-plane-only").exits(170).says("127.0.0.2");
     assert_eq!(cloud.changes(), "");
