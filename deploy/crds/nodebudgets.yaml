@@ -113,6 +113,11 @@ spec:
                                 - key
                                 - operator
                                 type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, and the other operators take none
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() >
+                                    0)
                               type: array
                             matchLabels:
                               additionalProperties:
@@ -167,6 +172,11 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and the other operators take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() >
+                          0)
                     type: array
                   matchLabels:
                     additionalProperties:

@@ -99,6 +99,7 @@ pub struct Progress {
     /// At its `done_if` or its guards, so it has not acted.
     is_at_checks: Cell<bool>,
     must_finish: Cell<bool>,
+    yields_to_a_pause: Cell<bool>,
     owes_flush: Cell<bool>,
     is_ending: Arc<AtomicBool>,
     works_off_thread: Cell<bool>,
@@ -203,6 +204,15 @@ impl Attempt {
             self.waiting_on("the disks to be flushed".to_owned());
             flush.await;
         }
+    }
+
+    /// For a wait that a pause would keep from ending. A pause interrupts the attempt, where it lets others finish.
+    pub(super) fn yield_to_a_pause(&self) {
+        self.progress.yields_to_a_pause.set(true);
+    }
+
+    pub fn yields_to_a_pause(&self) -> bool {
+        self.progress.yields_to_a_pause.get()
     }
 
     /// From here on the attempt is waited for, and never ended from outside.

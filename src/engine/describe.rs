@@ -78,7 +78,7 @@ impl fmt::Display for Wait {
             Self::Window { window } => write!(f, "the window {window}"),
             Self::Reboot => write!(f, "a reboot"),
             Self::ChildReboot => write!(f, "a reboot that its child run asked for"),
-            Self::ChildPerson => write!(f, "a person, with its child run unfinished"),
+            Self::ChildPerson => write!(f, "an approval in its child run"),
         }
     }
 }

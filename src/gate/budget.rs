@@ -31,6 +31,14 @@ impl Rules {
     fn of(spec: &NodeBudgetSpec) -> Result<Self, Fault> {
         let window = |text: &String| text.parse::<Window>().and_then(|window| window.check().map(|()| window));
         let per = |text: &str| text.parse().map_err(|cause: String| Fault::new(cause).about("rate"));
+        // Without quotes, YAML cuts `[sat,sun 22:00-06:00]` in two, which would open all of Saturday.
+        let has_hours = |text: &String| text.contains(|c: char| c.is_ascii_digit());
+        if let Some([days, next]) =
+            spec.windows.array_windows().find(|[days, next]| !has_hours(days) && has_hours(next))
+        {
+            let advice = format!("write \"{days},{next}\" in quotes, or \"{days} 00:00-24:00\" for whole days");
+            return Err(Fault::new(format!("`{days}` may belong to `{next}`; {advice}")).about("windows"));
+        }
         Ok(Self {
             max_down: spec
                 .max_down

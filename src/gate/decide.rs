@@ -286,7 +286,7 @@ impl BudgetState {
         let taken = self.lately_taken.len() + claims.iter().filter(is_unnoted).count();
         Some(most.saturating_sub(taken))
             .filter(|&room| room > 0)
-            .ok_or_else(|| format!("{taken} have gone down in the last {per}"))
+            .ok_or_else(|| format!("the rate is {most} per {per}, and {taken} have gone down in the last {per}"))
     }
 }
 

@@ -89,12 +89,14 @@ impl RunStatus {
             }
             status.next = next_command(&top.short_id(), &run, &status);
         }
+        let is_the_child_s = run.waits().any(|(_, wait)| *wait == Wait::ChildPerson);
         if run.ending().is_none() && (status.waiting_on.is_none() || status.state != State::Running) {
             let is_silent = |status: &Self| status.waiting_on.is_none() && status.state == State::Running;
             for row in journal.children(row).await?.iter().filter(|child| child.ending.is_none()) {
                 let mut child = Box::pin(Self::read(journal, state, row, now)).await?;
-                if is_silent(&status) {
-                    status.waiting_on = child.waiting_on.take().map(|what| format!("{}: {what}", row.title()));
+                if is_silent(&status) || (is_the_child_s && child.state == State::Waiting) {
+                    let what = child.waiting_on.take().map(|what| format!("{}: {what}", row.title()));
+                    status.waiting_on = what.or(status.waiting_on);
                 }
                 let under_way =
                     child.steps.into_iter().flatten().find_map(|StepStatus { id: step, progress, .. }| {
@@ -205,6 +207,8 @@ impl StepStatus {
         let state = seen_from_outside(view.state, is_live);
         let until = view.deadline.map(|deadline| format!("until {}", deadline.to_seconds()));
         let waiting_on = match (view.wait, until) {
+            // The deadline is the call's, and says nothing of the approval.
+            (Some(wait @ Wait::ChildPerson), _) => Some(wait.to_string()),
             (Some(wait), Some(until)) => Some(format!("{wait} ({until})")),
             (None, Some(until)) => Some(format!("its next attempt ({until})")),
             _ if state == State::Running => logs::waiting_on(folder, view.attempt_seq),

@@ -278,7 +278,13 @@ impl Caller for ChildCaller {
                 biased;
                 never = pass_on_halts => never,
                 never = time_out => never,
-                driven = Box::pin(driver.drive()) => driven.map(Ok),
+                driven = Box::pin(driver.drive()) => driven.map(|driven| match driven.stopped {
+                    // It waits for nothing of its own, and goes on as soon as this run does.
+                    Stopped::Parked(Parked::Person, None) if *is_paused.borrow() => {
+                        Err(Outcome::Interrupted(Interruption::Reattach))
+                    }
+                    _ => Ok(driven),
+                }),
             }
         };
         let driven = match drive.await {

@@ -129,7 +129,7 @@ async fn bounded(
     let halted = tokio::select! {
         biased;
         outcome = &mut work => return outcome,
-        Ok(halt) = halt.wait_for(|halt| halt.is_some_and(|halt| halt != Halt::Pause)) => *halt,
+        Ok(halt) = halt.wait_for(|halt| halt.is_some_and(|halt| halt != Halt::Pause || cx.yields_to_a_pause())) => *halt,
         () = tokio::time::sleep(time_left) => None,
     };
     let has_not_acted = cx.is_at_checks();

@@ -126,11 +126,17 @@ steps:
       <<: *on_the_machine
       params: "{{ dict(params.task.params, stage='apply', node=dict(params.task.node, **steps.identity.output.now)) }}"
     timeout: *node_timeout
-    # The machine takes its own work back. This is the proof that the node is as it was, and well.
+    # A machine whose work fails takes it back itself, and has to be as it was. After work that has succeeded, it is enough
+    # that the node is well.
     undo:
       when: *was_well
       action: maintenance.prove
-      with: {node: *name, before: &before "{{ steps.drain.output }}", effects: {kubelet_version: "{{ steps.drain.output.kubelet_version }}"}}
+      with:
+        node: *name
+        before: &before "{{ steps.drain.output }}"
+        effects:
+          kubelet_version: "{{ '' if steps.machine.state == 'succeeded' else steps.drain.output.kubelet_version }}"
+          rebooted: "{{ (steps.machine.output or {}).rebooted | default(false) }}"
       timeout: &ready_timeout "{{ params.timeouts.ready }}"
 
   - id: back

@@ -144,6 +144,8 @@ impl Action for Lease {
     type Output = Leases;
 
     async fn run(with: GateWith, cx: &Attempt) -> Result<Leases, Failure> {
+        // It may be waiting for another node of this very run.
+        cx.yield_to_a_pause();
         let (cluster, node, is_this_run) = (cx.cluster().await?, with.node.clone(), with.holder.is_none());
         let (gate, terms, run) = with.open(&cluster, cx)?;
         let holder = Holder { run, host: cx.host.facts.name.clone() };

@@ -199,6 +199,10 @@ pub(super) fn label_selector(_: &mut SchemaGenerator) -> Schema {
             "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
             "values": {"type": "array", "items": text},
         },
+        "x-kubernetes-validations": [{
+            "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() > 0)",
+            "message": "In and NotIn need values, and the other operators take none",
+        }],
     });
     json_schema!({
         "type": "object",

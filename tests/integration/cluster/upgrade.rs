@@ -10,7 +10,7 @@ use super::Cluster;
 use super::api::{BUDGETS, NODES, name_of, of_app};
 use super::control_plane::CERTIFICATES;
 use super::kubelet::{Repeating, beat, kubelets};
-use crate::harness::{BINARY, serve_requests, step, within};
+use crate::harness::{BINARY, eventually, serve_requests, step, within};
 use crate::providers::{KUBEADM, WINDOWS};
 
 /// It notes each upgrade in `applied`. The file `fate/NODE` makes it fail (`rolls-back`) or end the kubelet (`dies`).
@@ -267,4 +267,50 @@ fn a_mixed_cluster_of_sandboxes_is_upgraded_by_node_and_rebooted_where_required(
         (boots(), cluster.states(), cluster.api.leases()),
         (["sandbox-boot-3", "sandbox-boot-2"].map(Value::from), vec![], vec![])
     );
+}
+
+#[test]
+#[ignore = "needs a control plane: tests/testbed/run cluster"]
+fn it_can_be_paused_and_cancelled_while_its_own_nodes_fill_a_budget() {
+    let cluster = Cluster::up_with(&[("WITHOUT", "controller scheduler")]).with_chart(&[]).with_provider();
+    ["n1", "n2", "n3"].iter().for_each(|name| cluster.api.add_node(name, json!({})));
+    cluster.set_budget("b", json!({"maxDown": 1}));
+    let wrong = json!({"nodeSelector": {"matchExpressions": [{"key": "pool", "operator": "In"}]}});
+    let refusal = cluster.api.send("PATCH", &format!("{}/b", super::budgets::BUDGETS), &json!({"spec": wrong}));
+    assert!(refusal.unwrap_err().contains("need values"));
+    let has_applied = |count: usize| eventually("a provider has run", || cluster.applied().len() == count);
+    let comes_back = |place: usize| {
+        let status = json!({"status": {"nodeInfo": {"kubeletVersion": "v1.34.3"}}});
+        cluster.api.patch(&format!("{NODES}/{}/status", cluster.applied()[place]), status);
+    };
+    let await_the_wait = || {
+        eventually("it waits", || {
+            cluster.runs().iter().any(|run| run["waiting_on"].to_string().contains("to report kubelet"))
+        })
+    };
+
+    // The other two wait for the first, which the pause stops short of its uncordon.
+    let runner = cluster.spawn(&format!("{UPGRADE} --parallel 3"));
+    has_applied(1);
+    await_the_wait();
+    cluster.run("pause last").exits(0);
+    comes_back(0);
+    runner.wait().exits(241);
+
+    // This time the pause is lifted while the runner still lives.
+    let runner = cluster.spawn("resume last");
+    has_applied(2);
+    await_the_wait();
+    cluster.run("pause last").exits(0);
+    cluster.run("resume last");
+    comes_back(1);
+    has_applied(3);
+    await_the_wait();
+
+    cluster.run("cancel last").exits(0);
+    comes_back(2);
+    let last = cluster.applied().remove(2);
+    let _heartbeat = Repeating::start(&cluster.api, (), move |api, ()| beat(api, &last));
+    runner.wait().exits(243);
+    assert_eq!((cluster.states(), cluster.api.leases()), (vec![], vec![]));
 }
