@@ -45,7 +45,7 @@ pub struct Forecast {
     /// How many the cluster has.
     pub cluster_nodes: usize,
     pub nodes: Vec<NodeForecast>,
-    /// The pods that move, by their controller.
+    /// The pods that are evicted, by their controller.
     pub workloads: Vec<Workload>,
     /// What nodes would have to wait for.
     pub blocks: Vec<Reason>,
@@ -71,6 +71,8 @@ pub struct NodeForecast {
     pub version: String,
     pub pods_moving: usize,
     pub pods_staying: usize,
+    /// Evicted by `force`, and started nowhere else.
+    pub pods_lost: usize,
     /// Why it would be left as it is.
     pub skipped: Option<String>,
     #[serde(skip)]
@@ -145,7 +147,8 @@ impl Question {
                 None => going.push(node),
             }
             let Facts { role, kubelet_version: version, annotations, .. } = facts;
-            let (pods_moving, pods_staying) = (drain.evicted.len(), drain.staying);
+            let pods_lost = drain.evicted.iter().filter(|pod| pod.is_lost).count();
+            let (pods_moving, pods_staying) = (drain.evicted.len() - pods_lost, drain.staying);
             drain.held_by.into_iter().for_each(|budget| blocks.entry(budget).or_default().push(name.clone()));
             for evicted in drain.evicted {
                 let new =
@@ -160,6 +163,7 @@ impl Question {
                 version,
                 pods_moving,
                 pods_staying,
+                pods_lost,
                 skipped,
                 annotations,
             });

@@ -36,7 +36,7 @@ impl Exit {
 
     fn of(driven: &Driven, status: &RunStatus, program: &str) -> Self {
         let id = &status.short_id;
-        let next = status.next.as_ref().map(|next| format!("{program} {next}"));
+        let next = status.next_move(program);
         let waiting =
             status.waiting_on.as_ref().map_or_else(|| "is paused".to_owned(), |what| format!("waits at {what}"));
         match (&driven.unrecorded, &driven.stopped) {

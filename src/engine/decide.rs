@@ -259,10 +259,8 @@ impl Run {
         };
         let cause = self.error().unwrap_or_default();
         let (state, code, error) = match (&self.undo_failure, unwind_cause) {
-            (Some(undo), _) if Located::read(undo).is_same_failure(&Located::read(&cause)) => {
-                (Verdict::Failed, ExitCode::UNDO_FAILED, cause)
-            }
-            (Some(undo), _) => (Verdict::Failed, ExitCode::UNDO_FAILED, format!("{undo}; it was undoing: {cause}")),
+            (Some(undo), UnwindCause::Cancelled) => (Verdict::Failed, ExitCode::UNDO_FAILED, undo.clone()),
+            (Some(undo), _) => (Verdict::Failed, ExitCode::UNDO_FAILED, Located::of_failed_undo(undo, &cause)),
             (None, UnwindCause::Failed(fatal)) => (Verdict::Failed, fatal.code.clone(), cause),
             (None, UnwindCause::Cancelled) => (Verdict::Cancelled, ExitCode::CANCELLED, cause),
         };

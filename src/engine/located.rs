@@ -63,8 +63,13 @@ impl Located {
         if items > 1 { Self { items: format!("{failed} of {items} items failed"), ..self } } else { self }
     }
 
-    pub fn is_same_failure(&self, other: &Self) -> bool {
-        self.path == other.path && self.cause == other.cause
+    /// The error of a run whose undo has failed. A cause that both failures share is named once.
+    pub fn of_failed_undo(undo: &str, undone: &str) -> String {
+        match (Self::read(undo), Self::read(undone)) {
+            (second, first) if second.cause != first.cause => format!("{undo}; it was undoing: {undone}"),
+            (second, first) if second.path == first.path => undone.to_owned(),
+            (second, _) => format!("{undone}; step {} then failed in the same way", second.path),
+        }
     }
 
     /// The short id of the child run in which it happened.

@@ -160,6 +160,16 @@ impl RunStatus {
         status
     }
 
+    fn has_failed_undo(&self) -> bool {
+        self.exit_code == Some(ExitCode::UNDO_FAILED.number)
+    }
+
+    /// What a person is to do next. `program` is what precedes a subcommand.
+    pub fn next_move(&self, program: &str) -> Option<String> {
+        let first = if self.has_failed_undo() { "repair the node by hand, and then run " } else { "" };
+        self.next.as_ref().map(|next| format!("{first}{program} {next}"))
+    }
+
     pub fn of_row(row: &RunRow) -> Self {
         let ending = row.ending.as_ref();
         Self {
@@ -206,7 +216,8 @@ fn next_command(root: &str, run: &Run, status: &RunStatus) -> Option<String> {
         State::Interrupted | State::Paused => Some(format!("resume {root}")),
         State::Waiting if status.awaits_approval => Some(format!("approve {id}")),
         State::Waiting => Some(format!("resume {root}")),
-        // The node needs a person, who has to see what happened before anything else.
+        State::Failed if status.has_failed_undo() => Some(format!("retry {root}")),
+        // A person has to see what happened before anything else.
         State::Failed if status.exit_code >= Some(ExitCode::JOURNAL_ERROR.number) => Some(format!("trace {id}")),
         // A retry keeps the parameters and the outputs that the assertion has read. Its message says what to do.
         State::Failed if run.listed_units().into_iter().any(is_false_assertion) => None,

@@ -57,8 +57,8 @@ pub fn run_page(status: &RunStatus, program: &str) -> String {
         page += "\nLast output of the failed step:\n";
         page.extend(status.last_output.iter().map(|line| format!("  {}\n", one_line(line))));
     }
-    if let Some(next) = &status.next {
-        page += &format!("\nNext: {program} {next}\n");
+    if let Some(next) = status.next_move(program) {
+        page += &format!("\nNext: {next}\n");
     }
     page
 }

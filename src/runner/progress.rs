@@ -3,7 +3,7 @@
 use tracing::{Span, debug, error_span, info};
 
 use crate::actions;
-use crate::engine::{Entry, Event, Run};
+use crate::engine::{Entry, Event, Located, Run, UnitId};
 use crate::journal::RunRow;
 use crate::workflow::{ActionKind, Phase};
 
@@ -19,8 +19,24 @@ pub(super) fn announce(row: &RunRow, entry: &Entry) {
     span_of(row, None, None).in_scope(|| say(row, entry));
 }
 
+fn caller_of(row: &RunRow) -> String {
+    if row.parent.is_some() { format!("{}/", row.title()) } else { String::new() }
+}
+
+/// Whether the cause has had its line already, in an item of this list or in a child on this machine.
+fn passes_a_failure_on(run: &Run, unit: UnitId, event: &Event) -> bool {
+    let step = run.step(unit);
+    match event {
+        Event::StepFailed { .. } => run.origin_of_failure(unit) != unit,
+        Event::AttemptFailed { error, retry_in_ms: None, .. } if step.kind == ActionKind::Call => {
+            !step.spec.with.contains_key("node") && Located::read(error).run_id().is_some()
+        }
+        _ => false,
+    }
+}
+
 fn say(row: &RunRow, Entry { step, event }: &Entry) {
-    let caller = if row.parent.is_some() { format!("{}/", row.title()) } else { String::new() };
+    let caller = caller_of(row);
     match (step, event) {
         (_, Event::PhaseEntered { phase: Phase::Finally } | Event::RetryDue) => debug!("{}: {event}", row.workflow),
         (Some(step), Event::AttemptStarted { .. }) => info!(target: START, "{caller}{step}: {event}"),
@@ -44,8 +60,12 @@ pub(super) fn announce_in(run: &Run, row: &RunRow, entry: &Entry) {
     let attempt = unit.map(|unit| run.unit(unit).attempts).filter(|&attempts| attempts > 0);
     let attempt = if let Event::AttemptStarted { attempt, .. } = entry.event { Some(attempt) } else { attempt };
     let _span = span_of(row, entry.step.as_deref(), attempt).entered();
-    if row.parent.is_none() || !is_routine {
-        say(row, entry);
+    match (unit, &entry.step) {
+        (Some(unit), Some(step)) if passes_a_failure_on(run, unit, &entry.event) => {
+            info!(target: FAILURE, "{}{step}: failed", caller_of(row));
+        }
+        _ if row.parent.is_none() || !is_routine => say(row, entry),
+        _ => {}
     }
     announce_list(run, entry);
 }

@@ -63,7 +63,7 @@ fn items_grandchildren_and_a_child_whose_until_is_false_are_undone() {
 #[test]
 fn its_failed_undo_stops_its_caller_s() {
     let world = failing_after("steps: [{id: x, LOG, undo: {BREAK}}]", "");
-    world.run("run w.yaml").exits(246).says("step x.undo");
+    world.run("run w.yaml").exits(246).says("of child): `false` exited with 1; it was undoing: step last: ");
     assert_eq!(world.effects(), "before x");
 }
 

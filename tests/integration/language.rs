@@ -240,12 +240,21 @@ steps: [{id: patch, when: params.n != 'a', action: workflow.call, with: {workflo
         "{error}"
     );
     assert_eq!(status["last_output"], json!(["no space"]));
-    ran.says(&format!("error: {error}\n"));
+    let ran = ran.says(&format!("error: {error}\n"));
+    // Where it happened in each of the two items, and in the run's error.
+    assert_eq!(ran.stderr.matches("exited with 3").count(), 3, "{}", ran.stderr);
     world.run(&format!("logs {id}")).exits(0).says("no space");
 
-    world.workflow("inner", "steps: [{id: stop, LOG, undo: {BREAK}}, {id: install, BREAK}]");
+    world.workflow(
+        "inner",
+        "steps: [{id: stop, LOG, undo: {BREAK}}, {id: install, action: assert, with: {that: false, message: unfit}}]",
+    );
     let ran = world.run("run middle.yaml -p n=b").exits(246).says("error: step patch/stop.undo (run ");
-    ran.says("of inner): `false` exited with 1; it was undoing: step install: `false` exited with 1\n");
+    ran.says("exited with 1; it was undoing: step install: unfit\nNext: repair the node by hand, and then run nodesaga retry");
+
+    world.workflow("inner", "steps: [{id: stop, LOG, undo: {BREAK}}, {id: install, BREAK}]");
+    let ran = world.run("run middle.yaml -p n=b").exits(246).says("error: step patch/install (run ");
+    ran.says("of inner): `false` exited with 1; step stop.undo then failed in the same way\n");
     // The item whose undo has failed is also what has failed the run, and is told of once.
     world.run("run w.yaml").exits(246);
     assert_eq!(world.status("w")["error"].as_str().unwrap().matches("stop.undo").count(), 1);

@@ -61,6 +61,7 @@ fn summary(change: &Change, going: &[&NodeForecast]) -> String {
     lines.extend((!going.is_empty()).then(|| ("Window", window(change))));
     lines.extend(budgets(forecast).map(|sentence| ("Budgets", sentence)));
     lines.push(("etcd", change.etcd.clone().unwrap_or_default()));
+    lines.extend((!going.is_empty()).then(|| ("Undo", way_back(change.work).to_owned())));
     lines.retain(|(_, words)| !words.is_empty());
     let mut last = "";
     let line = |(name, words): (&'static str, String)| {
@@ -68,6 +69,16 @@ fn summary(change: &Change, going: &[&NodeForecast]) -> String {
         format!("{label:9}{}\n", one_line(words.trim()))
     };
     lines.into_iter().map(line).collect()
+}
+
+fn way_back(work: Work) -> &'static str {
+    match work {
+        Work::Upgrade => {
+            "A node whose upgrade fails is taken back, or else left cordoned. Finished nodes stay upgraded."
+        }
+        Work::Reboot => "A node that does not come back well is left cordoned.",
+        Work::Decommission => "The node is put back if a step fails before its etcd member goes or its services stop.",
+    }
 }
 
 /// Each value with the number of its nodes, in the order in which they first come.
@@ -123,7 +134,8 @@ fn nodes(change: &Change, going: &[&NodeForecast]) -> String {
     let rows = going.iter().zip(1..).take(NODES_SHOWN_MAX).map(|(node, place): (_, usize)| {
         let role = if node.group.is_empty() { node.role.to_owned() } else { format!("{}, {}", node.role, node.group) };
         let to = change.version.as_ref().map(|to| format!(" -> {to}")).unwrap_or_default();
-        let pods = format!("{} move, {} stay", node.pods_moving, node.pods_staying);
+        let lost = if node.pods_lost > 0 { format!(", {} lost", node.pods_lost) } else { String::new() };
+        let pods = format!("{} move, {} stay{lost}", node.pods_moving, node.pods_staying);
         [place.to_string(), node.name.clone(), role, format!("{}{to}", node.version), pods]
     });
     let rest = more(going.len(), NODES_SHOWN_MAX).map(|line| line + "\n");
@@ -140,7 +152,10 @@ fn pods(workloads: &[Workload]) -> String {
         let owner = owner.as_deref().unwrap_or("No controller");
         format!("{owner}: {}{warnings}", some_of(pods.iter().map(|pod| name(&pod.name))))
     });
-    list(&format!("Pods that move ({}):", workloads.iter().map(|workload| workload.pods.len()).sum::<usize>()), lines)
+    list(
+        &format!("Pods that are evicted ({}):", workloads.iter().map(|workload| workload.pods.len()).sum::<usize>()),
+        lines,
+    )
 }
 
 /// Empty if there are no lines.

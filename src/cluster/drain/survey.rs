@@ -8,7 +8,7 @@ use kube::api::{ListParams, ObjectMeta};
 use kube::{Api, ResourceExt};
 
 use super::budgets::{can_never_free, covers, has_room};
-use super::filter::{self, Disposition};
+use super::filter::{self, Disposition, Objection};
 use super::{Judge, Options};
 use crate::cluster::Cluster;
 use crate::cluster::api::PAGE_OBJECTS;
@@ -36,6 +36,8 @@ pub struct Evicted {
     pub owner: Option<String>,
     /// What `force` and `delete_emptydir_data` have allowed.
     pub harms: Vec<&'static str>,
+    /// Nothing would start it again.
+    pub is_lost: bool,
 }
 
 impl Drain {
@@ -61,6 +63,7 @@ impl Drain {
                     pod: filter::title(&pod),
                     owner: filter::controller(&pod).map(|owner| format!("{} {namespace}/{}", owner.kind, owner.name)),
                     harms: overruled.iter().map(|objection| objection.harm()).collect(),
+                    is_lost: overruled.iter().any(|objection| matches!(objection, Objection::Bare | Objection::Orphan)),
                 });
             }
         }

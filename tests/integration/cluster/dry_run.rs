@@ -119,6 +119,7 @@ fn it_gives_the_plan_or_the_real_code_and_changes_nothing() {
     fails("decommission w4 --yes", 178);
     cluster.run(&format!("{UPGRADE} --dry-run")).exits(199).says("w4: cannot evict default/bare");
     fails(&format!("{UPGRADE} --selector pool=b"), 199);
+    cluster.run(&format!("{UPGRADE} --selector pool=b --force --dry-run")).exits(0).says("0 move, 0 stay, 1 lost");
     api.delete(&format!("{PODS}/bare"));
     api.add_pod("bare", "etcd1", bare);
     fails(UPGRADE, 178);

@@ -117,7 +117,10 @@ fn there_is_a_way_on_from_a_node_that_is_left_down(cluster: &Imperfect) {
     cluster.add_nodes("f1:dies=boot f2:dies=boot f3:dies=boot f4");
     let reboot = format!("{REBOOT} -p ready_timeout=2s -p lease_timeout=5s");
     let leave_down = |node: &str| {
-        cluster.run(&format!("--state-dir {node}.state {reboot}")).exits(246);
+        let ran =
+            cluster.run(&format!("--state-dir {node}.state {reboot}")).exits(246).says("Next: repair the node by hand");
+        let ran = ran.says(&format!("{node} stays cordoned"));
+        assert_eq!(ran.stderr.matches("timed out after").count(), 3, "{}", ran.stderr);
         cluster.write(&format!("off/{node}"), "");
     };
     // A run from another machine passes over the one that is down already.
