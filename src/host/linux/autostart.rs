@@ -125,7 +125,7 @@ impl Machine for Systemd {
     }
 
     async fn reboot(&self) -> Result<(), Failure> {
-        self.systemctl(&["reboot"]).await.map(drop)
+        super::api_server::hurry_for(async { self.systemctl(&["reboot"]).await.map(drop) }).await
     }
 
     async fn is_starting_up(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Linux with systemd.
 
+mod api_server;
 mod autostart;
 mod filesystems;
 pub mod os;
