@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    println!("cargo:rerun-if-changed=migrations");
     println!("cargo:rerun-if-changed=workflows");
     ask_for_a_stack();
     embed("workflows", "shipped.rs")?;

@@ -27,10 +27,10 @@ Object = dict[str, Any]
 connections = threading.local()
 
 
-def connect() -> http.client.HTTPSConnection:
+def connect(port: int | None = None) -> http.client.HTTPSConnection:
     context = ssl.create_default_context(cafile="cluster/pki/ca.crt")
     context.load_cert_chain("cluster/pki/admin.crt", "cluster/pki/admin.key")
-    return http.client.HTTPSConnection("127.0.0.1", int(os.environ["API_PORT"]), context=context, timeout=3600)
+    return http.client.HTTPSConnection("127.0.0.1", port or int(os.environ["API_PORT"]), context=context, timeout=3600)
 
 
 def send(method: str, path: str, body: Object | None = None) -> str:
@@ -86,7 +86,8 @@ def add_node(number: int) -> None:
         {"names": [f"registry.example/image-{n}@sha256:{n:064}", f"registry.example/image-{n}:1"]} for n in range(50)
     ]
     labels = {f"example.com/label-{n}": "value" for n in range(15)}
-    status = {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"bootID": "0"}, "images": images}
+    info = {"bootID": "0", "kubeletVersion": "v1.33.4", "machineID": f"{number:032}"}
+    status = {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": info, "images": images}
     send("POST", NODES, {"metadata": {"name": f"n{number}", "labels": labels}, "status": status})
 
 

@@ -7,6 +7,7 @@ import json
 import os
 import random
 import shlex
+import shutil
 import signal
 import statistics
 import subprocess
@@ -189,8 +190,28 @@ class Bench:
         commands["a step that prints 1 GB"] = self.run_of(folder, [execute("head", "-c", "1G", "/dev/urandom")])
         print("Peak resident memory")
         for name, command in commands.items():
-            timed(["time", "--format=%M", "--output=peak", *command], folder)
-            print(f"  {name:24} {int((folder / 'peak').read_text()) * 1024 / 1e6:.1f} MB", flush=True)
+            print(f"  {name:24} {self.peak(command, folder):.1f} MB", flush=True)
+
+    @staticmethod
+    def peak(command: list[str], folder: Path) -> float:
+        timed(["time", "--format=%M", "--output=peak", *command], folder)
+        return int((folder / "peak").read_text()) * 1024 / 1e6
+
+    def outputs(self) -> None:
+        """Each prints 1 MiB of JSON, and reads what the one before it has printed."""
+        pod = {"metadata": {"name": "app-1", "labels": {"app": "app"}}, "status": {"phase": "Running", "restarts": 0}}
+        print("Peak resident memory with steps that each print 1 MiB")
+        for shape, item in {"objects": pod, "zeros": 0}.items():
+            items = [item] * ((2**20 - 2) // (len(json.dumps(item, separators=(",", ":"))) + 1))
+            for count in [20, 1000] if shape == "objects" else [20]:
+                folder = self.folder()
+                (folder / "printed").write_text(json.dumps(items, separators=(",", ":")))
+                step = execute("cat", "printed")
+                readers = [{**step, "when": f"steps.s{place}.output.json | length"} for place in range(count - 1)]
+                run = self.run_of(folder, [step, *readers, {**SET, "with": {"first": "{{ steps.s0.output.json[0] }}"}}])
+                peaks = [self.peak(command, folder) for command in [run, [*self.nodesaga, "status", "last"]]]
+                print(f"  {count:5,} steps, {shape:8} {peaks[0]:.0f} MB; their `status` {peaks[1]:.0f} MB", flush=True)
+                shutil.rmtree(folder)
 
     def readiness(self) -> None:
         folder = self.folder()
@@ -256,7 +277,7 @@ class Bench:
         subprocess.run([BENCHES / "drain.sh"], check=True, env={**os.environ, "NODESAGA_BINARY": str(self.binary)})
 
 
-PARTS = ["chains", "resume", "fsyncs", "growth", "history", "memory", "readiness", "windows_reset", "drain"]
+PARTS = ["chains", "resume", "fsyncs", "growth", "history", "memory", "outputs", "readiness", "windows_reset", "drain"]
 
 
 def main() -> None:

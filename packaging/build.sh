@@ -5,7 +5,7 @@ set -euo pipefail
 umask 022
 cd "$(dirname "$(realpath "$0")")/.."
 
-LINUX_BYTES_MAX=26000000
+LINUX_BYTES_MAX=25000000
 target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 dist=$target_dir/dist
 version=$(grep -m 1 '^version = ' Cargo.toml | cut -d '"' -f 2)
@@ -25,9 +25,9 @@ add_notices() {
 linux() {
   local target name binary root=$work/deb arch
   target=$(rustc -vV | sed -n 's/^host: //p') arch=$(dpkg --print-architecture)
-  name=nodesaga-$version-linux-$arch binary=$target_dir/$target/release/nodesaga
+  name=nodesaga-$version-linux-$arch binary=$target_dir/$target/packaged/nodesaga
   # Packed relocations make the file smaller. They need glibc 2.36 on the machine that builds it.
-  RUSTFLAGS='-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs' cargo build --locked --release --target "$target"
+  RUSTFLAGS='-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs' cargo build --locked --profile packaged --target "$target"
   if readelf --dynamic "$binary" | grep NEEDED || (($(stat -c %s "$binary") > LINUX_BYTES_MAX)); then
     echo "packaging/build.sh: $binary is not static, or is over $LINUX_BYTES_MAX bytes" >&2
     exit 1
@@ -59,8 +59,8 @@ windows() {
     eval "$exports"
   fi
   tests/testbed/need zip
-  cargo build --locked --release --target $target
-  install -D -t "$work/$name" "$target_dir/$target/release/nodesaga.exe" deploy/windows/windowsnodereset.ps1
+  cargo build --locked --profile packaged --target $target
+  install -D -t "$work/$name" "$target_dir/$target/packaged/nodesaga.exe" deploy/windows/windowsnodereset.ps1
   add_notices "$work/$name" $target
   rm -f "$dist/$name.zip"
   (cd "$work/$name" && zip -qrX "$dist/$name.zip" .)

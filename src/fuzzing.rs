@@ -47,7 +47,7 @@ impl History {
         let origin = Origin {
             id: Uuid::nil(),
             workflow,
-            params,
+            params: params.into(),
             secrets: Default::default(),
             host_name: String::new(),
             host_os: Os::Linux,

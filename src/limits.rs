@@ -42,6 +42,13 @@ pub const CHILD_RUNS_AT_ONCE_MAX: usize = 160;
 pub const LOG_HEAD_BYTES: usize = 512 * KIB;
 pub const LOG_TAIL_BYTES: usize = 512 * KIB;
 pub const OUTPUT_BYTES_MAX: usize = MIB;
+/// An output up to this size always stays in memory, and is parsed for each read.
+pub const SMALL_OUTPUT_BYTES: usize = KIB;
+/// Of the text of one run's larger outputs. Older ones are read from the journal again.
+pub const OUTPUTS_HELD_BYTES_MAX: usize = 8 * MIB;
+/// Of the text of those that one process keeps parsed for templates: at first, and at most.
+pub const OUTPUTS_PARSED_BYTES: usize = 4 * MIB;
+pub const OUTPUTS_PARSED_BYTES_MAX: usize = 32 * MIB;
 pub const LOG_FILE_BYTES_MAX: u64 = 16 << 20;
 pub const FOLDER_DEPTH_MAX: usize = 256;
 pub const CLOUD_ANSWER_BYTES_MAX: usize = 512 * MIB;

@@ -52,9 +52,8 @@ impl Listing {
             output: A::Output::schema,
             read: |with| with.read::<A::With>().map(drop),
             run: |with, cx| {
-                Box::pin(
-                    async move { Ok(A::run(document::from_value(&with).map_err(unfit)?, cx).await?.into_outcome()) },
-                )
+                let with = Node::from(with).read().map_err(unfit);
+                Box::pin(async move { Ok(A::run(with?, cx).await?.into_outcome()) })
             },
         }
     }

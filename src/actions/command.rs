@@ -6,10 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::catalog::schema_of_output;
 use super::data::parse_json;
 use super::last_words::last_words;
-use super::{Action, Attempt, yes};
-use crate::engine::Failure;
+use super::{Action, Attempt, IntoOutcome, yes};
+use crate::engine::{Failure, Outcome};
 use crate::host::{Command, Exit, Stream};
 use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::HumanDuration;
@@ -106,7 +107,7 @@ pub fn is_killable(with: &Value) -> bool {
     with.get("killable").is_none_or(|killable| crate::workflow::document::from_value(killable).unwrap_or(true))
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(JsonSchema)]
 pub struct Output {
     exit_code: i64,
     /// Without the white space around it.
@@ -117,6 +118,24 @@ pub struct Output {
     /// `stdout` was over the limit, so a template that uses it fails.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     stdout_cut: bool,
+}
+
+/// By hand, since `to_value` would copy `json`, which can take 60 times the memory of its text.
+impl From<Output> for Value {
+    fn from(Output { exit_code, stdout, json, stdout_cut }: Output) -> Self {
+        let always = [("exit_code", exit_code.into()), ("stdout", stdout.into())].into_iter();
+        always.chain(json.map(|json| ("json", json))).chain(stdout_cut.then(|| ("stdout_cut", true.into()))).collect()
+    }
+}
+
+impl IntoOutcome for Output {
+    fn schema() -> Value {
+        schema_of_output::<Self>()
+    }
+
+    fn into_outcome(self) -> Outcome {
+        Outcome::Succeeded(self.into())
+    }
 }
 
 pub struct Exec;
@@ -198,7 +217,7 @@ pub async fn run(words: Vec<String>, options: Options, cx: &Attempt) -> Result<O
         Exit::Signal(signal) => (128 + i64::from(signal), None),
     };
     let message = format!("`{program}` {exit}{}", capture.last_words());
-    let output = serde_json::to_value(capture.output(exit_code, cx)).unwrap_or_default().into();
+    let output = Value::from(capture.output(exit_code, cx)).into();
     Err(Failure { command_exit_code, output, ..Failure::new(message) })
 }
 

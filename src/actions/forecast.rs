@@ -11,7 +11,7 @@ use super::Attempt;
 use super::kubernetes::gate::GateWith;
 use super::maintenance::is_dead;
 use crate::cluster::drain::Options;
-use crate::cluster::node::{Facts, NOT_UP, is_version};
+use crate::cluster::node::{Facts, NOT_UP, REASON, is_left_down, is_version};
 use crate::engine::{Failure, Timestamp};
 use crate::gate::Refusal;
 use crate::gate::forecast::Answers;
@@ -75,6 +75,8 @@ pub struct NodeForecast {
     pub pods_lost: usize,
     /// Why it would be left as it is.
     pub skipped: Option<String>,
+    /// Why an earlier run has left it cordoned.
+    pub left_down: Option<String>,
     #[serde(skip)]
     pub annotations: std::collections::BTreeMap<String, String>,
 }
@@ -126,7 +128,7 @@ impl Closed {
 impl Question {
     pub async fn ask(self, cx: &Attempt) -> Result<Forecast, Failure> {
         let (cluster, options) = (cx.cluster().await?, document::from_value::<Options>(&self.drain)?);
-        let all = cluster.nodes("").await?;
+        let all = cluster.nodes_as("", without_bulk).await?;
         let by_name: HashMap<&str, &Node> =
             all.iter().filter_map(|node| Some((node.metadata.name.as_deref()?, node))).collect();
         let exhausted = cluster.exhausted_budgets(&options).await?;
@@ -165,6 +167,7 @@ impl Question {
                 pods_staying,
                 pods_lost,
                 skipped,
+                left_down: annotations.get(REASON).filter(|_| is_left_down(node)).cloned(),
                 annotations,
             });
         }
@@ -205,6 +208,12 @@ impl Question {
         }
         listed(reasons)
     }
+}
+
+/// Most of a Node is its list of images.
+fn without_bulk(mut node: Node) -> Node {
+    node.status.iter_mut().for_each(|status| status.images = None);
+    node
 }
 
 type Reasons = IndexMap<String, Vec<String>>;

@@ -310,6 +310,7 @@ pub struct LeaveDown;
 #[serde(deny_unknown_fields)]
 pub struct LeaveDownWith {
     node: Name,
+    /// It is written after the id of the run at the top of the calls, which is the one to retry.
     reason: String,
 }
 
@@ -323,6 +324,6 @@ impl Action for LeaveDown {
     type Output = ();
 
     async fn run(LeaveDownWith { node, reason }: LeaveDownWith, cx: &Attempt) -> Result<(), Failure> {
-        without_terms(node, &cx.cluster().await?, cx).leave(reason).await
+        without_terms(node, &cx.cluster().await?, cx).leave(format!("{}: {reason}", title(cx))).await
     }
 }

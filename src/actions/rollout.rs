@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::kubernetes::TIMEOUT;
 use super::kubernetes::gate::{RouteWith, gate, route_to_etcd};
-use super::kubernetes::read::facts_of_nodes;
 use super::maintenance::is_dead;
 use super::{Action, Attempt};
 use crate::cluster::drain::Overrides;
@@ -65,7 +64,7 @@ impl Action for Preflight {
 
     async fn run(with: PreflightWith, cx: &Attempt) -> Result<Vec<String>, Failure> {
         let cluster = cx.cluster().await?;
-        let mut nodes = facts_of_nodes(&cluster, "", cx).await?;
+        let mut nodes = cluster.brief_facts(&[group_label(&with.by)], &cx.host.facts).await?;
         nodes.retain(|node| with.nodes.contains(&node.name) && node.takes_work());
         check_groups(nodes.iter(), &with.by)?;
         if !with.drain.disable_eviction
@@ -112,7 +111,7 @@ impl Action for Down {
     type Output = Vec<String>;
 
     async fn run(DownWith { mut nodes }: DownWith, cx: &Attempt) -> Result<Vec<String>, Failure> {
-        let all = facts_of_nodes(&cx.cluster().await?, "", cx).await?;
+        let all = cx.cluster().await?.brief_facts(&[], &cx.host.facts).await?;
         let up: HashSet<String> =
             all.into_iter().filter(|node| node.is_up && node.takes_work()).map(|node| node.name).collect();
         nodes.retain(|node| !up.contains(node));
@@ -238,7 +237,7 @@ impl Action for Plan {
         PlanWith { mut tasks, version, by, unfit, unprepared }: PlanWith,
         cx: &Attempt,
     ) -> Result<Lists, Failure> {
-        let all = facts_of_nodes(&cx.cluster().await?, "", cx).await?;
+        let all = cx.cluster().await?.brief_facts(&[group_label(&by)], &cx.host.facts).await?;
         let nodes: HashMap<&str, &Facts> = all.iter().map(|node| (&*node.name, node)).collect();
         tasks.retain(|task| nodes.get(&*task.name).is_some_and(|node| task.planned.is_still_due(node, &version)));
         check_groups(tasks.iter().map(|task| nodes[&*task.name]), &by)?;
@@ -285,7 +284,7 @@ impl Action for Report {
 
     async fn run(ReportWith { outcomes }: ReportWith, cx: &Attempt) -> Result<(), Failure> {
         let outcomes: HashMap<&str, &NodeOutcome> = outcomes.iter().map(|outcome| (&*outcome.node, outcome)).collect();
-        let nodes = facts_of_nodes(&cx.cluster().await?, "", cx).await?;
+        let nodes = cx.cluster().await?.brief_facts(&[HOSTNAME], &cx.host.facts).await?;
         let ended =
             nodes.iter().filter(|node| node.takes_work()).filter_map(|node| Some((node, *outcomes.get(&*node.name)?)));
         // One that another run has cordoned is down on purpose.

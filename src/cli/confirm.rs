@@ -45,7 +45,7 @@ pub async fn ask_about_cluster(
     if !is_attended() {
         return Err(RunError::invalid(format!("there is no terminal at which to ask \"{question}\"; add --yes")));
     }
-    let is_unfinished = |row: &RunRow| row.ending.is_none() && row.start.params == new.params;
+    let is_unfinished = |row: &RunRow| row.ending.is_none() && *row.start.params == new.params;
     let shown = if let Some(row) = earlier_run(site, new, is_unfinished).await? {
         format!("Run {} is unfinished, and goes on where it was.\n", row.short_id())
     } else {

@@ -72,7 +72,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
 /// A command that was killed after its last commit is given again, and must not then fail for a missing Node.
 async fn finished_earlier(site: &Site, new: &NewRun) -> Result<Option<RunRow>, RunError> {
     let has_succeeded = |row: &RunRow| {
-        row.start.params == new.params && row.ending.as_ref().is_some_and(|ending| ending.state == Verdict::Succeeded)
+        *row.start.params == new.params && row.ending.as_ref().is_some_and(|ending| ending.state == Verdict::Succeeded)
     };
     let Some(row) = earlier_run(site, new, has_succeeded).await? else { return Ok(None) };
     let param = |name: &str| new.params.get(name).cloned().unwrap_or_default();

@@ -54,6 +54,7 @@ mod wait;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use tokio::runtime::{Builder, LocalOptions};
@@ -216,10 +217,21 @@ impl Command {
     }
 }
 
+/// clap would advise `-- --via`, where a parameter of the workflow is meant.
+fn with_a_tip(mut error: clap::Error) -> clap::Error {
+    let is_of_run = error.get(ContextKind::Usage).is_some_and(|usage| usage.to_string().contains(" run "));
+    let option = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    if let Some(name) = option.strip_prefix("--").filter(|_| is_of_run && error.kind() == ErrorKind::UnknownArgument) {
+        let tip = format!("to set a parameter of the workflow, write -p {}=VALUE", name.replace('-', "_"));
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
+}
+
 pub fn main() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     crate::host::static_glibc::keep_to_built_in_names();
-    let Cli { command, context } = Cli::parse();
+    let Cli { command, context } = Cli::try_parse().unwrap_or_else(|error| with_a_tip(error).exit());
     // The steps of a check would bury what it finds.
     let is_quiet = context.quiet || matches!(&command, Command::Check(check::Args { otherwise: None, .. }));
     logging::init(is_quiet, context.log_format, context.log_file.as_deref());

@@ -39,7 +39,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
 
 fn plan(new: &NewRun, host: &str) -> String {
     let definition = &new.bundle.workflow.definition;
-    let lines = |steps: &[StepDefinition]| -> String {
+    let lines = |steps: &[std::sync::Arc<StepDefinition>]| -> String {
         let words = steps.iter().map(|step| step.description.as_ref().or(step.id.as_ref()).unwrap_or(&step.action));
         words.map(|words| format!("  - {words}\n")).collect()
     };

@@ -19,6 +19,8 @@ use crate::workflow::{ExitCode, HumanDuration};
 pub(super) const REQUEST_MAX: HumanDuration = HumanDuration::seconds(15);
 pub(super) const FIELD_MANAGER: &str = "nodesaga";
 pub(super) const PAGE_OBJECTS: u32 = 500;
+/// A Node is several times the size of other objects.
+pub(super) const PAGE_NODES: u32 = 200;
 const DELAY_MIN: Duration = Duration::from_millis(100);
 const DELAY_MAX: Duration = Duration::from_secs(2);
 /// A server that asks for a longer wait is asked again after this one.
@@ -165,14 +167,25 @@ impl<'a> Cluster<'a> {
         api: impl Fn(Client) -> Api<K>,
         selectors: ListParams,
     ) -> Result<Vec<K>, Failure> {
-        let (mut objects, mut page_params) = (Vec::new(), selectors.limit(PAGE_OBJECTS));
+        self.list_as(api, selectors, |object| object).await
+    }
+
+    /// The same, but only one page of whole objects is in memory at a time.
+    pub async fn list_as<K: Clone + DeserializeOwned + Debug, T>(
+        &self,
+        api: impl Fn(Client) -> Api<K>,
+        selectors: ListParams,
+        mut keep: impl FnMut(K) -> T,
+    ) -> Result<Vec<T>, Failure> {
+        let (mut objects, mut page_params) =
+            (Vec::new(), ListParams { limit: selectors.limit.or(Some(PAGE_OBJECTS)), ..selectors });
         loop {
             let Some(page) = self.call_or(&[410], async |client| api(client).list(&page_params).await).await? else {
                 // The token has expired.
                 (objects, page_params.continue_token) = (Vec::new(), None);
                 continue;
             };
-            objects.extend(page.items);
+            objects.extend(page.items.into_iter().map(&mut keep));
             page_params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if page_params.continue_token.is_none() {
                 return Ok(objects);

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::api::{ApiBackoff, ApiError};
 use super::identity::{ClusterIdentity, IdentityStore, Route};
 use super::kubeconfig::{Config, Reader};
+use super::node::NodeWatch;
 use super::{Cluster, Observer, Source};
 use crate::engine::Failure;
 use crate::host::Environment;
@@ -45,7 +46,8 @@ pub struct Session {
     turn: Cell<usize>,
     client: RefCell<Option<Client>>,
     /// It belongs to no run, and so follows its kubeconfig to whatever cluster.
-    is_standing: bool,
+    pub(super) is_standing: bool,
+    pub(super) node_watch: tokio::sync::Mutex<Option<NodeWatch>>,
 }
 
 impl Sessions {
@@ -129,6 +131,7 @@ impl Session {
             turn,
             client,
             is_standing: false,
+            node_watch: Default::default(),
         }
     }
 

@@ -61,6 +61,13 @@ pub struct Goal {
     nodes_only: bool,
     #[serde(default)]
     allow_downgrade: bool,
+    /// False leaves the nodes' labels out, which on thousands of nodes are too much for a template.
+    #[serde(default = "with_labels")]
+    labels: bool,
+}
+
+fn with_labels() -> bool {
+    true
 }
 
 /// The versions of the API servers.
@@ -103,11 +110,12 @@ impl Plan {
 
 impl Cluster<'_> {
     pub async fn plan_upgrade(&self, goal: &Goal, host: &crate::host::Facts) -> Result<Plan, Failure> {
-        let mut nodes: Vec<Facts> = self.nodes("").await?.iter().map(|node| Facts::of(node, host)).collect();
+        let mut nodes =
+            if goal.labels { self.node_facts("", host).await? } else { self.brief_facts(&[], host).await? };
         nodes.iter_mut().for_each(|node| node.control_plane |= goal.masters.contains(&node.name));
         let selected: HashSet<String> = match goal.selector.as_str() {
             "" => nodes.iter().map(|node| node.uid.clone()).collect(),
-            selector => self.nodes(selector).await?.into_iter().filter_map(|node| node.metadata.uid).collect(),
+            selector => self.nodes_as(selector, |node| node.metadata.uid).await?.into_iter().flatten().collect(),
         };
         if selected.is_empty() {
             return Err(Failure::permanent(format!("no Node has the labels `{}`", goal.selector)));

@@ -1,9 +1,8 @@
 //! The one transition function.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
+use super::output::Held;
 use super::run::{Cancel, UnwindCause};
 use super::time::Deadline;
 use super::unit::{Fatal, Progress, Undone};
@@ -176,7 +175,7 @@ impl Run {
             Event::AttemptSucceeded { output, secrets, undoable_child, has_not_acted } => {
                 unit.failure = None;
                 unit.may_have_acted = !has_not_acted || unit.may_have_acted_before;
-                self.take_outcome(id, output, secrets, undoable_child.as_ref());
+                self.take_outcome(id, *seq, output, secrets, undoable_child.as_ref());
                 self.end(id, Progress::Succeeded, at);
             }
             Event::AttemptFailed { error, code, output, secrets, undoable_child, retry_in_ms, has_not_acted } => {
@@ -185,7 +184,7 @@ impl Run {
                 if *has_not_acted {
                     self.take_back_attempt(id);
                 }
-                self.take_outcome(id, output, secrets, undoable_child.as_ref());
+                self.take_outcome(id, *seq, output, secrets, undoable_child.as_ref());
                 match retry_in_ms {
                     Some(delay_ms) => {
                         self.move_to(id, Progress::Delayed);
@@ -261,7 +260,14 @@ impl Run {
         self.begun.retain(|&begun| begun != id);
     }
 
-    fn take_outcome(&mut self, id: UnitId, output: &Value, secrets: &References, undoable_child: Option<&String>) {
+    fn take_outcome(
+        &mut self,
+        id: UnitId,
+        seq: u64,
+        output: &Value,
+        secrets: &References,
+        undoable_child: Option<&String>,
+    ) {
         self.has_secrets |= !secrets.is_empty();
         let unit = &mut self.units[id];
         unit.interruptions = 0;
@@ -273,20 +279,22 @@ impl Run {
             unit.undoable_children.0.push(key.clone());
         }
         if !unit.keeps_output {
-            (unit.output, unit.secrets) = (Arc::new(output.clone()), secrets.clone());
+            (unit.output, unit.secrets) = (output.into(), secrets.clone());
+            let held = Held { step: unit.step, seq, output: unit.output.clone() };
+            self.hold(held);
         }
     }
 
     fn gather_outputs(&mut self, id: UnitId) {
         if let Some(group) = &self.units[id].group {
-            let outputs = group.members.iter().map(|&member| Value::clone(&self.units[member].output)).collect();
+            let outputs = group.members.iter().map(|&member| self.units[member].output.clone()).collect();
             let mut secrets = References::default();
             group
                 .members
                 .iter()
                 .zip(0..)
                 .for_each(|(&member, place)| secrets.add_under(place, &self.units[member].secrets));
-            (self.units[id].output, self.units[id].secrets) = (Arc::new(outputs), secrets);
+            (self.units[id].output, self.units[id].secrets) = (outputs, secrets);
         }
     }
 

@@ -209,7 +209,8 @@ impl Run {
         };
         recount(&mut group.tally.in_flight, Progress::is_in_window);
         let tried = self.step(list).spec.pace.as_ref().and_then(|pace| pace.tried.as_ref());
-        let counts = unit.progress == Progress::Succeeded && tried.is_none_or(|field| unit.output[field] != false);
+        let has_tried = |field: &String| unit.output.value().unwrap_or_default()[field] != false;
+        let counts = unit.progress == Progress::Succeeded && tried.is_none_or(has_tried);
         match counts {
             true => group.succeeded.insert(member),
             false => group.succeeded.remove(&member),

@@ -47,6 +47,11 @@ impl Located {
         self.path.strip_prefix(step).is_some_and(|rest| rest.starts_with('['))
     }
 
+    /// The first item on the path, if that begins with this call.
+    pub fn item_under(&self, call: &str) -> Option<&str> {
+        Some(self.path.strip_prefix(call)?.strip_prefix('/')?.split_once('[')?.1.split_once(']')?.0)
+    }
+
     /// Names the innermost run. On another machine it is the one that was called, since a person can reach that from here.
     pub fn in_run(self, run: &str, workflow: &str, machine: Option<&str>) -> Self {
         let workflow = workflow.rsplit(['/', '\\']).next().unwrap_or(workflow);

@@ -1,11 +1,14 @@
 //! The state of a run, as its records so far leave it.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use super::event::Rewind;
+use super::output::{Held, OutputStore};
+use super::parsed::Queue;
 use super::scope::StepsVariable;
 use super::unit::{Fatal, Item, Unit};
 use super::unknowns::Unknowns;
@@ -19,7 +22,7 @@ use crate::workflow::{Object, Phase, Step, StepIndex, Workflow, params};
 pub struct Origin {
     pub id: Uuid,
     pub workflow: Arc<Workflow>,
-    pub params: Object,
+    pub params: Arc<Object>,
     pub secrets: References,
     pub host_name: String,
     pub host_os: Os,
@@ -51,6 +54,10 @@ pub struct Run {
     pub(super) unknowns: Unknowns,
     pub(super) units: Vec<Unit>,
     pub(super) item_units: HashMap<(StepIndex, String), UnitId>,
+    pub(super) held_outputs: Queue<Held>,
+    pub(super) output_store: OnceCell<Arc<dyn OutputStore>>,
+    /// For each step, whether an undo or a `finally` step reads its output.
+    pub(super) read_in_unwinding: OnceCell<Vec<bool>>,
 
     pub(super) seq: u64,
     pub(super) started: Timestamp,
@@ -102,6 +109,9 @@ impl Run {
             origin,
             unknowns: Unknowns::default(),
             item_units: HashMap::new(),
+            held_outputs: Queue::new(),
+            output_store: OnceCell::new(),
+            read_in_unwinding: OnceCell::new(),
             seq: 0,
             started: Timestamp::default(),
             last: Now::default(),

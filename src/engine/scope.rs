@@ -1,20 +1,21 @@
 //! What templates can see of a run, built without copying what they do not read.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use minijinja::value::{Enumerator, Object as Lookup};
 use serde_json::{Value, json};
 
+use super::parsed::Parsed;
 use super::run::UnwindCause;
 use super::unit::Progress;
-use super::{Derived, Entry, Event, MASKED, Reference, References, Run, Source, State, UnitId, Unmasked};
+use super::{Derived, Entry, Event, MASKED, Output, Reference, References, Run, Source, State, UnitId, Unmasked};
 use crate::limits::OUTPUT_BYTES_MAX;
 use crate::workflow::definition::Guard;
 use crate::workflow::params::in_arguments;
 use crate::workflow::reads::{Reads, covers};
 use crate::workflow::template::{self, Scope, Usable, Variable};
-use crate::workflow::{ActionKind, Fault, HumanDuration, Object, Phase, Workflow};
+use crate::workflow::{ActionKind, Fault, HumanDuration, Object, Phase, StepIndex, Workflow};
 
 /// The value of each secret parameter, or why it could not be read.
 pub type Secrets = BTreeMap<String, Result<String, String>>;
@@ -50,10 +51,11 @@ pub(super) struct StepsVariable {
 #[derive(Debug, Clone, Default)]
 struct Cell {
     state: State,
-    output: Arc<Value>,
+    output: Output,
     secrets: References,
     error: String,
-    converted: OnceLock<Variable>,
+    /// For an output that has secrets, with those put back.
+    revealed: Option<Parsed>,
 }
 
 impl StepsVariable {
@@ -62,13 +64,26 @@ impl StepsVariable {
     }
 }
 
-impl Cell {
-    fn variable(&self, secrets: &References) -> Variable {
-        template::map([
-            ("state", Ok(self.state.as_str().into())),
-            ("output", secrets.reveal(&self.output, output_variable)),
-            ("error", Ok((&self.error).into())),
-        ])
+/// One step's entry of `steps`. Its output is parsed only if that is read.
+#[derive(Debug)]
+struct OneStep(Arc<StepsVariable>, StepIndex, View);
+
+impl Lookup for OneStep {
+    fn get_value(self: &Arc<Self>, key: &Variable) -> Option<Variable> {
+        let Cell { state, output, secrets, error, revealed } = &self.0.cells[self.1];
+        Some(match key.as_str()? {
+            "state" => state.as_str().into(),
+            "output" => template::meet(match revealed.as_ref().filter(|_| self.2 == View::Unmasked) {
+                Some(parsed) => parsed.get_or(output.bytes(), || secrets.reveal(&output.value()?, copy_of_output)),
+                None => output.variable(),
+            }),
+            "error" => error.into(),
+            _ => return None,
+        })
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Str(&["state", "output", "error"])
     }
 }
 
@@ -84,11 +99,7 @@ struct Steps(Arc<StepsVariable>, View);
 
 impl Lookup for Steps {
     fn get_value(self: &Arc<Self>, id: &Variable) -> Option<Variable> {
-        let cell = &self.0.cells[self.0.workflow.find(id.as_str()?)?];
-        if self.1 == View::Masked && !cell.secrets.is_empty() {
-            return Some(cell.variable(&References::default()));
-        }
-        Some(cell.converted.get_or_init(|| cell.variable(&cell.secrets)).clone())
+        Some(Variable::from_object(OneStep(self.0.clone(), self.0.workflow.find(id.as_str()?)?, self.1)))
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
@@ -96,22 +107,29 @@ impl Lookup for Steps {
     }
 }
 
+/// The field by which a command's output says that it is not whole.
+pub(super) const CUT: &str = "stdout_cut";
+
 pub(super) fn is_cut(output: &Object) -> bool {
-    output.get("stdout_cut") == Some(&Value::Bool(true))
+    output.get(CUT) == Some(&Value::Bool(true))
 }
 
 /// Half of a command's output must not pass for all of it.
-fn output_variable(output: &Value) -> Variable {
+pub(super) fn output_variable(output: Value) -> Variable {
     match output {
-        Value::Array(items) => items.iter().map(output_variable).collect(),
-        Value::Object(fields) if is_cut(fields) => {
+        Value::Array(items) => items.into_iter().map(output_variable).collect(),
+        Value::Object(fields) if is_cut(&fields) => {
             let limit = OUTPUT_BYTES_MAX >> 20;
             let cut = Err(format!("stdout was cut at the limit of {limit} MiB; write it to a file instead"));
             let fields = fields.iter().map(|(key, value)| (key.as_str(), Ok(template::variable(value))));
             template::map(fields.chain([("stdout", cut.clone()), ("json", cut)]))
         }
-        other => template::variable(other),
+        other => template::into_variable(other),
     }
+}
+
+fn copy_of_output(output: &Value) -> Variable {
+    output_variable(output.clone())
 }
 
 impl Run {
@@ -220,9 +238,7 @@ impl Run {
                 (Some(Ok(secret)), _) if view == View::Masked && !secret.is_empty() => Ok(MASKED.into()),
                 (Some(Ok(secret)), _) => Ok(secret.into()),
                 (Some(Err(reason)), _) => Err(reason.clone()),
-                (None, inside) if view == View::Unmasked && !inside.is_empty() => {
-                    inside.reveal(stored, output_variable)
-                }
+                (None, inside) if view == View::Unmasked && !inside.is_empty() => inside.reveal(stored, copy_of_output),
                 (None, _) => Ok(self.params.get_attr(name).unwrap_or_default()),
             };
             (name.as_str(), value)
@@ -234,7 +250,7 @@ impl Run {
     }
 
     pub(super) fn scope_with_output(&self, unit: UnitId, output: &Value, secrets: &References) -> Scope {
-        self.build_scope(Some(unit), &Secrets::new(), View::Unmasked, Some(secrets.reveal(output, output_variable)))
+        self.build_scope(Some(unit), &Secrets::new(), View::Unmasked, Some(secrets.reveal(output, copy_of_output)))
     }
 
     fn build_scope(&self, unit: Option<UnitId>, secrets: &Secrets, view: View, output: Option<Usable>) -> Scope {
@@ -265,8 +281,8 @@ impl Run {
             ("host", template::variable(&host)),
         ];
         let item = item.map(|item| match view {
-            View::Unmasked => ("item", item.secrets.reveal(&item.value, template::variable)),
-            View::Masked => ("item", Ok(template::variable(&item.value))),
+            View::Unmasked => ("item", item.value.value().and_then(|it| item.secrets.reveal(&it, template::variable))),
+            View::Masked => ("item", item.value.value().map(template::into_variable)),
         });
         let output = output.map(|output| ("output", output));
         let variables = always.into_iter().map(|(name, value)| (name, Ok(value))).chain(item).chain(output);
@@ -299,7 +315,8 @@ impl Run {
     pub(super) fn publish(&mut self, unit: UnitId) {
         let error = self.unit(unit).error.unwrap_or_default().to_owned();
         let (output, secrets) = (self.units[unit].output.clone(), self.units[unit].secrets.clone());
-        let cell = Cell { state: self.unit_state(unit), output, secrets, error, converted: OnceLock::new() };
+        let revealed = (!secrets.is_empty()).then(Parsed::default);
+        let cell = Cell { state: self.unit_state(unit), output, secrets, error, revealed };
         if let Some(slot) = Arc::make_mut(&mut self.steps_variable).cells.get_mut(unit) {
             *slot = cell;
         }

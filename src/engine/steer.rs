@@ -10,7 +10,7 @@ use crate::workflow::{Object, Phase, Step, params};
 
 impl Run {
     fn set_params(&mut self, params: Object) {
-        self.origin.params.extend(params);
+        std::sync::Arc::make_mut(&mut self.origin.params).extend(params);
         self.params = params::variable(&self.workflow().definition.params, &self.origin.params);
     }
 

@@ -1,13 +1,12 @@
 //! The state of one thing that runs: a step, or one item of a step.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::list::Group;
 use super::time::Deadline;
-use super::{BootId, Interruption, Now, References, Timestamp, Wait};
+use super::{BootId, Interruption, Now, Output, References, Timestamp, Wait};
 use crate::limits::NAME_BYTES_MAX;
 use crate::workflow::{ExitCode, StepIndex};
 
@@ -62,10 +61,10 @@ impl Progress {
 }
 
 /// One element of a `for_each`, with the label that names it in `id[item]`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct Item {
     pub label: String,
-    pub value: Value,
+    pub value: Output,
     pub secrets: References,
 }
 
@@ -133,7 +132,7 @@ pub(super) struct Unit {
     pub started_while_halting: bool,
     pub reboot_requested: bool,
 
-    pub output: Arc<Value>,
+    pub output: Output,
     pub secrets: References,
     /// A step that is redone keeps its first output.
     pub keeps_output: bool,
@@ -163,7 +162,7 @@ pub fn label_items(values: &[Value]) -> Vec<Item> {
         while !taken.insert(label.clone()) {
             label = format!("{label}#{position}");
         }
-        Item { label, value: value.clone(), secrets: References::default() }
+        Item { label, value: value.into(), secrets: References::default() }
     });
     labelled.collect()
 }

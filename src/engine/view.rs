@@ -1,11 +1,10 @@
 //! Questions that the runner and the reports ask of a run.
 
 use serde::{Serialize, Serializer};
-use serde_json::Value;
 
 use super::run::UnwindCause;
 use super::unit::{Progress, Undone, Unit};
-use super::{Ending, Now, Pause, Run, Timestamp, UnitId, Verdict, Wait};
+use super::{Ending, Now, Output, Pause, Run, Timestamp, UnitId, Verdict, Wait};
 use crate::workflow::Phase;
 use crate::workflow::definition::OnInterrupt;
 
@@ -69,7 +68,7 @@ pub struct UnitView<'a> {
     /// The latest attempt follows one that has no outcome.
     pub takes_over: bool,
     pub generation: u32,
-    pub output: &'a Value,
+    pub output: &'a Output,
     pub error: Option<&'a str>,
     pub wait: Option<&'a Wait>,
     /// The end of its wait, or of its retry delay.

@@ -79,14 +79,14 @@ pub async fn read(cluster: &Cluster<'_>, selector: &str) -> Result<Vec<NodeLine>
             last_runs.insert(run.spec.node.clone(), run);
         }
     }
-    let line = |node: &Node| {
+    let mut line = |node: &Node| {
         let name = node.name_any();
         let agent: Option<Announcement> = Announcement::among(node.annotations());
         let last_heard = agent.as_ref().and_then(|agent| read_time(&agent.at)).max(heard.remove(&name).flatten());
         let last_run = last_runs.remove(&name).map(RunLine::from);
         NodeLine { state: state_of(node), agent, last_heard, answers: None, last_run, name }
     };
-    Ok(cluster.nodes(selector).await?.iter().map(line).collect())
+    cluster.nodes_as(selector, |node| line(&node)).await
 }
 
 pub async fn ping(cluster: &Cluster<'_>, nodes: &mut [NodeLine]) -> Result<(), Failure> {
@@ -115,7 +115,7 @@ pub fn page(nodes: &[NodeLine], now: Timestamp) -> String {
                 |fault| format!("nothing: {fault}"),
             )
         });
-        let result = last_run.as_ref().map(|run| format!("{} {}", run.workflow, run.state()));
+        let result = last_run.as_ref().map(|run| format!("{} {}", run.title(), run.state()));
         [
             name.clone(),
             (*state).to_owned(),

@@ -4,6 +4,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 
+use super::policy::POLICY_LABEL;
 use super::rollout::order::target_of;
 use super::rollout::record::{ERROR, ROLLOUT_LABEL, Record, STAGE_LABEL, Stage};
 use crate::cluster::Cluster;
@@ -51,6 +52,8 @@ pub struct RunLine {
     status: NodeRunStatus,
     #[serde(skip)]
     is_called_off: bool,
+    #[serde(skip)]
+    only_prepares: bool,
 }
 
 impl From<NodeRun> for RunLine {
@@ -58,6 +61,7 @@ impl From<NodeRun> for RunLine {
         let named = run.spec.params.get("node").and_then(|name| name.as_str());
         Self {
             is_called_off: run.is_called_off(),
+            only_prepares: run.spec.params.get("stage").is_some_and(|stage| stage == "prepare"),
             name: run.name_any(),
             target: named.unwrap_or(target_of(&run)).to_owned(),
             rollout: run.labels().get(ROLLOUT_LABEL).cloned(),
@@ -73,6 +77,11 @@ impl From<NodeRun> for RunLine {
 }
 
 impl RunLine {
+    /// Its workflow, so that one that has only prepared does not pass for the work.
+    pub fn title(&self) -> String {
+        format!("{}{}", self.workflow, if self.only_prepares { " (prepare)" } else { "" })
+    }
+
     /// A node that has not come back has failed, whatever its run says.
     pub fn state(&self) -> &str {
         match (self.stage.as_deref(), self.status.state.as_deref()) {
@@ -106,7 +115,7 @@ impl RunLine {
         let facts = [
             ("NodeRun", Some(name.clone())),
             ("Node", Some(self.node.clone())),
-            ("Workflow", Some(self.workflow.clone())),
+            ("Workflow", Some(self.title())),
             ("Digest", status.digest.clone()),
             ("By", Some(self.created_by.clone())),
             ("Stage", self.stage.clone()),
@@ -164,6 +173,12 @@ impl Overview {
             }
         };
         let is_behind = only.is_some() && rollouts.iter().any(|rollout| is_behind(rollout, &runs));
+        // One that only prepares for a policy has no stage to say that it is done with.
+        let has_prepared = |run: &NodeRun| {
+            let has_succeeded = run.status.as_ref().is_some_and(|status| status.exit_code == Some(0));
+            has_succeeded && run.labels().contains_key(POLICY_LABEL) && !run.labels().contains_key(STAGE_LABEL)
+        };
+        runs.retain(|run| !(filter.is_empty() && has_prepared(run)));
         rollouts.sort_by_key(|rollout| std::cmp::Reverse(rollout.creation_timestamp()));
         runs.sort_by_key(|run| std::cmp::Reverse(run.creation_timestamp()));
         let of_rollout = |rollout: NodeRollout| RolloutLine {
@@ -229,12 +244,13 @@ impl Overview {
                 note,
             ]
         });
-        let runs = self.runs.iter().map(
-            |RunLine { name, node, workflow, stage, error, status, created, created_by, .. }| {
+        let runs =
+            self.runs.iter().map(|run @ RunLine { name, node, stage, error, status, created, created_by, .. }| {
+                let title = run.title();
                 let cells = [
                     Some(name),
                     Some(node),
-                    Some(workflow),
+                    Some(&title),
                     stage.as_ref(),
                     status.state.as_ref(),
                     status.step.as_ref(),
@@ -243,8 +259,7 @@ impl Overview {
                     error.as_ref().or(status.waiting_on.as_ref()),
                 ];
                 cells.map(|cell| cell.cloned().unwrap_or_default())
-            },
-        );
+            });
         let of_rollouts = ["ROLLOUT", "WORKFLOW", "STATE", "DONE", "IN FLIGHT", "FAILED", "BY", "NOTE"];
         let of_runs = ["NODERUN", "NODE", "WORKFLOW", "STAGE", "STATE", "STEP", "CREATED", "BY", "NOTE"];
         let tables = [(self.rollouts.len(), table(of_rollouts, rollouts)), (self.runs.len(), table(of_runs, runs))];

@@ -1,6 +1,6 @@
 //! Whether a node may go down now. Nothing here does I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use kube::core::SelectorExt;
 use serde::{Deserialize, Serialize};
@@ -8,25 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::budget::{Budget, Rules};
 use super::selector;
 use crate::cluster::etcd::quorum;
+pub use crate::cluster::node::NodeState;
 use crate::cluster::node::{Facts, check_group_label};
 use crate::cluster::resources::PodBlocker;
 use crate::cluster::servers::{Server, check_is_not_the_last};
 use crate::cluster::some_of;
 use crate::engine::{Failure, Timestamp};
 use crate::workflow::{ExitCode, Schedule, Share};
-
-/// What the gate needs to know of a Node.
-#[derive(Debug, Clone, Default)]
-pub struct NodeState {
-    pub name: String,
-    pub uid: String,
-    pub labels: BTreeMap<String, String>,
-    /// It is not Ready, lacks its network, is being deleted, or has been left down by a run that failed.
-    pub is_broken: bool,
-    pub is_cordoned: bool,
-    /// The run whose cordon it is.
-    pub cordoned_by: Option<String>,
-}
 
 impl NodeState {
     /// For whatever reason. `claimed` has the UIDs of the nodes that runs hold.

@@ -10,29 +10,14 @@ use kube::{Api, CustomResourceExt, ResourceExt};
 
 use super::decide::{BudgetState, Claim, ClusterState, ControlPlane, Counted, NodeState, RunLimit, Terms};
 use super::etcd::Route;
-use super::{Budget, Gate};
+use super::{Budget, Gate, selector};
 use crate::cluster::lease::{self, Kind, LIMIT, NODE_UID};
-use crate::cluster::node::{
-    Facts, control_plane_roles, cordoned_by, has_control_plane_role, is_cordoned, is_left_down, is_up,
-};
+use crate::cluster::node::{Facts, control_plane_roles, has_control_plane_role};
 use crate::cluster::resources::NodeBudget;
 use crate::engine::{Failure, Timestamp};
 
 /// On a Lease that only notes that a node was taken down, for a budget's rate.
 pub(super) const BUDGET_UID: &str = "nodesaga.io/budget-uid";
-
-impl From<&Node> for NodeState {
-    fn from(node: &Node) -> Self {
-        Self {
-            name: node.name_any(),
-            uid: node.uid().unwrap_or_default(),
-            labels: node.labels().clone(),
-            is_broken: !is_up(node) || node.metadata.deletion_timestamp.is_some() || is_left_down(node),
-            is_cordoned: is_cordoned(node),
-            cordoned_by: cordoned_by(node).cloned(),
-        }
-    }
-}
 
 impl Claim {
     pub fn of(slot: &Lease, node: NodeState) -> Self {
@@ -93,7 +78,8 @@ impl Gate<'_> {
         Ok(BudgetState { budget, nodes, lately_taken, blocker })
     }
 
-    /// The Nodes are read after `leases`, so one whose claim has just gone is seen as its run has left it.
+    /// The Nodes are read after `leases`, so one whose claim has just gone is seen as its run has left it. A watch may still
+    /// show it as down, and a run that leaves it down keeps its claim.
     pub(super) async fn observe(
         &self,
         node: &Node,
@@ -103,7 +89,7 @@ impl Gate<'_> {
     ) -> Result<ClusterState, Failure> {
         let (name, mut states) = (node.name_any(), Vec::new());
         for budget in budgets {
-            let nodes = self.cluster.nodes(&budget.selector.to_string()).await?.iter().map(NodeState::from).collect();
+            let nodes = self.selected(&budget.selector.to_string(), node).await?;
             states.push(self.budget_state(budget.clone(), nodes, Some(&name)).await?);
         }
         let of_others = |kind: Kind| {
@@ -116,11 +102,11 @@ impl Gate<'_> {
             })
         };
         let selected = match terms.counted {
-            Counted::DownNodes(_) => self.cluster.nodes(&terms.limit.selector).await?,
+            Counted::DownNodes(_) => self.selected(&terms.limit.selector, node).await?,
             _ => Vec::new(),
         };
         Ok(ClusterState {
-            selected: selected.iter().map(NodeState::from).collect(),
+            selected,
             claims: self.with_their_nodes(of_others(Kind::Slot).collect(), &terms.limit, &states).await?,
             budgets: states,
             blocker: self.blocking_pod(&terms.pod_blockers, &name).await,
@@ -130,6 +116,11 @@ impl Gate<'_> {
             },
             now: self.host.now().time,
         })
+    }
+
+    async fn selected(&self, labels: &str, asking: &Node) -> Result<Vec<NodeState>, Failure> {
+        let matches = selector::parse(labels).map(|selector| move |node: &NodeState| selector.matches(&node.labels));
+        self.cluster.node_states(labels, matches, asking).await
     }
 
     async fn with_their_nodes(

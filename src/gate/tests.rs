@@ -25,7 +25,7 @@ fn node(text: &str) -> NodeState {
     NodeState {
         name: name.into(),
         uid: name.into(),
-        labels: labels.into(),
+        labels: std::rc::Rc::new(labels.into()),
         is_broken,
         is_cordoned,
         ..NodeState::default()

@@ -14,7 +14,7 @@ use crate::host::{os, simulation, sync_folder};
 use crate::limits::JOURNAL_RESERVE_BYTES;
 
 /// All that is opened by a fixed name. The folder may have other things in it.
-const OWN_FILES: [&str; 22] = [
+const OWN_FILES: [&str; 24] = [
     "journal.db",
     "journal.db-wal",
     "journal.db-shm",
@@ -32,9 +32,11 @@ const OWN_FILES: [&str; 22] = [
     "clusters",
     "drafts",
     "holds",
-    "hooks",
+    "node-workflows",
     "noderuns",
     "replaced-tasks",
+    "reserve",
+    "scratch",
     "snapshots",
     "start-types",
 ];

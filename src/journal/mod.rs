@@ -7,6 +7,7 @@ mod inbox;
 mod last_commit;
 mod open;
 mod origin;
+mod outputs;
 mod prune;
 mod runs;
 pub mod trace;
@@ -22,6 +23,7 @@ use crate::host::simulation::{ClockPause, pause_clock};
 use last_commit::LastCommit;
 
 pub use error::JournalError;
+pub use events::EventRow;
 pub use folder::{FileLock, Mark, RunFolder, StateDir};
 pub use inbox::Request;
 pub use origin::Origin;

@@ -1,11 +1,12 @@
 //! Opening, checking and closing the journal.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::{fs, io};
 
-use sqlx::migrate::Migrator;
+use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, SqliteConnection};
+use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqliteConnection};
 use tokio::sync::Mutex;
 
 use super::last_commit::{LastCommit, check_reaches};
@@ -15,18 +16,24 @@ use crate::host::simulation::{self, pause_clock};
 use crate::host::{os, sync_folder};
 use crate::limits::JOURNAL_LOCK_WAIT;
 
-static MIGRATOR: Migrator = sqlx::migrate!();
+/// Listed by hand, since `sqlx::migrate!` would have SQLite and most of sqlx compiled a second time.
+static MIGRATOR: LazyLock<Migrator> = LazyLock::new(|| {
+    let files = [
+        ("journal", include_str!("../../migrations/0001_journal.sql")),
+        ("pruned keys", include_str!("../../migrations/0002_pruned_keys.sql")),
+    ];
+    let migration = |((name, sql), version): ((&'static str, &'static str), i64)| {
+        Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+    };
+    Migrator::with_migrations(files.into_iter().zip(1..).map(migration).collect())
+});
 
 fn newest_format(migrator: &Migrator) -> i64 {
     migrator.iter().map(|migration| migration.version).max().unwrap_or(0)
 }
 
 fn options(state: &StateDir) -> SqliteConnectOptions {
-    SqliteConnectOptions::new()
-        .filename(state.journal())
-        .busy_timeout(JOURNAL_LOCK_WAIT)
-        .row_buffer_size(1024)
-        .disable_statement_logging()
+    SqliteConnectOptions::new().filename(state.journal()).busy_timeout(JOURNAL_LOCK_WAIT).disable_statement_logging()
 }
 
 /// Refuses a format after `newest` before anything else reads or changes it.
@@ -225,9 +232,6 @@ fn sibling(state: &StateDir, suffix: &str) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
-    use sqlx::SqlSafeStr;
-    use sqlx::migrate::{Migration, MigrationType};
-
     use super::*;
 
     /// A later release, whose one more migration ends with `last`.
@@ -236,6 +240,12 @@ mod tests {
         let sql = sqlx::AssertSqlSafe(format!("PRAGMA user_version = {version}; CREATE TABLE later (a); {last}"));
         let migration = Migration::new(version, "later".into(), MigrationType::Simple, sql.into_sql_str(), false);
         Migrator::with_migrations(MIGRATOR.iter().cloned().chain([migration]).collect())
+    }
+
+    #[test]
+    fn every_migration_is_listed() {
+        let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations")).unwrap();
+        assert_eq!(files.count(), MIGRATOR.iter().count());
     }
 
     #[tokio::test]

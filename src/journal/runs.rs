@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sqlx::sqlite::SqliteRow;
@@ -9,7 +10,7 @@ use sqlx::{Connection, Row, SqliteConnection};
 use uuid::Uuid;
 
 use super::last_commit::{checksum, verify};
-use super::{Journal, JournalError, Result, Retention, events, prune};
+use super::{EventRow, Journal, JournalError, Result, Retention, events, prune};
 use crate::engine::{Ending, Record, References, Timestamp};
 use crate::host::Environment;
 use crate::workflow::definition::Os;
@@ -47,7 +48,7 @@ impl Bundle {
 /// The circumstances that a run began in and keeps.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Start {
-    pub params: Object,
+    pub params: Arc<Object>,
     /// Those that a caller has put into the parameters.
     #[serde(default, skip_serializing_if = "References::is_empty")]
     pub secrets: References,
@@ -250,7 +251,7 @@ impl Journal {
             .bind(checksum(&[bundle]))
             .execute(&mut *transaction)
             .await?;
-        events::insert(&mut transaction, number, std::slice::from_ref(first)).await?;
+        events::insert(&mut transaction, number, &[EventRow::of(first)?]).await?;
         let pruned = if run.parent.is_none() {
             prune::delete(&mut transaction, Retention::DEFAULT, &first.at, PRUNED_PER_START).await?
         } else {
@@ -287,12 +288,18 @@ impl Journal {
 
     /// Whether the run has this lock, or one of its callers has.
     pub async fn is_held_for(&self, lock: &str, run: &RunRow) -> Result<bool> {
-        let (holders, mut member) = (self.select(HOLDERS, lock).await?, run.clone());
-        while member.lock != lock && holders.iter().all(|holder| holder.id != member.id) {
-            let Some(caller) = self.unfinished_caller(&member).await? else { return Ok(false) };
-            member = caller;
-        }
-        Ok(true)
+        // No row is read whole, since the parameters of a rollout have all of its nodes.
+        let query = sqlx::query_scalar(concat!(
+            "WITH RECURSIVE line (parent, lock, ended_us) AS (
+                 SELECT parent, lock, ended_us FROM runs WHERE id = ?2
+                 UNION ALL SELECT runs.parent, runs.lock, NULL FROM runs JOIN line ON runs.id = line.parent
+                 WHERE runs.ended_us IS NULL)
+             SELECT EXISTS (SELECT 1 FROM line WHERE ended_us IS NULL AND ",
+            locks_clash!("lock", "?1"),
+            ")"
+        ));
+        let query = query.bind(lock).bind(run.id.to_string());
+        Ok(run.lock == lock || query.fetch_one(&mut *self.connection().await).await?)
     }
 
     pub async fn holder(&self, lock: &str) -> Result<Option<RunRow>> {
@@ -360,7 +367,7 @@ impl Journal {
         let statement = "UPDATE runs SET ended_us = NULL, ended_boot = NULL, ending = NULL, ending_checksum = NULL,
                          start = ?, checksum = ? WHERE number = ?";
         sqlx::query(statement).bind(start).bind(sum).bind(run.number).execute(&mut *transaction).await?;
-        events::insert(&mut transaction, run.number, std::slice::from_ref(record)).await?;
+        events::insert(&mut transaction, run.number, &[EventRow::of(record)?]).await?;
         transaction.commit().await?;
         self.last_commit.note(run.number, record.seq);
         Ok(None)

@@ -143,9 +143,7 @@ impl Maintenance<'_> {
                 .set_metadata(node, true, "annotations", &[(REASON.to_owned(), Some(reason.clone()))].into())
                 .await?;
             self.tell(NewEvent::warning("LeftDown", reason)).await;
-            tracing::warn!(
-                "{node} stays cordoned; once it is well, `retry` the run to do its work again, or `kubectl uncordon {node}` to leave it as it is"
-            );
+            tracing::warn!("{node} is left down, so it stays cordoned");
         }
         match found.as_ref().is_some_and(is_cordoned) {
             true => cluster.abandon_leases(node, run).await?,

@@ -1,11 +1,12 @@
 //! The status of a run. Its fields are the JSON that `status -o json` prints.
 
+use std::sync::Arc;
+
 use serde::Serialize;
-use serde_json::Value;
 use uuid::Uuid;
 
 use super::logs;
-use crate::engine::{ListProgress, Located, Now, Run, State, Timestamp, UnitId, Wait};
+use crate::engine::{ListProgress, Located, Now, Output, Run, State, Timestamp, UnitId, Wait};
 use crate::journal::{Journal, JournalError, Origin, RunFolder, RunRow, StateDir};
 use crate::workflow::{ExitCode, Object, Phase};
 
@@ -26,7 +27,7 @@ pub struct RunStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_by: Option<Origin>,
     pub ended: Option<Timestamp>,
-    pub params: Object,
+    pub params: Arc<Object>,
     pub outputs: Object,
     /// JSON pointers to the outputs that had a secret.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -67,7 +68,7 @@ pub struct StepStatus {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub to_be_skipped: bool,
     pub attempts: u32,
-    pub output: Value,
+    pub output: Output,
     pub error: Option<String>,
     pub duration_ms: Option<u64>,
     /// For a `for_each`: how many of its items have ended, and how many there are.
@@ -166,8 +167,16 @@ impl RunStatus {
 
     /// What a person is to do next. `program` is what precedes a subcommand.
     pub fn next_move(&self, program: &str) -> Option<String> {
-        let first = if self.has_failed_undo() { "repair the node by hand, and then run " } else { "" };
-        self.next.as_ref().map(|next| format!("{first}{program} {next}"))
+        let command = format!("{program} {}", self.next.as_ref()?);
+        let located = Located::read(self.error.as_deref().unwrap_or_default());
+        Some(match (self.workflow.as_str(), located.item_under("rollout")) {
+            _ if !self.has_failed_undo() => command,
+            ("rolling-reboot", Some(node)) => format!(
+                "repair {node}, and then run {command}\nThat reboots {node} again, unless you first run kubectl uncordon {node}."
+            ),
+            ("cluster-upgrade", Some(node)) => format!("repair {node}, and then run {command}"),
+            _ => format!("repair the node by hand, and then run {command}"),
+        })
     }
 
     pub fn of_row(row: &RunRow) -> Self {

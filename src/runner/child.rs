@@ -191,7 +191,7 @@ impl ChildCaller {
         if cx.is_given_a_secret {
             binder.take_passwords();
         }
-        let params = binder.take_map(&Node::from(&Value::Object(with.params.clone()))).and_then(|()| binder.finish());
+        let params = binder.take_map(&Node::from(&with.params)).and_then(|()| binder.finish());
         let mut params = params.map_err(|fault| fault.in_file(&with.workflow))?;
         let Definition { params: declared, lock, .. } = &bundle.workflow.definition;
         let is_a_path = |name: &String| declared.get(name).is_some_and(|param| param.kind == ParamType::Secret);
@@ -285,6 +285,8 @@ impl Caller for ChildCaller {
                     return Ok(Err(outcome));
                 }
             };
+            // The child has its own, and those of a rollout are large.
+            drop(with);
             let (to_child, is_paused, mut halt) =
                 (driver.to_self.clone(), driver.caller_is_paused.clone(), self.halt.clone());
             let pass_on_halts = async {

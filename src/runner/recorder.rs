@@ -3,13 +3,14 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use serde_json::Value;
 use tracing::warn;
 
 use super::progress::announce_in;
 use super::{RunError, Runner, delay};
 use crate::actions::Mask;
 use crate::engine::{Ending, Entry, Event, Interruption, Outcome, Record, Returned, Run, UnitId, Verdict};
-use crate::journal::{JournalError, Mark, RunRow};
+use crate::journal::{EventRow, JournalError, Mark, RunRow};
 use crate::workflow::{ExitCode, HumanDuration, Phase};
 
 /// How a run meets a journal that fails.
@@ -41,7 +42,9 @@ pub struct Recorder {
     pub run: Run,
     pub fallback: Fallback,
     pub mask: Rc<Mask>,
-    uncommitted: Vec<Record>,
+    uncommitted: Vec<EventRow>,
+    /// The same records for their progress lines, without outputs and items.
+    unannounced: Vec<Entry>,
     /// Attempts whose intent is among the uncommitted records, with their timeouts.
     intents: Vec<(UnitId, HumanDuration)>,
     committed_phase: Phase,
@@ -52,7 +55,19 @@ impl Recorder {
     pub fn new(runner: Rc<Runner>, row: RunRow, run: Run, fallback: Fallback) -> Self {
         let (uncommitted, intents, committed_phase) = (Vec::new(), Vec::new(), run.phase());
         let mask = runner.mask_of(row.start.root);
-        Self { runner, row, run, fallback, mask, uncommitted, intents, committed_phase, is_recording: true }
+        let unannounced = Vec::new();
+        Self {
+            runner,
+            row,
+            run,
+            fallback,
+            mask,
+            uncommitted,
+            unannounced,
+            intents,
+            committed_phase,
+            is_recording: true,
+        }
     }
 
     pub fn is_recording(&self) -> bool {
@@ -69,7 +84,8 @@ impl Recorder {
         if let (Event::AttemptStarted { timeout_ms, .. }, Some(label)) = (&record.entry.event, &record.entry.step) {
             self.intents.extend(self.run.find(label).map(|unit| (unit, HumanDuration::from_millis(*timeout_ms))));
         }
-        self.uncommitted.push(record);
+        self.uncommitted.push(EventRow::of(&record)?);
+        self.unannounced.push(without_values(record.entry));
         Ok(())
     }
 
@@ -89,7 +105,7 @@ impl Recorder {
         if self.is_recording && self.fallback.error.get().is_none() && !self.uncommitted.is_empty() {
             self.runner.at_boundary(false).await;
             match async { self.runner.journal()?.append(&self.row, &self.uncommitted).await }.await {
-                Ok(()) => self.committed_phase = self.run.phase(),
+                Ok(()) => self.note_commit()?,
                 Err(error) => self.fallback.note(error),
             }
             self.runner.at_boundary(true).await;
@@ -98,10 +114,21 @@ impl Recorder {
             self.stop_recording(&error)?;
             return Ok(None);
         }
-        for record in std::mem::take(&mut self.uncommitted) {
-            announce_in(&self.run, &self.row, &record.entry);
+        self.uncommitted.clear();
+        for entry in std::mem::take(&mut self.unannounced) {
+            announce_in(&self.run, &self.row, &entry);
         }
         Ok(Some(std::mem::take(&mut self.intents)))
+    }
+
+    fn note_commit(&mut self) -> Result<(), JournalError> {
+        self.committed_phase = self.run.phase();
+        let journal = self.runner.journal()?;
+        // One that goes forward without its journal needs all of its outputs.
+        if !self.fallback.goes_forward {
+            self.run.leave_outputs_in(|| journal.outputs_of(&self.row));
+        }
+        Ok(())
     }
 
     /// Keeps the next `resume` from unwinding a node that is already back.
@@ -142,11 +169,19 @@ impl Recorder {
         if self.fallback.goes_forward {
             return Ok(());
         }
-        self.uncommitted
-            .retain(|record| !matches!(record.entry.event, Event::AttemptStarted { .. } | Event::RunEnded(_)));
+        self.unannounced.retain(|entry| !matches!(entry.event, Event::AttemptStarted { .. } | Event::RunEnded(_)));
         for (unit, _) in std::mem::take(&mut self.intents) {
             self.conclude(unit, Outcome::Interrupted(Interruption::Withdrawn))?;
         }
         self.record(Event::JournalFailed { error: error.to_string(), phase: self.committed_phase }.into())
     }
+}
+
+fn without_values(mut entry: Entry) -> Entry {
+    match &mut entry.event {
+        Event::AttemptSucceeded { output, .. } | Event::AttemptFailed { output, .. } => *output = Value::Null,
+        Event::StepExpanded { items, .. } => items.fill(Value::Null),
+        _ => {}
+    }
+    entry
 }

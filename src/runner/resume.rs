@@ -139,7 +139,7 @@ impl Runner {
         let lock =
             self.unless_signalled(self.site.state.run(row.id).lock(patience)).await??.ok_or_else(|| busy(row))?;
         let bundle = self.journal()?.bundle(row).await?;
-        let run = self.journal()?.replay(row, bundle.workflow.clone()).await?;
+        let run = self.journal()?.replay(row, bundle.workflow.clone(), fallback.goes_forward).await?;
         Ok(Driver::new(Recorder::new(self.clone(), row.clone(), run, fallback), bundle.into(), Some(lock)))
     }
 }

@@ -1,6 +1,7 @@
 //! Opening a run again that has failed or was cancelled.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::progress::announce;
@@ -54,7 +55,7 @@ impl Runner {
         self.site.check_fit(definition, &mut params, &std::env::current_dir().unwrap_or_default())?;
 
         let mut reopened = RunRow { ending: None, ended: None, ended_boot: None, ..row.clone() };
-        reopened.start.params.extend(params.clone());
+        Arc::make_mut(&mut reopened.start.params).extend(params.clone());
         params.retain(|name, value| row.start.params.get(name) != Some(value));
         let (seq, run) = (run.seq() + 1, &mut driver.recorder.run);
         try_out_retry(run, &operator, params.clone());

@@ -22,7 +22,10 @@ const OBJECT_WAIT: HumanDuration = HumanDuration::minutes(1);
 impl Runner {
     /// A run shares it with its children, since any of them may print what another has read.
     pub(super) fn mask_of(&self, root: Uuid) -> Rc<Mask> {
-        self.masks.borrow_mut().entry(root).or_default().clone()
+        let mut masks = self.masks.borrow_mut();
+        // A process may go on to other runs for months.
+        masks.retain(|&of, mask| of == root || Rc::strong_count(mask) > 1);
+        masks.entry(root).or_default().clone()
     }
 }
 

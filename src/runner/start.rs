@@ -195,7 +195,7 @@ impl Runner {
             key: new.key.take(),
             parent: caller.map(|caller| caller.id),
             start: Start {
-                params: std::mem::take(&mut new.params),
+                params: std::mem::take(&mut new.params).into(),
                 secrets: References::default(),
                 host_name: facts.name.clone(),
                 host_os: facts.os,
@@ -253,7 +253,7 @@ impl Runner {
 }
 
 fn is_alike(other: &RunRow, workflow: &str, params: &Object) -> bool {
-    other.workflow == workflow && other.start.params == *params
+    other.workflow == workflow && *other.start.params == *params
 }
 
 /// It would do the same work on the same machine, for someone else.

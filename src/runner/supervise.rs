@@ -101,7 +101,8 @@ async fn await_startup(runner: &Runner, cx: &Attempt, mut halt: watch::Receiver<
 }
 
 fn remote_call(inputs: &Inputs) -> Option<CallWith> {
-    document::from_value::<CallWith>(inputs.with.as_ref().ok()?).ok().filter(|with| !with.node.is_empty())
+    let with = inputs.with.as_ref().ok().filter(|with| !with["node"].is_null())?;
+    document::from_value::<CallWith>(with).ok().filter(|with| !with.node.is_empty())
 }
 
 pub async fn request_reboot(driver: &Driver, unit: UnitId) -> Result<(), Failure> {

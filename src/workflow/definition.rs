@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -50,10 +51,10 @@ pub struct Definition {
     /// A run found interrupted for longer is paused until a person gives `resume RUN`. It counts from the run's
     /// last record, so make it longer than the longest step.
     pub resume_within: Option<HumanDuration>,
-    pub steps: Vec<StepDefinition>,
+    pub steps: Vec<Arc<StepDefinition>>,
     /// Steps that run however the run ends. Each runs even if another fails.
     #[serde(default)]
-    pub finally: Vec<StepDefinition>,
+    pub finally: Vec<Arc<StepDefinition>>,
     /// Templates, for a caller and for `status`.
     #[serde(default)]
     pub outputs: Object,

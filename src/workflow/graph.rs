@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -37,8 +38,8 @@ pub enum Phase {
 pub struct Step {
     pub id: String,
     pub phase: Phase,
-    /// What was written, but for `needs` and `undo`, which are resolved below.
-    pub spec: StepDefinition,
+    /// What was written. Its `needs` and its `undo` are resolved below.
+    pub spec: Arc<StepDefinition>,
     pub kind: ActionKind,
     pub default_timeout: HumanDuration,
     pub after_reboot: AfterReboot,
@@ -82,7 +83,8 @@ impl Workflow {
     pub fn compile(frozen: Frozen) -> Result<Self, StepFault> {
         let Frozen { mut definition, actions, codes, rebooting_calls } = frozen;
         let (main, finally) = (std::mem::take(&mut definition.steps), std::mem::take(&mut definition.finally));
-        let mut workflow = Self { definition, steps: Vec::new(), actions, codes, by_id: HashMap::new() };
+        let (steps, by_id) = (Vec::with_capacity(main.len()), HashMap::with_capacity(main.len()));
+        let mut workflow = Self { definition, steps, actions, codes, by_id };
         for (phase, specs) in [(Phase::Main, main), (Phase::Finally, finally)] {
             specs.into_iter().try_for_each(|spec| workflow.add(phase, spec, None))?;
         }
@@ -125,7 +127,7 @@ impl Workflow {
             .unwrap_or(ExitCode::FAILED)
     }
 
-    fn add(&mut self, phase: Phase, spec: StepDefinition, default_id: Option<String>) -> Result<(), StepFault> {
+    fn add(&mut self, phase: Phase, spec: Arc<StepDefinition>, default_id: Option<String>) -> Result<(), StepFault> {
         let step = self.steps.len();
         let refuse = |key, message: String| StepFault { step, key, fault: Fault::new(message) };
         let id = spec.id.clone().or(default_id).ok_or_else(|| refuse("id", "`id` is missing".to_owned()))?;
@@ -156,11 +158,11 @@ impl Workflow {
     }
 
     fn add_undo(&mut self, index: StepIndex) -> Result<(), StepFault> {
-        let Some(specs) = self.steps[index].spec.undo.take() else { return Ok(()) };
+        let Some(specs) = self.steps[index].spec.undo.clone() else { return Ok(()) };
         let (first, count) = (self.steps.len(), specs.0.len());
         for (spec, position) in specs.0.into_iter().zip(1..) {
             let suffix = if count == 1 { String::new() } else { format!(".{position}") };
-            self.add(Phase::Undo, spec, Some(format!("{}.undo{suffix}", self.steps[index].id)))?;
+            self.add(Phase::Undo, spec.into(), Some(format!("{}.undo{suffix}", self.steps[index].id)))?;
         }
         self.steps[index].undo = first..first + count;
         Ok(())
@@ -173,7 +175,7 @@ impl Workflow {
         with.remove("params");
         let (action, runs_alone) = (call.spec.action.clone(), call.runs_alone);
         let spec = StepDefinition { action, with, ..StepDefinition::default() };
-        self.add(Phase::Undo, spec, Some(format!("{}.undo", call.id)))?;
+        self.add(Phase::Undo, spec.into(), Some(format!("{}.undo", call.id)))?;
         (self.steps[undo].undoes_a_child, self.steps[undo].runs_alone) = (true, runs_alone);
         self.steps[index].undo = undo..undo + 1;
         Ok(())

@@ -149,7 +149,9 @@ impl<'a> Binder<'a> {
 
     /// Takes each entry of a map.
     pub fn take_map(&mut self, map: &Node) -> Result<(), Fault> {
-        map.read::<Object>()?;
+        if map.entries().is_empty() {
+            map.read::<Object>()?;
+        }
         map.entries().iter().try_for_each(|entry| {
             self.take(&entry.key, |param| param.read(&entry.value)).map_err(|fault| fault.at(entry.line))
         })

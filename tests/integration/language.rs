@@ -261,6 +261,11 @@ steps: [{id: patch, when: params.n != 'a', action: workflow.call, with: {workflo
 }
 
 #[test]
+fn an_option_that_run_lacks_leads_to_parameters() {
+    World::new().run("run rolling-reboot --delete-emptydir-data").exits(2).says("write -p delete_emptydir_data=VALUE");
+}
+
+#[test]
 fn show_describes_a_workflow() {
     let world = World::with(
         r#"description: "Mend \e[2J it."

@@ -30,6 +30,7 @@ mod manual;
 mod moves;
 mod mutants;
 mod operators;
+mod outputs;
 mod pace;
 mod pack;
 mod providers;

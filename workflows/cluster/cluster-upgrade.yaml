@@ -100,6 +100,7 @@ steps:
       control_plane_only: "{{ params.control_plane_only }}"
       nodes_only: "{{ params.nodes_only }}"
       allow_downgrade: "{{ params.allow_downgrade }}"
+      labels: false
 
   - id: pace
     action: pace.resolve

@@ -261,7 +261,7 @@ finally:
   - id: reason
     when: run.error and steps.lease.state == 'succeeded'
     action: maintenance.leave_down
-    with: {node: *name, reason: "run {{ run.id }}: {{ run.error }}"}
+    with: {node: *name, reason: "{{ run.error }}"}
 
 outputs:
   node: *name

@@ -58,7 +58,7 @@ steps:
 
   - id: nodes
     action: kubernetes.nodes
-    with: {selector: "{{ params.selector }}"}
+    with: {selector: "{{ params.selector }}", labels: false}
 
   - id: any
     action: assert

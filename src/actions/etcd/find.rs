@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{TIMEOUT, open};
-use crate::actions::kubernetes::read::facts_of_nodes;
 use crate::actions::{Action, Attempt};
 use crate::cluster::etcd::{Access, Member};
 use crate::cluster::node::{Facts, Name};
@@ -65,7 +64,7 @@ impl Action for Find {
             Some(name) => Some(Facts::of(&cluster.node(&name).await?, &cx.host.facts)),
             None => None,
         };
-        let nodes = facts_of_nodes(&cluster, "", cx).await?;
+        let nodes = cluster.node_facts("", &cx.host.facts).await?;
         let known = cluster.etcd_endpoints(&nodes).await?;
         let is_suspect =
             |node: &Facts| node.is_server() || known.iter().any(|seen| seen.node.as_ref() == Some(&node.name));

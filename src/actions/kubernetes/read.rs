@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::TIMEOUT;
 use crate::actions::{Action, Attempt};
 use crate::cluster::node::{ControlPlanePod, Facts, Name};
-use crate::cluster::{Cluster, ObjectRef, Source};
+use crate::cluster::{ObjectRef, Source};
 use crate::distribution::{Distribution, all_services};
 use crate::engine::Failure;
 use crate::host::surroundings;
@@ -149,10 +149,9 @@ pub struct NodesWith {
     /// Labels, as for `kubectl -l`.
     #[serde(default)]
     selector: String,
-}
-
-pub async fn facts_of_nodes(cluster: &Cluster<'_>, selector: &str, cx: &Attempt) -> Result<Vec<Facts>, Failure> {
-    Ok(cluster.nodes(selector).await?.iter().map(|node| Facts::of(node, &cx.host.facts)).collect())
+    /// False leaves the nodes' labels out, which on thousands of nodes are too much for a template.
+    #[serde(default = "crate::actions::yes")]
+    labels: bool,
 }
 
 impl Action for Nodes {
@@ -164,8 +163,9 @@ impl Action for Nodes {
     type With = NodesWith;
     type Output = Vec<Facts>;
 
-    async fn run(NodesWith { selector }: NodesWith, cx: &Attempt) -> Result<Vec<Facts>, Failure> {
-        facts_of_nodes(&cx.cluster().await?, &selector, cx).await
+    async fn run(NodesWith { selector, labels }: NodesWith, cx: &Attempt) -> Result<Vec<Facts>, Failure> {
+        let facts = |node| Facts::of(&node, &cx.host.facts);
+        cx.cluster().await?.nodes_as(&selector, |node| if labels { facts(node) } else { facts(node).brief(&[]) }).await
     }
 }
 

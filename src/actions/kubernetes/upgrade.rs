@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TIMEOUT;
-use super::read::facts_of_nodes;
 use crate::actions::{Action, Attempt, NoKeys};
 use crate::cluster::skew::{Goal, Plan};
 use crate::engine::Failure;
@@ -51,7 +50,7 @@ impl Action for Versions {
     async fn run(_: NoKeys, cx: &Attempt) -> Result<Vec<Row>, Failure> {
         let cluster = cx.cluster().await?;
         let mut servers = cluster.api_servers().await?.by_node;
-        let rows = facts_of_nodes(&cluster, "", cx).await?.into_iter().map(|node| Row {
+        let rows = cluster.brief_facts(&[], &cx.host.facts).await?.into_iter().map(|node| Row {
             api_server: servers.remove(&node.name).unwrap_or_default(),
             node: node.name,
             kubelet: node.kubelet_version,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::some_of_these;
 use crate::actions::forecast::{Forecast, NodeForecast, Question, Turn};
 use crate::cli::confirm::steps_to_come;
+use crate::cluster::node::NOT_UP;
 use crate::cluster::resources::UPGRADE;
 use crate::engine::Failure;
 use crate::fleet::inventory::Announcement;
@@ -158,12 +159,17 @@ fn agents(work: Work, new: &NewRun, plan: &Plan, forecast: &Forecast) -> Vec<Age
             Vec::from_iter(of_tasks.get(&*node.name).copied())
         };
         let (trouble, refuses) = match Announcement::among(&node.annotations) {
-            _ if needed.is_empty() || node.skipped.is_some() => return None,
+            _ if needed.is_empty() || node.skipped.as_deref() == Some(NOT_UP) => return None,
             None => ("no agent has announced itself".to_owned(), false),
             Some(Announcement { fault: Some(fault), .. }) => (format!("its agent refuses everything: {fault}"), true),
             Some(Announcement { allow, .. }) => {
                 let lacking = needed.into_iter().find(|workflow| !allow.iter().any(|allowed| allowed == workflow))?;
-                (format!("its agent does not allow `{lacking}`; add that to its agent.yaml"), true)
+                (
+                    format!(
+                        "its agent does not allow `{lacking}`; copy that rule from deploy/agent.yaml to its own, and give it 30 s"
+                    ),
+                    true,
+                )
             }
         };
         Some(AgentTrouble { node: node.name.clone(), trouble, refuses })

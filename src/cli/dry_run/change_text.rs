@@ -21,6 +21,7 @@ pub fn text(change: &Change) -> String {
         parts.extend([
             list("The run would:", change.stages.iter().cloned()),
             nodes(change, &going),
+            left_down(change.work, &going),
             pods(&change.forecast.workloads),
             Some(list("Blocked now, so the run would wait:", blocks))
                 .filter(|text| !text.is_empty() || !change.forecast.gate_asked)
@@ -140,6 +141,17 @@ fn nodes(change: &Change, going: &[&NodeForecast]) -> String {
     });
     let rest = more(going.len(), NODES_SHOWN_MAX).map(|line| line + "\n");
     table(["#", "NODE", "ROLE", "VERSION", "PODS"], rows) + &rest.unwrap_or_default()
+}
+
+fn left_down(work: Work, going: &[&NodeForecast]) -> String {
+    let lines = going.iter().filter_map(|node| Some(format!("{}: {}", node.name, node.left_down.as_ref()?)));
+    let text = list("Left down by an earlier run, and taken over:", lines);
+    match work {
+        Work::Reboot if !text.is_empty() => {
+            text + "If that was a rolling reboot, `nodesaga retry rolling-reboot` spares the nodes that it has finished.\n"
+        }
+        _ => text,
+    }
 }
 
 fn pods(workloads: &[Workload]) -> String {

@@ -20,9 +20,13 @@ pub struct Budgets<'a> {
     watch_cache: Option<WatchCache<'a, Budget>>,
 }
 
+fn selector_of(budget: &Budget) -> Option<Selector> {
+    Selector::try_from(budget.spec.as_ref()?.selector.clone()?).ok()
+}
+
 pub fn covers(budget: &Budget, pod: &Pod) -> bool {
-    let selector = || Selector::try_from(budget.spec.as_ref()?.selector.clone()?).ok();
-    budget.metadata.namespace == pod.metadata.namespace && selector().is_some_and(|labels| labels.matches(pod.labels()))
+    budget.metadata.namespace == pod.metadata.namespace
+        && selector_of(budget).is_some_and(|labels| labels.matches(pod.labels()))
 }
 
 pub fn has_room(budget: &Budget) -> bool {
@@ -92,16 +96,16 @@ impl Cluster<'_> {
             self.list(Api::<Budget>::all, ListParams::default()).await?.iter().filter(|budget| can_never_free(budget))
         {
             let namespace = budget.namespace().unwrap_or_default();
-            let pods = self.list(|client| Api::<Pod>::namespaced(client, &namespace), ListParams::default()).await?;
+            let Some(selector) = selector_of(budget) else { continue };
             let node_of = |pod: &Pod| pod.spec.as_ref()?.node_name.clone().filter(|node| nodes.contains(node));
-            let is_held = |pod: &&Pod| {
+            let is_held = |pod: &Pod| {
                 let is_evicted = filter::daemon_set(pod).is_none() && !filter::is_static(pod);
-                covers(budget, pod)
-                    && is_evicted
-                    && filter::phase(pod) == "Running"
-                    && pod.metadata.deletion_timestamp.is_none()
+                is_evicted && filter::phase(pod) == "Running" && pod.metadata.deletion_timestamp.is_none()
             };
-            let held = pods.iter().filter(is_held).find_map(|pod| Some((pod.name_any(), node_of(pod)?)));
+            let held = |pod: Pod| Some((pod.name_any(), node_of(&pod).filter(|_| is_held(&pod))?));
+            let (pods, covered) =
+                (|client| Api::namespaced(client, &namespace), ListParams::default().labels_from(&selector));
+            let held = self.list_as(pods, covered, held).await?.into_iter().flatten().next();
             blocked.extend(held.map(|(pod, node)| format!("{namespace}/{} (pod {pod} on {node})", budget.name_any())));
         }
         if blocked.is_empty() {

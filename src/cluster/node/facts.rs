@@ -76,6 +76,8 @@ pub struct Facts {
     /// An autoscaler or a person is removing it.
     #[serde(skip)]
     pub is_being_deleted: bool,
+    #[serde(skip)]
+    pub is_virtual: bool,
 }
 
 /// The label that a `by` names.
@@ -171,9 +173,9 @@ pub fn is_silent(node: &Node) -> bool {
 
 impl Facts {
     pub fn of(node: &Node, host: &host::Facts) -> Self {
-        let status = node.status.clone().unwrap_or_default();
-        let (info, labels) = (status.node_info.unwrap_or_default(), node.labels());
-        let mut addresses = status.addresses.unwrap_or_default();
+        let (status, labels) = (node.status.as_ref(), node.labels());
+        let info = status.and_then(|status| status.node_info.clone()).unwrap_or_default();
+        let mut addresses = status.and_then(|status| status.addresses.clone()).unwrap_or_default();
         addresses.sort_by_key(|address| address.type_ != "InternalIP");
         let distribution = Distribution::of_version(&info.kubelet_version);
         let provider = if info.operating_system == "windows" { "windows" } else { distribution.provider };
@@ -201,6 +203,7 @@ impl Facts {
             is_up: is_up(node),
             leaving: false,
             is_being_deleted: is_being_deleted(node),
+            is_virtual: is_virtual(labels),
             is_this_machine: false,
             labels: labels.clone(),
             annotations: node.annotations().clone(),
@@ -210,13 +213,19 @@ impl Facts {
         facts
     }
 
+    /// Without its annotations, and with only these of its labels.
+    pub fn brief(self, labels: &[&str]) -> Self {
+        let kept = self.labels.into_iter().filter(|(key, _)| labels.contains(&&**key));
+        Self { labels: kept.collect(), annotations: BTreeMap::new(), ..self }
+    }
+
     pub fn distribution(&self) -> &'static Distribution {
         Distribution::of_version(&self.kubelet_version)
     }
 
     /// False for one that no rollout has to, or can, do anything about.
     pub fn takes_work(&self) -> bool {
-        !is_virtual(&self.labels) && !self.is_being_deleted
+        !self.is_virtual && !self.is_being_deleted
     }
 
     /// It is of the control plane, if only for etcd.

@@ -6,6 +6,7 @@ mod facts;
 mod marks;
 mod out_of_service;
 mod resident;
+mod states;
 mod wait;
 
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
@@ -24,9 +25,12 @@ pub use facts::{
 };
 pub use marks::{is_excluded_from_remediation, is_marked_by, marked_by};
 pub use resident::ResidentPod;
+pub use states::NodeState;
+pub(super) use states::NodeWatch;
 pub use wait::{Wanted, is_version};
 
 use super::Cluster;
+use super::api::PAGE_NODES;
 use super::watch_cache::{WatchCache, named};
 use crate::engine::Failure;
 use crate::workflow::ExitCode;
@@ -127,7 +131,20 @@ impl Cluster<'_> {
     }
 
     pub async fn nodes(&self, selector: &str) -> Result<Vec<Node>, Failure> {
-        self.list(Api::all, ListParams::default().labels(selector)).await
+        self.nodes_as(selector, |node| node).await
+    }
+
+    pub async fn nodes_as<T>(&self, selector: &str, keep: impl FnMut(Node) -> T) -> Result<Vec<T>, Failure> {
+        self.list_as(Api::all, ListParams::default().labels(selector).limit(PAGE_NODES), keep).await
+    }
+
+    pub async fn node_facts(&self, selector: &str, host: &crate::host::Facts) -> Result<Vec<Facts>, Failure> {
+        self.nodes_as(selector, |node| Facts::of(&node, host)).await
+    }
+
+    /// Of all Nodes, with no annotations and only these labels. Those can be most of the memory that thousands take.
+    pub async fn brief_facts(&self, labels: &[&str], host: &crate::host::Facts) -> Result<Vec<Facts>, Failure> {
+        self.nodes_as("", |node| Facts::of(&node, host).brief(labels)).await
     }
 
     pub(super) fn watch_node(&self, name: &Name) -> WatchCache<'_, Node> {

@@ -28,7 +28,7 @@ impl Simulation {
             id: Uuid::nil(),
             secrets: Default::default(),
             workflow: Arc::new(compiled(workflow)),
-            params: Object::new(),
+            params: Object::new().into(),
             host_name: "node".to_owned(),
             host_os: Os::Linux,
         };

@@ -71,7 +71,7 @@ fn a_crash_repeats_only_the_interrupted_attempt() {
 #[test]
 fn a_reboot_redoes_in_graph_order_and_keeps_the_first_output() {
     let (code, simulation) = play(SAGA, "a b c? REBOOT a c f REBOOT a g");
-    assert_eq!((code, simulation.run.unit(0).attempts, simulation.run.unit(0).output), (0, 3, &json!(1)));
+    assert_eq!((code, simulation.run.unit(0).attempts, json!(simulation.run.unit(0).output)), (0, 3, json!(1)));
 }
 
 #[test]

@@ -11,4 +11,5 @@ mod status;
 
 pub use plan::rules_of;
 pub use reconciler::reconcile_all;
+pub use runs::POLICY_LABEL;
 pub use status::metrics;

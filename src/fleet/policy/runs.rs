@@ -16,7 +16,7 @@ use crate::fleet::rollout::{HOOK_OF, fence_of};
 use crate::gate::RunLimit;
 use crate::policy::{End, Episode, Job, Outcome, Rules, Run};
 
-const POLICY_LABEL: &str = "nodesaga.io/policy";
+pub const POLICY_LABEL: &str = "nodesaga.io/policy";
 const POLICY_UID: &str = "nodesaga.io/policy-uid";
 /// The episode says so too, but that goes with the Node.
 const HARMED: &str = "nodesaga.io/harmed";

@@ -138,7 +138,7 @@ async fn validate(rollout: &NodeRollout, controller: &Controller, cluster: &Clus
     let (gate, host) =
         (controller.gate(cluster, Route::OnNodes { ssh: None, here: None }), &controller.site.host.facts);
     let look = async || {
-        let nodes: Vec<Facts> = cluster.nodes("").await?.iter().map(|node| Facts::of(node, host)).collect();
+        let nodes = cluster.brief_facts(&[], host).await?;
         let servers: Vec<&Facts> = nodes.iter().filter(|node| plan.control_plane.contains(&node.name)).collect();
         gate.check_etcd(&servers, None).await?;
         let runs =

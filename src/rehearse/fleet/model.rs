@@ -390,7 +390,7 @@ impl<'a> Fleet<'a> {
         NodeState {
             name: machine.name.clone(),
             uid: machine.name.clone(),
-            labels: keys.map(|key| (group_label(key).to_owned(), machine.zone.to_string())).collect(),
+            labels: std::rc::Rc::new(keys.map(|key| (group_label(key).to_owned(), machine.zone.to_string())).collect()),
             is_broken: !machine.is_up(),
             ..NodeState::default()
         }

@@ -44,7 +44,7 @@ impl<'a> Frame<'a> {
         let mut run = Run::new(Origin {
             id: Uuid::nil(),
             workflow: Arc::new(workflow),
-            params,
+            params: params.into(),
             secrets: Default::default(),
             host_name: facts.name.clone(),
             host_os: definition.os.unwrap_or(facts.os),

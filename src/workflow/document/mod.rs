@@ -11,7 +11,7 @@ pub use de::boolean_word;
 pub use parse::{parse, parse_all, parse_settings, too_deep};
 pub use text::decode;
 
-use super::Fault;
+use super::{Fault, Object};
 
 /// One value of a YAML or JSON document, which keeps its line so that an error can point to it.
 #[derive(Debug, Clone, PartialEq)]
@@ -117,12 +117,30 @@ impl Node {
 
 impl From<&Value> for Node {
     fn from(value: &Value) -> Self {
+        match value {
+            Value::Array(items) => Self { line: 0, kind: Kind::List(items.iter().map(Self::from).collect()) },
+            Value::Object(entries) => entries.into(),
+            scalar => scalar.clone().into(),
+        }
+    }
+}
+
+impl From<&Object> for Node {
+    fn from(entries: &Object) -> Self {
+        let entries = entries.iter().map(|(key, value)| Entry { key: key.clone(), line: 0, value: value.into() });
+        Self { line: 0, kind: Kind::Map(entries.collect()) }
+    }
+}
+
+/// Frees each part of the value as it goes.
+impl From<Value> for Node {
+    fn from(value: Value) -> Self {
         let kind = match value {
-            Value::String(text) => Kind::Quoted(text.clone()),
-            Value::Array(items) => Kind::List(items.iter().map(Self::from).collect()),
-            Value::Object(entries) => Kind::Map(
-                entries.iter().map(|(key, value)| Entry { key: key.clone(), line: 0, value: value.into() }).collect(),
-            ),
+            Value::String(text) => Kind::Quoted(text),
+            Value::Array(items) => Kind::List(items.into_iter().map(Self::from).collect()),
+            Value::Object(entries) => {
+                Kind::Map(entries.into_iter().map(|(key, value)| Entry { key, line: 0, value: value.into() }).collect())
+            }
             scalar => Kind::Plain(scalar.to_string()),
         };
         Self { line: 0, kind }

@@ -17,12 +17,12 @@ use minijinja::machinery::ast::Expr;
 use minijinja::machinery::{self, CodeGenerator, Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, Expression, Template, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Expression, UndefinedBehavior};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use meaning::typed;
-pub use unusable::{Usable, map};
+pub use unusable::{Usable, map, meet};
 pub use usage::{Read, Segment, Usage};
 
 use super::definition::Templated;
@@ -75,11 +75,6 @@ fn syntax() -> SyntaxConfig {
 fn compile_expression(source: &str) -> Result<Expression<'_, '_>, Error> {
     check_operators(source, true)?;
     ENVIRONMENT.compile_expression(source)
-}
-
-fn compile_template(source: &str) -> Result<Template<'_, '_>, Error> {
-    check_operators(source, false)?;
-    ENVIRONMENT.template_from_str(source)
 }
 
 /// MiniJinja bounds brackets, but a long enough chain such as `1 + 1 + ...` would overflow the stack.
@@ -151,14 +146,12 @@ fn check_no_quoted_template(source: &str) -> Result<(), Fault> {
 
 /// The dotted names that an expression reads, such as `params.url`.
 pub fn expression_names(source: &str) -> Result<HashSet<String>, Fault> {
-    check_no_quoted_template(source)?;
-    let compiled = compile_expression(without_braces(source));
-    Ok(compiled.map_err(|error| explain(source, &error))?.undeclared_variables(true))
+    expression_usage(source).map(|usage| usage.names())
 }
 
 /// The dotted names that a template reads.
 pub fn template_names(source: &str) -> Result<HashSet<String>, Fault> {
-    Ok(compile_template(source).map_err(|error| explain(source, &error))?.undeclared_variables(true))
+    template_usage(source).map(|usage| usage.names())
 }
 
 pub fn expression_usage(source: &str) -> Result<Usage, Fault> {
@@ -179,6 +172,15 @@ pub fn check_pattern(pattern: &str) -> Result<(), Fault> {
 
 pub fn variable(value: &impl serde::Serialize) -> Variable {
     Serde(value).into()
+}
+
+/// Frees each part of the value as it goes, so that a large one is not in memory twice.
+pub fn into_variable(value: Value) -> Variable {
+    match value {
+        Value::Array(items) => items.into_iter().map(into_variable).collect(),
+        Value::Object(entries) => Variable::from_pairs(entries.into_iter().map(|(key, it)| (key, into_variable(it)))),
+        scalar => variable(&scalar),
+    }
 }
 
 /// The variables of one evaluation.

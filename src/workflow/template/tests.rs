@@ -257,3 +257,10 @@ fn filters_are_bounded() {
         assert!(message.contains("limit"), "{message}");
     }
 }
+
+#[test]
+fn what_is_sliced_or_subscripted_counts_as_read() {
+    let mut names = Vec::from_iter(expression_names("item[:2] ~ steps['a'].output['b.c'][1:]").unwrap());
+    names.sort();
+    assert_eq!(names, ["item", "steps.a.output"]);
+}

@@ -16,15 +16,20 @@ thread_local! {
 /// A variable, or why there is none.
 pub type Usable = Result<Variable, String>;
 
+/// For a value that a template reads just now. The template fails if it is not usable.
+pub fn meet(value: Usable) -> Variable {
+    value.unwrap_or_else(|reason| {
+        MET.set(Some(reason.clone()));
+        Error::new(ErrorKind::InvalidOperation, reason).into()
+    })
+}
+
 #[derive(Debug)]
 struct Incomplete(IndexMap<String, Usable>);
 
 impl Object for Incomplete {
     fn get_value(self: &Arc<Self>, key: &Variable) -> Option<Variable> {
-        Some(self.0.get(key.as_str()?)?.clone().unwrap_or_else(|reason| {
-            MET.set(Some(reason.clone()));
-            Error::new(ErrorKind::InvalidOperation, reason).into()
-        }))
+        Some(meet(self.0.get(key.as_str()?)?.clone()))
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {

@@ -1,6 +1,6 @@
 //! What a template reads and calls, found from its syntax tree without evaluating it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use minijinja::machinery::ast::{BinOpKind, Call, CallArg, Expr, Macro, Stmt};
 
@@ -56,6 +56,12 @@ impl Usage {
         let mut walker = Walker::default();
         walker.expression(expression);
         Self { whole: walker.path_of(expression).map(|read| read.path), ..walker.usage }
+    }
+
+    /// The reads as dotted names, each as far as its keys are plain words. MiniJinja's own list lacks what is sliced.
+    pub(super) fn names(&self) -> HashSet<String> {
+        let is_plain = |key: &&str| !key.contains(['.', '/', '~']);
+        self.reads.iter().map(|read| Vec::from_iter(read.keys().into_iter().take_while(is_plain)).join(".")).collect()
     }
 
     pub(super) fn of_template(template: &Stmt<'_>) -> Self {

@@ -119,6 +119,7 @@ fn two_hundred_nodes_keep_the_pace_over_failures_and_kills() {
     assert!(states[4..].iter().all(|state| state.ends_with(" old")));
     let reason = cluster.api.node("n010")["metadata"]["annotations"]["nodesaga.io/reason"].to_string();
     assert!(reason.contains("node n010 to report kubelet v1.34.3"), "{reason}");
+    assert!(reason.contains(cluster.status("cluster-upgrade")["id"].as_str().unwrap()), "{reason}");
     assert_eq!(cluster.api.leases().len(), 2);
 
     fs::remove_dir_all(cluster.path("fate")).unwrap();
@@ -348,4 +349,34 @@ fn its_pace_is_changed_on_the_way_and_outlasts_its_runner() {
     assert_eq!((cluster.applied().len(), cluster.most_unavailable(), cluster.states()), (10, 3, vec![]));
     cluster.run("trace maintenance-rollout").says(r#"pace changed to {"parallel":3}"#).says("3 at a time from here");
     cluster.run("pace last --parallel 1").exits(2).says("is not going through the nodes");
+}
+
+#[test]
+#[ignore = "needs a control plane: tests/testbed/run cluster"]
+fn a_large_cluster_is_watched_and_not_listed_for_each_node() {
+    let cluster = Cluster::up().with_provider();
+    cluster.kill("controller");
+    for number in 0..210 {
+        let version = if number < 20 { "v1.33.4" } else { "v1.34.3" };
+        cluster.api.add_node(&format!("n{number:03}"), json!({"status": {"nodeInfo": {"kubeletVersion": version}}}));
+    }
+    let lists = || {
+        let count = r#"awk '/^apiserver_request_total.*resource="nodes".*verb="LIST"/ {n += $2} END {print n + 0}'"#;
+        cluster.shell(&format!("kubectl get --raw /metrics | {count}")).stdout.trim().parse::<u32>().unwrap()
+    };
+    let down = r#"{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}"#;
+    cluster.script(
+        "fail",
+        &format!(". cluster/env; $TESTBED_BIN/kubectl patch node n200 --subresource status -p '{down}'"),
+    );
+    let hook = "params: {node: {type: string}}\nsteps: [{id: a, when: params.node == 'n019', action: exec, with: {command: [fail]}}]";
+    cluster.workflow("hook", hook);
+    let (_fleet, before) = (cluster.play_fleet(), lists());
+
+    // The other node fails after the last one has passed the gate, and before its drain.
+    let ran = cluster.run(&format!("{UPGRADE} -p before_drain=hook.yaml -p lease_timeout=1s"));
+    ran.exits(175).says("these are down: n200");
+    assert_eq!(cluster.applied().len(), 19);
+    // Three for each node are of that node alone. Without the watch there would be six more.
+    assert!(lists() - before < 120, "{}", lists() - before);
 }

@@ -117,15 +117,16 @@ fn there_is_a_way_on_from_a_node_that_is_left_down(cluster: &Imperfect) {
     cluster.add_nodes("f1:dies=boot f2:dies=boot f3:dies=boot f4");
     let reboot = format!("{REBOOT} -p ready_timeout=2s -p lease_timeout=5s");
     let leave_down = |node: &str| {
-        let ran =
-            cluster.run(&format!("--state-dir {node}.state {reboot}")).exits(246).says("Next: repair the node by hand");
-        let ran = ran.says(&format!("{node} stays cordoned"));
+        let ran = cluster.run(&format!("--state-dir {node}.state {reboot}")).exits(246);
+        let ran = ran.says(&format!("Next: repair {node}, and then run")).says(&format!("kubectl uncordon {node}"));
         assert_eq!(ran.stderr.matches("timed out after").count(), 3, "{}", ran.stderr);
         cluster.write(&format!("off/{node}"), "");
     };
     // A run from another machine passes over the one that is down already.
     ["f1", "f2", "f3"].into_iter().for_each(leave_down);
     cluster.assert_clean(&["f1", "f2", "f3"]);
+    let plan = cluster.run(&format!("{reboot} --dry-run")).exits(0);
+    plan.says("Left down by an earlier run").says("report a new boot").says("rolling-reboot` spares");
     assert_eq!((cluster.worked().as_str(), cluster.api.leases().len()), ("f1 f2 f3", 6));
     cluster
         .run("decommission f4 --yes -p node_steps=false -p lease_timeout=1s")
