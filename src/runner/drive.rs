@@ -89,6 +89,8 @@ impl Driver {
         let stopped = loop {
             let last_request = self.take_requests().await?;
             self.heed_signal()?;
+            // Before the decision that goes by it, since it may change during the commit.
+            let caller_is_paused = self.caller_is_paused.subscribe();
             let decision = self.decide().await?;
             let Some(intents) = self.recorder.commit().await? else { continue };
             self.clear_requests(last_request).await;
@@ -114,7 +116,9 @@ impl Driver {
                 }
                 (Decision::RequestReboot(unit), _) => self.request_reboot(unit).await?,
                 (Decision::Park(parked, wake_ms), _) if !waits_here => break Stopped::Parked(parked, wake_ms),
-                (Decision::Wait(wake_ms) | Decision::Park(_, wake_ms), _) => self.sleep(wake_ms).await?,
+                (Decision::Wait(wake_ms) | Decision::Park(_, wake_ms), _) => {
+                    self.sleep(wake_ms, caller_is_paused).await?
+                }
                 (Decision::Record(_) | Decision::Conclude(..), _) => {}
             }
         };
@@ -194,7 +198,11 @@ impl Driver {
         Ok(())
     }
 
-    async fn sleep(&mut self, wake_ms: Option<u64>) -> Result<(), RunError> {
+    async fn sleep(
+        &mut self,
+        wake_ms: Option<u64>,
+        mut caller_is_paused: watch::Receiver<bool>,
+    ) -> Result<(), RunError> {
         let mut signal = self.recorder.runner.signal.clone();
         let deadline = async {
             match wake_ms {
@@ -208,7 +216,7 @@ impl Driver {
                 None => pending().await,
             }
         };
-        let (mut ended, mut caller_is_paused) = (None, self.caller_is_paused.subscribe());
+        let mut ended = None;
         tokio::select! {
             biased;
             _ = signal.wait_for(Option::is_some), if self.stopping.is_none() => {}

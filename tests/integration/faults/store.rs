@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use super::{RUN, WHOLE, has_gone_on, has_unwound, saga};
-use crate::harness::{Ran, World, eventually};
+use crate::harness::{BINARY, Background, Ran, World, eventually};
 
 const SYNCS: &str = "fsync,fdatasync";
 const WRITES: &str = "pwrite64";
@@ -181,4 +181,33 @@ fn a_read_only_folder_starts_nothing_and_lets_a_run_unwind() {
     assert_eq!(resumed.map(|ran| ran.code), [Some(244); 2]);
     world.run("resume").exits(244);
     assert_eq!(world.effects(), "a a.undo f");
+}
+
+#[test]
+#[ignore = "needs strace: tests/testbed/run faults"]
+fn a_child_that_commits_while_a_pause_is_lifted_goes_on() {
+    let until = |file: &str| format!("until [ -e {file} ]; do sleep 0.05; done");
+    let world = World::with(&format!(
+        "steps:
+- {{id: alive, action: shell, with: {{script: '{}', sync: false}}}}
+- {{id: children, needs: [], for_each: range(40), pace: {{parallel: 40}}, action: workflow.call,
+   with: {{workflow: child, params: {{n: '{{{{ item }}}}'}}}}}}",
+        until("enough")
+    ));
+    let nap = format!(
+        "{{env: {{N: '{{{{ params.n / 30 }}}}'}}, script: 'echo >>begun; {}; sleep $N', sync: false}}",
+        until("go")
+    );
+    let steps = format!("steps: [{{id: a, action: shell, with: {nap}}}, {{id: b, action: set}}]");
+    world.workflow("child", &format!("params: {{n: {{type: int}}}}\n{steps}"));
+    // With slow commits, some child is nearly always in one.
+    let slowly = "-D -fqq -o calls --seccomp-bpf -e trace=fdatasync -e inject=fdatasync:delay_enter=15ms";
+    let runner = Background::spawn(world.program("strace").args(slowly.split(' ')).args([BINARY, "run", "w.yaml"]));
+    eventually("all have begun", || world.read("begun").len() == 40);
+    world.run("pause w").exits(0);
+    world.write("go", "");
+    world.run("resume w").exits(0);
+    world.write("enough", "");
+    world.run("wait w --timeout 60s").exits(0);
+    runner.wait().exits(0);
 }
