@@ -8,13 +8,13 @@ use std::time::SystemTime;
 
 use serde_json::json;
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
-use tracing_subscriber::{EnvFilter, Layer};
 
 use super::log_fields::{Fields, KeepFields};
 use super::log_file::LogFile;
@@ -67,6 +67,12 @@ pub fn init(quiet: bool, format: LogFormat, log_file: Option<&Path>) {
     trouble.inspect(|trouble| tracing::warn!("{trouble}"));
 }
 
+/// Passes over a directive that it cannot read, as `EnvFilter` does, which would add 700 kB of regular expressions.
+fn targets(directives: &str) -> Targets {
+    let readable = directives.split(',').map(str::trim).filter(|one| !one.is_empty() && one.parse::<Targets>().is_ok());
+    Vec::from_iter(readable).join(",").parse().unwrap_or_default()
+}
+
 fn layer<S>(writer: impl for<'a> MakeWriter<'a> + 'static, style: Style, quiet: bool) -> impl Layer<S>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
@@ -74,7 +80,7 @@ where
     let default = if quiet { "nodesaga=warn" } else { "nodesaga=info" };
     let wanted =
         std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.is_empty()).unwrap_or_else(|| default.to_owned());
-    let filter = EnvFilter::builder().parse_lossy(format!("{wanted},nodesaga::cli::exit=warn,{ALWAYS}=info"));
+    let filter = targets(&format!("{wanted},nodesaga::cli::exit=warn,{ALWAYS}=info"));
     // After a hang-up stderr is gone, and complaining about that on stderr would panic.
     tracing_subscriber::fmt::layer()
         .log_internal_errors(false)
@@ -116,4 +122,10 @@ where
             (Self::Live { .. }, _) => writeln!(writer, "{ERASE}{line}"),
         }
     }
+}
+
+#[test]
+fn a_directive_that_is_empty_or_wrong_leaves_the_others_in_force() {
+    let enables_info = |directives| targets(directives).would_enable("nodesaga::runner", &Level::INFO);
+    assert_eq!(["info,", "a=b, nodesaga=debug", "error,a=b"].map(enables_info), [true, true, false]);
 }
