@@ -536,7 +536,9 @@ fn kube_proxy_is_restarted_once_for_each_process_of_hns_and_again_after_a_failur
     let restart = |service: &str, program: &str| {
         node.wine(&format!("net stop {service}"));
         node.wine(&format!("sc delete {service}"));
-        node.wine(&format!(r"sc create {service} binpath= C:\k\{program}.exe start= demand")).exits(0);
+        // The old one is only marked for deletion until its process has gone.
+        let create = format!(r"sc create {service} binpath= C:\k\{program}.exe start= demand");
+        eventually("the service is made anew", || node.wine(&create).code == Some(0));
         node.wine(&format!("net start {service}")).exits(0);
         world.write("c/k/effects", "");
     };
