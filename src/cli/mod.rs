@@ -229,6 +229,8 @@ fn with_a_tip(mut error: clap::Error) -> clap::Error {
 }
 
 pub fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    crate::host::allocator::share_one_heap();
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     crate::host::static_glibc::keep_to_built_in_names();
     let Cli { command, context } = Cli::try_parse().unwrap_or_else(|error| with_a_tip(error).exit());

@@ -38,6 +38,8 @@ pub use file_bundle::FileBundle;
 pub use files::{Files, Replacement, read_bounded, sha256, sync_folder, write_atomically};
 #[cfg(target_os = "linux")]
 use linux as native;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub use native::allocator;
 /// What this process needs from its OS even when the node is a sandbox.
 pub use native::os;
 pub use native::scratch;

@@ -1,5 +1,7 @@
 //! Linux with systemd.
 
+#[cfg(target_env = "gnu")]
+pub mod allocator;
 mod api_server;
 mod autostart;
 mod filesystems;
