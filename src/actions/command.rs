@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::catalog::schema_of_output;
 use super::data::parse_json;
 use super::last_words::last_words;
-use super::{Action, Attempt, IntoOutcome, yes};
+use super::{Action, Attempt, IntoOutcome};
 use crate::engine::{Failure, Outcome};
 use crate::host::{Command, Exit, Stream};
 use crate::limits::OUTPUT_BYTES_MAX;
@@ -48,10 +48,10 @@ macro_rules! with_command_options {
             #[serde(default = "only_zero")]
             ok_exit_codes: Vec<i64>,
             /// Flush the disks before the outcome is recorded. A command that writes nothing can do without.
-            #[serde(default = "yes")]
+            #[serde(default = "crate::workflow::document::yes")]
             sync: bool,
             /// If false, the command is waited for and never ended.
-            #[serde(default = "yes")]
+            #[serde(default = "crate::workflow::document::yes")]
             killable: bool,
         }
 

@@ -128,7 +128,7 @@ impl Closed {
 impl Question {
     pub async fn ask(self, cx: &Attempt) -> Result<Forecast, Failure> {
         let (cluster, options) = (cx.cluster().await?, document::from_value::<Options>(&self.drain)?);
-        let all = cluster.nodes_as("", without_bulk).await?;
+        let all = cluster.nodes("").await?;
         let by_name: HashMap<&str, &Node> =
             all.iter().filter_map(|node| Some((node.metadata.name.as_deref()?, node))).collect();
         let exhausted = cluster.exhausted_budgets(&options).await?;
@@ -208,12 +208,6 @@ impl Question {
         }
         listed(reasons)
     }
-}
-
-/// Most of a Node is its list of images.
-fn without_bulk(mut node: Node) -> Node {
-    node.status.iter_mut().for_each(|status| status.images = None);
-    node
 }
 
 type Reasons = IndexMap<String, Vec<String>>;

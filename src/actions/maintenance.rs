@@ -108,7 +108,7 @@ pub struct Mark;
 pub struct MarkWith {
     node: Name,
     /// Also take it out of external load balancers.
-    #[serde(default = "crate::actions::yes")]
+    #[serde(default = "crate::workflow::document::yes")]
     load_balancers: bool,
 }
 

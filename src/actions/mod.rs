@@ -217,10 +217,6 @@ impl From<bool> for Changed {
     }
 }
 
-fn yes() -> bool {
-    true
-}
-
 /// Most actions end with data. Those that belong to the engine name their outcome themselves.
 trait IntoOutcome {
     fn schema() -> serde_json::Value {

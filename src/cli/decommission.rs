@@ -16,6 +16,7 @@ use crate::report::RunStatus;
 use crate::runner::plan::Plan;
 use crate::runner::{NewRun, RunError, Site};
 use crate::workflow::ExitCode;
+use crate::workflow::jobs::DECOMMISSION;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,7 +67,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         }
         ask_about_cluster(site, new, &format!("Decommission {node}?"), |plan| findings(&node, plan)).await
     };
-    options.start("decommission", cx, check_and_ask).await
+    options.start(DECOMMISSION, cx, check_and_ask).await
 }
 
 /// A command that was killed after its last commit is given again, and must not then fail for a missing Node.

@@ -9,11 +9,12 @@ use super::pack::print_manifest;
 use super::run::Options;
 use super::{Context, Exit, Outcome};
 use crate::cluster::node::Name;
-use crate::cluster::resources::{NodeRollout, UPGRADE};
+use crate::cluster::resources::NodeRollout;
 use crate::cluster::skew::Release;
 use crate::fleet::upgrade::rollout_of;
 use crate::fleet::with_the_chart;
 use crate::runner::RunError;
+use crate::workflow::jobs::UPGRADE;
 
 pub async fn run(name: String, options: &Options, kubeconfig: &Kubeconfig, cx: &Context) -> Outcome {
     let (site, new) = options.prepare(UPGRADE, cx)?;

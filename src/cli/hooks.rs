@@ -7,8 +7,9 @@ use super::run::Options;
 use crate::runner::RunError;
 use crate::runner::library::{Library, is_path};
 use crate::workflow::Object;
+use crate::workflow::jobs::{DECOMMISSION, GCE_UPGRADE, ROLLING_REBOOT, UPGRADE};
 
-const WITH_HOOKS: [&str; 4] = ["cluster-upgrade", "gce-upgrade", "rolling-reboot", "decommission"];
+const WITH_HOOKS: [&str; 4] = [UPGRADE, GCE_UPGRADE, ROLLING_REBOOT, DECOMMISSION];
 const HOOKS: [&str; 5] = ["before_drain", "after_drain", "before_uncordon", "after_node", "after_uncordon"];
 
 #[derive(clap::Args)]

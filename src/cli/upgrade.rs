@@ -8,6 +8,7 @@ use super::moves::Move;
 use super::run::Options;
 use super::{Context, Outcome};
 use crate::runner::RunError;
+use crate::workflow::jobs::{GCE_UPGRADE, UPGRADE};
 use crate::workflow::{HumanDuration, Share, Window};
 
 /// The step that refuses an upgrade of etcd that nobody has agreed to, and its code.
@@ -106,7 +107,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     options.set("selector", args.selector);
     // It replaces machines where the others change them, and so has an order of its own.
     let is_on_gce = args.provider.as_deref() == Some("gce");
-    let workflow = if is_on_gce { "gce-upgrade" } else { "cluster-upgrade" };
+    let workflow = if is_on_gce { GCE_UPGRADE } else { UPGRADE };
     options.set("provider", args.provider.filter(|_| !is_on_gce));
     options.set("source", args.source);
     args.drain_hooks.pass_to(&mut options)?;

@@ -62,12 +62,8 @@ pub struct Goal {
     #[serde(default)]
     allow_downgrade: bool,
     /// False leaves the nodes' labels out, which on thousands of nodes are too much for a template.
-    #[serde(default = "with_labels")]
+    #[serde(default = "crate::workflow::document::yes")]
     labels: bool,
-}
-
-fn with_labels() -> bool {
-    true
 }
 
 /// The versions of the API servers.
@@ -110,8 +106,7 @@ impl Plan {
 
 impl Cluster<'_> {
     pub async fn plan_upgrade(&self, goal: &Goal, host: &crate::host::Facts) -> Result<Plan, Failure> {
-        let mut nodes =
-            if goal.labels { self.node_facts("", host).await? } else { self.brief_facts(&[], host).await? };
+        let mut nodes = self.node_facts("", goal.labels, host).await?;
         nodes.iter_mut().for_each(|node| node.control_plane |= goal.masters.contains(&node.name));
         let selected: HashSet<String> = match goal.selector.as_str() {
             "" => nodes.iter().map(|node| node.uid.clone()).collect(),

@@ -81,17 +81,22 @@ impl Scene<'_> {
         }
     }
 
-    fn is_met(&self, node: &Member) -> bool {
+    /// The period of `every`, and when it has begun for this node. `None` for one that is in an episode.
+    pub fn period_of(&self, node: &Member) -> Option<(Timestamp, HumanDuration)> {
         let rules = self.snapshot.rules;
-        let Trigger::Every(period) = rules.trigger else { return node.reading == Reading::Met };
+        let Trigger::Every(period) = rules.trigger else { return None };
         // Or weekly work would come a little later each week, until it has missed its window.
         let period = HumanDuration(if rules.schedule.has_windows() { period.0 / 10 * 9 } else { period.0 });
-        match &node.episode {
-            None => self.has_passed(node.created, period),
-            Some(last) if last.phase.has_ended() || last.phase == Phase::GivenUp && !last.harmed => {
-                self.has_passed(last.worked.unwrap_or(last.began), period)
-            }
-            Some(open) => open.phase != Phase::Watching,
+        let Some(last) = &node.episode else { return Some((node.created, period)) };
+        let is_over = last.phase.has_ended() || last.phase == Phase::GivenUp && !last.harmed;
+        is_over.then(|| (last.worked.unwrap_or(last.began), period))
+    }
+
+    fn is_met(&self, node: &Member) -> bool {
+        match (&self.snapshot.rules.trigger, self.period_of(node)) {
+            (Trigger::Condition { .. }, _) => node.reading == Reading::Met,
+            (_, Some((since, period))) => self.has_passed(since, period),
+            (_, None) => node.episode.as_ref().is_some_and(|open| open.phase != Phase::Watching),
         }
     }
 

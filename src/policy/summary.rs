@@ -7,6 +7,7 @@ use super::rules::Rung;
 use super::step::Scene;
 use crate::cluster::resources::NodeNote;
 use crate::cluster::some_of;
+use crate::engine::Timestamp;
 
 const NOTES_MAX: usize = 20;
 
@@ -36,6 +37,8 @@ pub struct Summary {
     pub waiting: usize,
     pub unknown: usize,
     pub notes: Vec<NodeNote>,
+    /// What comes next for a policy that goes by time.
+    pub outlook: Option<String>,
 }
 
 impl Scene<'_> {
@@ -52,6 +55,15 @@ impl Scene<'_> {
             _ if self.is_due(node) => Some(Standing::Waiting),
             _ => matches!(node.reading, Reading::Unknown | Reading::Missing).then_some(Standing::Unknown),
         }
+    }
+
+    fn outlook(&self) -> Option<String> {
+        let due = |node: &Member| self.period_of(node).map(|(since, period)| since.plus_ms(period.millis()));
+        let (at, name) = self.snapshot.members.iter().filter_map(|node| Some((due(node)?, &node.name))).min()?;
+        let schedule = &self.snapshot.rules.schedule;
+        let opening = schedule.check_is_open(at.0).err().and_then(|_| schedule.next_opening(at.0));
+        let wait = opening.map(|time| format!(", and waits for the window at {}", Timestamp(time).to_seconds()));
+        Some(format!("no node is due; the next is {name}, at {}{}", at.to_seconds(), wait.unwrap_or_default()))
     }
 
     fn note(&self, node: &Member, standing: Standing) -> NodeNote {
@@ -131,6 +143,7 @@ impl Summary {
             _ => "idle",
         };
         let notes = listed.iter().take(NOTES_MAX).map(|&(standing, node)| scene.note(node, standing)).collect();
-        Self { state, hold, total: members.len(), need_a_person, in_flight, waiting, unknown, notes }
+        let outlook = listed.is_empty().then(|| scene.outlook()).flatten();
+        Self { state, hold, total: members.len(), need_a_person, in_flight, waiting, unknown, notes, outlook }
     }
 }

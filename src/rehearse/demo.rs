@@ -11,8 +11,8 @@ use crate::host::config::ConfigDir;
 use crate::host::sandbox::Scenario;
 use crate::runner::library::Library;
 use crate::runner::{NewRun, RunError};
+use crate::workflow::jobs::UPGRADE;
 
-const WORKFLOW: &str = "cluster-upgrade";
 /// The first power cut is of a node, in the middle of this step.
 const ON_A_NODE: &str = "cp-2:upgrade-kubeadm/kubeadm";
 /// The second is of the workstation, in the last drain.
@@ -27,10 +27,10 @@ pub struct Upgrade {
 }
 
 pub fn upgrade() -> Result<Upgrade, RunError> {
-    let text = shipped_scenario(WORKFLOW).unwrap_or_default();
-    let scenario = Arc::new(Scenario::parse(text.as_bytes()).map_err(|fault| fault.in_file(WORKFLOW))?);
+    let text = shipped_scenario(UPGRADE).unwrap_or_default();
+    let scenario = Arc::new(Scenario::parse(text.as_bytes()).map_err(|fault| fault.in_file(UPGRADE))?);
     let NewRun { bundle, params, .. } =
-        NewRun::of(&Library { config: ConfigDir::empty() }, WORKFLOW, &scenario.params.clone().into())?;
+        NewRun::of(&Library { config: ConfigDir::empty() }, UPGRADE, &scenario.params.clone().into())?;
     let rehearsal = Rehearsal { bundle, params, scenario, variant: String::new() };
     let mut faults = vec![Fault::AtStep { mischief: Mischief::Reboot, step: ON_A_NODE.to_owned(), attempt: 1 }];
     let points = rehearsal.play_aside(Setup { faults: &faults, ..Setup::default() }, false)?.notes.points;

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::logs;
 use crate::engine::{ListProgress, Located, Now, Output, Run, State, Timestamp, UnitId, Wait};
 use crate::journal::{Journal, JournalError, Origin, RunFolder, RunRow, StateDir};
+use crate::workflow::jobs::{ROLLING_REBOOT, UPGRADE};
 use crate::workflow::{ExitCode, Object, Phase};
 
 /// Sums up a run for people and programs: where it stands, why, and what to type next.
@@ -171,10 +172,10 @@ impl RunStatus {
         let located = Located::read(self.error.as_deref().unwrap_or_default());
         Some(match (self.workflow.as_str(), located.item_under("rollout")) {
             _ if !self.has_failed_undo() => command,
-            ("rolling-reboot", Some(node)) => format!(
+            (ROLLING_REBOOT, Some(node)) => format!(
                 "repair {node}, and then run {command}\nThat reboots {node} again, unless you first run kubectl uncordon {node}."
             ),
-            ("cluster-upgrade", Some(node)) => format!("repair {node}, and then run {command}"),
+            (UPGRADE, Some(node)) => format!("repair {node}, and then run {command}"),
             _ => format!("repair the node by hand, and then run {command}"),
         })
     }

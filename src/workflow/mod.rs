@@ -13,6 +13,7 @@ pub mod document;
 mod duration;
 mod fault;
 mod graph;
+pub mod jobs;
 pub mod lint;
 mod names;
 mod pace;

@@ -135,6 +135,8 @@ fn a_secret_is_refused_in_arguments_and_on_its_way_to_another_machine() {
     };
     run("action: exec, with: {command: [echo, '{{ params.token }}']}").exits(2).says("pass it in `env`");
     run("LOG, done_if: [test, '{{ params.token }}']").exits(2).says("a step of its own");
+    run("LOG, done_if: [test, \"{{ params['token'] }}\"]").exits(2).says("a step of its own");
+    run("action: exec, with: {command: [echo, '{{ params.token[1:] }}']}").exits(2).says("pass it in `env`");
     run("action: exec, with: {command: [echo, '{{ steps.made.output.v }}']}").exits(1).says("pass it in `env`");
     run("LOG, done_if: [test, \"{{ params['to' ~ 'ken'] }}\"]").exits(1).says("a step of its own");
     run("LOG, done_if: [test, '{{ steps.made.output.v }}']").exits(1).says("a step of its own");

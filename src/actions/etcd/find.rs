@@ -64,7 +64,7 @@ impl Action for Find {
             Some(name) => Some(Facts::of(&cluster.node(&name).await?, &cx.host.facts)),
             None => None,
         };
-        let nodes = cluster.node_facts("", &cx.host.facts).await?;
+        let nodes = cluster.node_facts("", true, &cx.host.facts).await?;
         let known = cluster.etcd_endpoints(&nodes).await?;
         let is_suspect =
             |node: &Facts| node.is_server() || known.iter().any(|seen| seen.node.as_ref() == Some(&node.name));

@@ -165,7 +165,7 @@ pub struct Wait;
 #[serde(deny_unknown_fields)]
 pub struct WaitWith {
     node: Name,
-    #[serde(default = "crate::actions::yes")]
+    #[serde(default = "crate::workflow::document::yes")]
     ready: bool,
     /// The boot id from before a reboot.
     boot_id_other_than: Option<String>,

@@ -150,7 +150,7 @@ pub struct NodesWith {
     #[serde(default)]
     selector: String,
     /// False leaves the nodes' labels out, which on thousands of nodes are too much for a template.
-    #[serde(default = "crate::actions::yes")]
+    #[serde(default = "crate::workflow::document::yes")]
     labels: bool,
 }
 
@@ -164,8 +164,7 @@ impl Action for Nodes {
     type Output = Vec<Facts>;
 
     async fn run(NodesWith { selector, labels }: NodesWith, cx: &Attempt) -> Result<Vec<Facts>, Failure> {
-        let facts = |node| Facts::of(&node, &cx.host.facts);
-        cx.cluster().await?.nodes_as(&selector, |node| if labels { facts(node) } else { facts(node).brief(&[]) }).await
+        cx.cluster().await?.node_facts(&selector, labels, &cx.host.facts).await
     }
 }
 

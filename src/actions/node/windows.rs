@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::actions::file::read_whole;
 use crate::actions::kubeclusterconfig::{Config, parse};
-use crate::actions::{Action, Attempt, yes};
+use crate::actions::{Action, Attempt};
 use crate::distribution::windows::{AKS_CONFIG, Kind, WindowsLayout};
 use crate::engine::Failure;
 use crate::workflow::HumanDuration;
@@ -20,7 +20,7 @@ pub struct LayoutWith {
     #[serde(default = "usual_config")]
     config: String,
     /// False does not look into that file, and so cannot fail on it.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::workflow::document::yes")]
     reads_config: bool,
     /// For such a file that has no interval.
     #[serde(default)]

@@ -9,11 +9,11 @@ use super::some_of_these;
 use crate::actions::forecast::{Forecast, NodeForecast, Question, Turn};
 use crate::cli::confirm::steps_to_come;
 use crate::cluster::node::NOT_UP;
-use crate::cluster::resources::UPGRADE;
 use crate::engine::Failure;
 use crate::fleet::inventory::Announcement;
 use crate::runner::plan::{PROCEDURE, Plan, Verdict};
 use crate::runner::{NewRun, Site};
+use crate::workflow::jobs::{DECOMMISSION, ROLLING_REBOOT, UPGRADE};
 use crate::workflow::{ExitCode, THIS_MACHINE};
 
 /// The jobs that have such a plan.
@@ -29,8 +29,8 @@ impl Work {
     pub fn of(workflow: &str) -> Option<Self> {
         match workflow {
             UPGRADE => Some(Self::Upgrade),
-            "rolling-reboot" => Some(Self::Reboot),
-            "decommission" => Some(Self::Decommission),
+            ROLLING_REBOOT => Some(Self::Reboot),
+            DECOMMISSION => Some(Self::Decommission),
             _ => None,
         }
     }

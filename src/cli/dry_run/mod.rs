@@ -10,16 +10,16 @@ use tracing::subscriber::NoSubscriber;
 use tracing::{info, warn};
 
 use super::{Context, Exit, Outcome};
-use crate::cluster::resources::UPGRADE;
 use crate::cluster::some_of;
 use crate::gate::etcd;
 use crate::runner::plan::Plan;
 use crate::runner::{DryRun, NewRun, RunError, Site};
 use crate::workflow::ExitCode;
+use crate::workflow::jobs::{DECOMMISSION, GCE_UPGRADE, ROLLING_REBOOT, UPGRADE};
 use change::{Change, Work};
 
 /// These work on a cluster from the machine on which the command is given.
-const RUN_FROM_HERE: [&str; 5] = [UPGRADE, "rolling-reboot", "decommission", "gce-upgrade", etcd::WORKFLOW];
+const RUN_FROM_HERE: [&str; 5] = [UPGRADE, ROLLING_REBOOT, DECOMMISSION, GCE_UPGRADE, etcd::WORKFLOW];
 
 #[derive(Serialize)]
 struct Report {

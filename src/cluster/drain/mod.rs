@@ -33,7 +33,7 @@ pub struct Options {
     #[serde(default)]
     force: bool,
     /// Leave the pods of DaemonSets, instead of refusing.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::workflow::document::yes")]
     ignore_daemonsets: bool,
     #[serde(default)]
     delete_emptydir_data: bool,
@@ -92,10 +92,6 @@ impl Options {
         let message = format!("the kubelet of {} reports, so its pods may still run; it is not unreachable", self.node);
         Err(Failure::permanent(message).named(ExitCode::NODE_IS_ALIVE))
     }
-}
-
-fn yes() -> bool {
-    true
 }
 
 #[derive(Debug, Default, Serialize, JsonSchema)]

@@ -134,12 +134,24 @@ impl Cluster<'_> {
         self.nodes_as(selector, |node| node).await
     }
 
-    pub async fn nodes_as<T>(&self, selector: &str, keep: impl FnMut(Node) -> T) -> Result<Vec<T>, Failure> {
+    /// Without their lists of images, which are most of a Node.
+    pub async fn nodes_as<T>(&self, selector: &str, mut keep: impl FnMut(Node) -> T) -> Result<Vec<T>, Failure> {
+        let keep = |mut node: Node| {
+            node.status.iter_mut().for_each(|status| status.images = None);
+            keep(node)
+        };
         self.list_as(Api::all, ListParams::default().labels(selector).limit(PAGE_NODES), keep).await
     }
 
-    pub async fn node_facts(&self, selector: &str, host: &crate::host::Facts) -> Result<Vec<Facts>, Failure> {
-        self.nodes_as(selector, |node| Facts::of(&node, host)).await
+    /// With `labels` false they are [brief](Facts::brief).
+    pub async fn node_facts(
+        &self,
+        selector: &str,
+        labels: bool,
+        host: &crate::host::Facts,
+    ) -> Result<Vec<Facts>, Failure> {
+        self.nodes_as(selector, |node| if labels { Facts::of(&node, host) } else { Facts::of(&node, host).brief(&[]) })
+            .await
     }
 
     /// Of all Nodes, with no annotations and only these labels. Those can be most of the memory that thousands take.

@@ -57,7 +57,7 @@ pub struct NodeRolloutSpec {
     #[serde(default)]
     pub pace: RolloutPace,
     /// False takes them last. Either way they go one at a time, and a failure of one stops the rollout.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::workflow::document::yes")]
     pub control_plane_first: bool,
     /// No more nodes are begun. Those that are cordoned already are finished.
     #[serde(default)]
@@ -188,10 +188,6 @@ impl NodeRollout {
     pub fn has_succeeded(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.state.as_deref() == Some("succeeded"))
     }
-}
-
-fn yes() -> bool {
-    true
 }
 
 pub(super) fn share(_: &mut SchemaGenerator) -> Schema {

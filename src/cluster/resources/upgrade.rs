@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{NodeRollout, any_map};
 use crate::workflow::Object;
-
-/// A rollout of this workflow is the upgrade itself. Its nodes run their providers.
-pub const UPGRADE: &str = "cluster-upgrade";
+use crate::workflow::jobs::UPGRADE;
 
 /// What the preflight has found, and how the checks have ended.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

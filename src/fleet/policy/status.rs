@@ -32,7 +32,7 @@ pub fn status_of(policy: &NodePolicy, summary: Summary, memory: Memory, now: Tim
         conditions: [("Healthy", HARMLESS.contains(&reason)), ("Stalled", summary.state == "invalid")]
             .map(|(kind, holds)| facts.condition(kind, Some(holds), before, now))
             .into(),
-        message: message.or(first),
+        message: message.or(first).or(summary.outlook),
         total: count(summary.total),
         waiting: count(summary.waiting),
         in_flight: count(summary.in_flight),

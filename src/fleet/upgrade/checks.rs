@@ -11,7 +11,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::node::Facts;
-use crate::cluster::resources::{NodeRollout, UPGRADE, UpgradePlan, clip};
+use crate::cluster::resources::{NodeRollout, UpgradePlan, clip};
 use crate::cluster::skew::Goal;
 use crate::cluster::{Cluster, NewEvent, some_of};
 use crate::engine::Failure;
@@ -19,6 +19,7 @@ use crate::fleet::api_health::ApiHealth;
 use crate::fleet::context::Controller;
 use crate::gate::etcd::Route;
 use crate::runner::{NewRun, RunError, Throwaway};
+use crate::workflow::jobs::UPGRADE;
 
 const VALIDATION_TRIED_FOR: Duration = Duration::from_secs(120);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(4);

@@ -3,7 +3,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
-use crate::cluster::resources::{NodeRolloutSpec, UPGRADE};
+use crate::cluster::resources::NodeRolloutSpec;
+use crate::workflow::jobs::UPGRADE;
 use crate::workflow::{Fault, Object};
 
 /// The others name programs, files and addresses, which would be the controller's own.

@@ -148,6 +148,22 @@ fn weekly_work_keeps_its_window() {
 }
 
 #[test]
+fn a_policy_with_nothing_due_says_what_comes_next() {
+    let outlook = |pace: Value| {
+        let spec = json!({"allNodes": true, "when": {"every": "10d"}, "do": [{"workflow": "os-patch"}], "pace": pace});
+        let manifests = manifests(&[("NodePolicy", spec)]).unwrap();
+        let mut fleet = Fleet::new(&manifests, 5, START);
+        fleet.pass(MINUTE);
+        fleet.summaries[0].outlook.clone().unwrap()
+    };
+    assert_eq!(outlook(json!({})), "no node is due; the next is cp-1, at 2027-01-12T21:00:00Z");
+    assert_eq!(
+        outlook(json!({"window": "sat 22-24"})),
+        "no node is due; the next is cp-1, at 2027-01-11T21:00:00Z, and waits for the window at 2027-01-16T22:00:00Z"
+    );
+}
+
+#[test]
 fn a_mistake_in_a_policy_is_named() {
     for (change, cause) in [
         (json!({"allNodes": false}), "give a nodeSelector"),

@@ -13,6 +13,11 @@ pub use text::decode;
 
 use super::{Fault, Object};
 
+/// The default of a key that is on unless it is turned off.
+pub fn yes() -> bool {
+    true
+}
+
 /// One value of a YAML or JSON document, which keeps its line so that an error can point to it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Node {

@@ -118,6 +118,10 @@ fn it_gives_the_plan_or_the_real_code_and_changes_nothing() {
     api.patch(&format!("{NODES}/w4"), json!({"metadata": {"labels": {"pool": "b"}}}));
     fails("decommission w4 --yes", 178);
     cluster.run(&format!("{UPGRADE} --dry-run")).exits(199).says("w4: cannot evict default/bare");
+    // Its pod may have gone by the second round, and then its agent counts.
+    cluster
+        .run(&format!("{UPGRADE} --selector pool=b --via agent --dry-run"))
+        .says("w4: no agent has announced itself");
     fails(&format!("{UPGRADE} --selector pool=b"), 199);
     cluster.run(&format!("{UPGRADE} --selector pool=b --force --dry-run")).exits(0).says("0 move, 0 stay, 1 lost");
     api.delete(&format!("{PODS}/bare"));

@@ -174,6 +174,8 @@ fn agents_publish_their_checks_and_nodes_are_rebooted_mended_and_fenced() {
     assert!(it.api.list(RUNS).is_empty());
     it.api.patch(&path, json!({"spec": {"observeOnly": false}}));
     it.api.await_phase("a", "reboots", "helped");
+    let listed = |filter: &str| it.run(&format!("status --cluster{filter}")).exits(0).stdout;
+    assert!(!listed("").contains("(prepare)") && listed(" --node a").contains("node-reboot (prepare)"));
     let mut story = it.await_events("a", "Helped");
     story.retain(|reason| !reason.starts_with("NodeRun"));
     story.sort();
