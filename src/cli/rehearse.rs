@@ -154,7 +154,8 @@ fn describe(report: &Report, args: &Args) -> String {
         Verdict::Passed if report.unplayed_cases > 0 => format!("{workflow} has passed a sample of {cases} case(s).\n"),
         Verdict::Passed => format!("{workflow} has passed all {cases} case(s).\n"),
         Verdict::Unchecked => format!(
-            "{workflow} is unchecked: none of {cases} case(s) ends wrong, but the scenario does not say what those commands do.\n"
+            "{workflow} is unchecked: none of {cases} case(s) ends wrong, but the scenario does not say what those commands do.\n\
+            Give each a rule under `commands`, such as {{contains: run WORDS, only_reads: true}}, in scenarios/FILE beside the workflow's FILE.\n"
         ),
         Verdict::Failed => format!("{workflow} has failed.\n"),
     }

@@ -163,7 +163,13 @@ impl Snapshot<'_> {
         let shortage = match () {
             () if for_new == 0 => Some(Hold {
                 reason: "Soaking",
-                message: "the canaries have to stay well for `healthyFor`, and then for `soak`".to_owned(),
+                message: match canaries_helped.map(|time| time.plus_ms(rules.soak.millis()).to_seconds()) {
+                    Some(end) => format!("the canaries have passed, and the others follow at {end}"),
+                    None => format!(
+                        "the canaries have to stay well for {}, and the others follow {} later",
+                        rules.healthy_for, rules.soak
+                    ),
+                },
             }),
             () if for_up == 0 && !counted.is_empty() => Some(Hold {
                 reason: "NodesDown",
@@ -229,7 +235,11 @@ impl Snapshot<'_> {
             reason: "ManyUnhealthy",
             message: format!("{what}, so one is worked on at a time, and none is fenced"),
         });
-        let closed = scene.closed.clone().map(|message| Hold { reason: "WindowClosed", message });
+        let closed = scene.closed.as_ref().map(|reason| {
+            let opening = self.rules.schedule.next_opening(self.now.0).map(|time| Timestamp(time).to_seconds());
+            let message = opening.map_or_else(|| reason.clone(), |time| format!("{reason}; it goes on at {time}"));
+            Hold { reason: "WindowClosed", message }
+        });
         let of_the_line = closed.or(room.shortage).filter(|_| !line.is_empty());
         let summary = Summary::of(&scene, room.stop.or(storm).or(of_the_line));
         let memory = Memory {

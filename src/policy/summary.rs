@@ -1,13 +1,14 @@
 //! How things stand with a policy, in words for its status.
 
 use super::decide::Mode;
-use super::episode::Phase;
+use super::episode::{Episode, Phase};
 use super::member::{Member, Reading};
 use super::rules::Rung;
 use super::step::Scene;
 use crate::cluster::resources::NodeNote;
 use crate::cluster::some_of;
 use crate::engine::Timestamp;
+use crate::workflow::HumanDuration;
 
 const NOTES_MAX: usize = 20;
 
@@ -66,6 +67,19 @@ impl Scene<'_> {
         Some(format!("no node is due; the next is {name}, at {}{}", at.to_seconds(), wait.unwrap_or_default()))
     }
 
+    fn after_a_refusal(&self, node: &Member, refused: &Episode) -> String {
+        match (self.is_due(node), self.has_passed(refused.since, HumanDuration::default())) {
+            (true, false) => format!("it is tried again at {}", refused.since.to_seconds()),
+            (true, true) => "that is from its last try, and it now waits for its turn to be tried again".to_owned(),
+            (false, _) => {
+                format!(
+                    "it is no longer due, so that is forgotten once it has been well for {}",
+                    self.snapshot.rules.healthy_for
+                )
+            }
+        }
+    }
+
     fn note(&self, node: &Member, standing: Standing) -> NodeNote {
         let (rules, episode) = (self.snapshot.rules, node.episode.as_ref());
         let rung = rules.ladder.get(
@@ -76,14 +90,9 @@ impl Scene<'_> {
         let workflow = rung.map(|rung| rung.spec.workflow.as_str());
         let said = episode.map(|episode| episode.note.as_str()).filter(|note| !note.is_empty());
         let (stage, message) = match (standing, episode.map(|episode| episode.phase), workflow) {
-            (Standing::NeedsAPerson, Some(Phase::Refused), _) => (
-                "needs-a-person",
-                format!(
-                    "{}; it is tried again at {}",
-                    said.unwrap_or_default(),
-                    episode.map(|open| open.since.to_seconds()).unwrap_or_default()
-                ),
-            ),
+            (Standing::NeedsAPerson, Some(Phase::Refused), _) if let Some(refused) = episode => {
+                ("needs-a-person", format!("{}; {}", refused.note, self.after_a_refusal(node, refused)))
+            }
             (Standing::NeedsAPerson, ..) => ("needs-a-person", said.unwrap_or("a rung has failed on it").to_owned()),
             (Standing::InFlight, Some(Phase::Watching), _) => {
                 ("watching", format!("after {}", workflow.unwrap_or_default()))
@@ -139,7 +148,7 @@ impl Summary {
             Mode::Observing => "observing",
             _ if hold.as_ref().is_some_and(|hold| hold.reason == "NodesHarmed") => "stopped",
             _ if in_flight > 0 => "running",
-            _ if waiting > 0 => "waiting",
+            _ if waiting + need_a_person > 0 => "waiting",
             _ => "idle",
         };
         let notes = listed.iter().take(NOTES_MAX).map(|&(standing, node)| scene.note(node, standing)).collect();

@@ -27,6 +27,9 @@ impl Target {
             ("noderun", None) if is_name => Ok(Some(Self::NodeRun(name.to_owned()))),
             ("rollout" | "noderollout", node) if is_name => Ok(Some(Self::Rollout(name.to_owned(), node))),
             ("node", run) if is_name => Ok(Some(Self::Node(name.to_owned(), run))),
+            ("policy" | "nodepolicy", None) if is_name => {
+                Err(RunError::invalid(format!("`{text}` is no run; see `kubectl describe nodepolicy {name}`")))
+            }
             _ => Err(RunError::invalid(format!(
                 "`{text}` is no run; in a cluster, write noderun/NAME, rollout/NAME, rollout/NAME/NODE, node/NODE or node/NODE/RUN"
             ))),
@@ -63,4 +66,5 @@ fn it_takes_what_kubectl_prints() {
     assert_eq!(parse("NodeRollouts/a/n1"), Ok(Some(Target::Rollout("a".into(), Some("n1".into())))));
     assert_eq!((parse("node/n1"), parse("last")), (Ok(Some(Target::Node("n1".into(), None))), Ok(None)));
     assert_eq!(["pod/a", "noderun/", "noderun/a,b=c", "./w.yaml"].map(parse), [const { Err(()) }; 4]);
+    assert!(Target::parse("policy/a").unwrap_err().to_string().contains("kubectl describe nodepolicy a"));
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Manifests;
 use super::model::{CONTROL_PLANE, Cure, Fleet, MINUTE};
 use crate::engine::Timestamp;
-use crate::policy::{Mode, Reading, Rules, Trigger};
+use crate::policy::{Episode, Member, Memory, Mode, Phase, Reading, Rules, Snapshot, Trigger};
 
 /// A Saturday, at 21:00.
 const START: Timestamp = Timestamp(1_798_923_600_000_000);
@@ -161,6 +161,47 @@ fn a_policy_with_nothing_due_says_what_comes_next() {
         outlook(json!({"window": "sat 22-24"})),
         "no node is due; the next is cp-1, at 2027-01-11T21:00:00Z, and waits for the window at 2027-01-16T22:00:00Z"
     );
+}
+
+#[test]
+fn a_policy_that_waits_says_until_when() {
+    let manifests = manifests(&[patching(&json!({"window": "sat 22-24", "canary": 1, "soak": "1h"}))]).unwrap();
+    let mut fleet = Fleet::new(&manifests, 5, START);
+    fleet.machines.iter_mut().for_each(|machine| machine.conditions = ["RebootRequired".to_owned()].into());
+    let mut hold_after = |minutes| {
+        fleet.pass(minutes * MINUTE);
+        fleet.summaries[0].hold.clone().unwrap().message
+    };
+    assert_eq!(hold_after(30), "no window is open: sat 22:00-00:00 UTC; it goes on at 2027-01-02T22:00:00Z");
+    assert_eq!(hold_after(38), "the canaries have to stay well for 10m, and the others follow 1h later");
+    assert!(hold_after(30).starts_with("the canaries have passed, and the others follow at 2027-01-02T23:1"));
+}
+
+#[test]
+fn a_refused_node_is_never_promised_a_time_that_has_passed() {
+    let manifests = manifests(&[patching(&json!({}))]).unwrap();
+    let note = |reading, retry: Timestamp| {
+        let refused = Episode::default().moved_to(Phase::Refused, retry, "no");
+        let node = Member { reading, is_up: true, episode: Some(refused), ..Member::default() };
+        let (rules, memory) = (&manifests.policies[0].rules, Memory::default());
+        let snapshot = Snapshot {
+            policy: "",
+            rules,
+            mode: Mode::Active,
+            members: &[&node],
+            helpers: &[],
+            lost: &[],
+            memory,
+            heard_since: Timestamp(0),
+            now: START,
+        };
+        let summary = snapshot.decide().summary;
+        assert_eq!(summary.state, "waiting");
+        summary.notes[0].message.clone()
+    };
+    assert_eq!(note(Reading::Met, START.plus_ms(60_000)), "no; it is tried again at 2027-01-02T21:01:00Z");
+    assert!(note(Reading::Met, START).ends_with("waits for its turn to be tried again"));
+    assert!(note(Reading::Clear, START).ends_with("is forgotten once it has been well for 10m"));
 }
 
 #[test]
