@@ -96,6 +96,8 @@ struct Room {
     stop: Option<Hold>,
     shortage: Option<Hold>,
     canaries_helped: Option<Timestamp>,
+    /// The work has helped a node in this stretch, and any canaries have passed.
+    is_proven: bool,
 }
 
 impl Snapshot<'_> {
@@ -184,6 +186,7 @@ impl Snapshot<'_> {
             stop: self.stop(),
             shortage,
             canaries_helped,
+            is_proven: have_passed && (canaries_helped.is_some() || !successes.is_empty()),
         }
     }
 
@@ -203,18 +206,26 @@ impl Snapshot<'_> {
                 Step::Turn(next) => line.push((place, next)),
             }
         }
-        // A node that is on the ladder goes on before another is begun, and the control plane is no canary.
-        line.sort_by_key(|(place, next)| {
-            let node = self.members[*place];
-            let put_off =
-                node.episode.as_ref().filter(|open| open.phase == Phase::Waiting && open.failed != Some(open.since));
-            (!scene.has_its_turn(node), put_off.is_some(), next.began, node.is_of_the_control_plane, &node.name)
-        });
 
         let busy = self.members.iter().filter(|node| scene.has_its_turn(node)).count();
         let failures = self.episodes().filter_map(|(_, episode)| episode.failed);
         let wave = failures.chain([self.memory.wave.unwrap_or(self.now)]).max().unwrap_or(self.now).min(self.now);
         let mut room = self.room(&scene, wave, busy);
+        // A node that is on the ladder goes on before another is begun.
+        line.sort_by_key(|(place, next)| {
+            let node = self.members[*place];
+            let put_off =
+                node.episode.as_ref().filter(|open| open.phase == Phase::Waiting && open.failed != Some(open.since));
+            let is_no_canary = node.is_of_the_control_plane && !room.is_proven;
+            (
+                !scene.has_its_turn(node),
+                put_off.is_some(),
+                next.began,
+                is_no_canary,
+                scene.in_line_since(node),
+                &node.name,
+            )
+        });
         let may_begin = self.mode == Mode::Active && scene.closed.is_none();
         // An act that is about to be stored may take a place, or bring a failure to light.
         let is_settled = !acts.iter().any(|(_, act)| matches!(act, Act::Note(Some(_))));

@@ -100,6 +100,17 @@ impl Scene<'_> {
         }
     }
 
+    /// The longest wait goes first, or a window that is too short for all would never reach the last names. The control
+    /// plane lets the workers of its own round pass.
+    pub fn in_line_since(&self, node: &Member) -> Timestamp {
+        let (since, round) = self.period_of(node).unwrap_or((node.reading_since, self.snapshot.rules.forget_after));
+        match () {
+            () if node.is_of_the_control_plane => since.plus_ms(round.millis()),
+            () if self.snapshot.rules.wanted().is_none() && node.episode.is_none() => Timestamp::default(),
+            () => since,
+        }
+    }
+
     /// Whether it meets `when`.
     pub fn is_due(&self, node: &Member) -> bool {
         self.is_met(node) && self.has_been_seen_for(node.reading_since, self.lasting())
@@ -110,10 +121,14 @@ impl Scene<'_> {
         !self.is_met(node) && node.reading == Reading::Clear && !node.is_left_down && is_as_it_should_be
     }
 
+    /// From when `healthyFor` counts, if it is well.
+    pub fn well_since(&self, node: &Member, since: Timestamp) -> Option<Timestamp> {
+        let up_since = if self.snapshot.rules.is_routine { node.up_or_down_since } else { since };
+        self.is_well(node).then(|| node.reading_since.max(up_since).max(since).max(self.snapshot.heard_since))
+    }
+
     fn has_stayed_well(&self, node: &Member, since: Timestamp) -> bool {
-        let rules = self.snapshot.rules;
-        let up_since = if rules.is_routine { node.up_or_down_since } else { since };
-        self.is_well(node) && self.has_been_seen_for(node.reading_since.max(up_since).max(since), rules.healthy_for)
+        self.well_since(node, since).is_some_and(|since| self.has_passed(since, self.snapshot.rules.healthy_for))
     }
 
     /// Why no work on it may begin, whatever its condition says.

@@ -95,7 +95,13 @@ impl Scene<'_> {
             }
             (Standing::NeedsAPerson, ..) => ("needs-a-person", said.unwrap_or("a rung has failed on it").to_owned()),
             (Standing::InFlight, Some(Phase::Watching), _) => {
-                ("watching", format!("after {}", workflow.unwrap_or_default()))
+                let until = match episode.and_then(|open| self.well_since(node, open.since)) {
+                    Some(since) => {
+                        format!("it has to stay well until {}", since.plus_ms(rules.healthy_for.millis()).to_seconds())
+                    }
+                    None => "it is not well yet".to_owned(),
+                };
+                ("watching", format!("after {}; {until}", workflow.unwrap_or_default()))
             }
             (Standing::InFlight, ..) => ("working", workflow.unwrap_or_default().to_owned()),
             (Standing::Unknown, ..) if node.reading == Reading::Missing => {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Manifests;
 use super::model::{CONTROL_PLANE, Cure, Fleet, MINUTE};
 use crate::engine::Timestamp;
-use crate::policy::{Episode, Member, Memory, Mode, Phase, Reading, Rules, Snapshot, Trigger};
+use crate::policy::{Episode, Member, Memory, Mode, Phase, Reading, Rules, Snapshot, Summary, Trigger};
 
 /// A Saturday, at 21:00.
 const START: Timestamp = Timestamp(1_798_923_600_000_000);
@@ -148,6 +148,26 @@ fn weekly_work_keeps_its_window() {
 }
 
 #[test]
+fn a_window_that_is_too_short_for_all_starves_no_node() {
+    const WEEK: u64 = 7 * 24 * 60 * MINUTE;
+    let pace = json!({"window": "sat 22-23", "canary": 1});
+    let weekly = json!({"allNodes": true, "when": {"every": "7d"}, "do": [{"workflow": "os-patch"}], "pace": pace});
+    for policy in [("NodePolicy", weekly), patching(&pace)] {
+        let manifests = manifests(&[policy]).unwrap();
+        let mut fleet = Fleet::new(&manifests, 20, START);
+        fleet.machines.iter_mut().for_each(|machine| machine.is_old = true);
+        for _ in 0..6 {
+            let before = fleet.deeds.len();
+            fleet.machines.iter_mut().for_each(|machine| machine.conditions = ["RebootRequired".to_owned()].into());
+            fleet.pass(WEEK);
+            assert!(fleet.deeds.len() - before < 20 && fleet.deeds[before].node >= CONTROL_PLANE);
+        }
+        let done: BTreeSet<usize> = fleet.deeds.iter().map(|deed| deed.node).collect();
+        assert_eq!(done, (0..20 + CONTROL_PLANE).collect());
+    }
+}
+
+#[test]
 fn a_policy_with_nothing_due_says_what_comes_next() {
     let outlook = |pace: Value| {
         let spec = json!({"allNodes": true, "when": {"every": "10d"}, "do": [{"workflow": "os-patch"}], "pace": pace});
@@ -170,10 +190,16 @@ fn a_policy_that_waits_says_until_when() {
     fleet.machines.iter_mut().for_each(|machine| machine.conditions = ["RebootRequired".to_owned()].into());
     let mut hold_after = |minutes| {
         fleet.pass(minutes * MINUTE);
-        fleet.summaries[0].hold.clone().unwrap().message
+        let Summary { hold, notes, .. } = &fleet.summaries[0];
+        format!("{}. {}", hold.as_ref().unwrap().message, notes[0].message)
     };
-    assert_eq!(hold_after(30), "no window is open: sat 22:00-00:00 UTC; it goes on at 2027-01-02T22:00:00Z");
-    assert_eq!(hold_after(38), "the canaries have to stay well for 10m, and the others follow 1h later");
+    assert_eq!(
+        hold_after(30),
+        "no window is open: sat 22:00-00:00 UTC; it goes on at 2027-01-02T22:00:00Z. for node-reboot"
+    );
+    assert!(hold_after(38).starts_with(
+        "the canaries have to stay well for 10m, and the others follow 1h later. after node-reboot; it has to stay well until 2027-01-02T22:1"
+    ));
     assert!(hold_after(30).starts_with("the canaries have passed, and the others follow at 2027-01-02T23:1"));
 }
 
