@@ -165,7 +165,8 @@ def idle_agent() -> None:
         time.sleep(IDLE_SECONDS)
         requests, woken = requests_of("system-nodes") - requests, wake_ups() - woken
         print(
-            f"  an idle agent after a run: {megabytes(agent, 'VmRSS'):.1f} MB; in {IDLE_SECONDS} s {requests} requests, {woken} wake-ups",
+            f"  an idle agent after a run: {megabytes(agent, 'VmRSS'):.1f} MB, of which {megabytes(agent, 'RssAnon'):.1f} are its own;"
+            f" in {IDLE_SECONDS} s {requests} requests, {woken} wake-ups",
             flush=True,
         )
 

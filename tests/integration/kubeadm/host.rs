@@ -1,7 +1,7 @@
 //! One worker: its reset under faults, and the actions on the host.
 
 use super::guests::{Guest, tell, until};
-use super::{cluster, package, power};
+use super::{cluster, package};
 use crate::harness::step;
 
 pub const HEALTHZ: &str = "curl -sf http://127.0.0.1:10248/healthz";
@@ -28,7 +28,6 @@ fn a_real_node_comes_back_whatever_interrupts_its_reset() {
             ("start types, mounts and a full disk", host_actions),
             ("host.reboot", planned_reboot),
             ("a command just after a boot", command_after_a_boot),
-            ("power cuts at random moments", power::cuts_at_random_moments),
             ("a damaged journal with the kubelet held", damaged_journal),
             ("the self-test", self_test),
             ("uninstall", uninstall),

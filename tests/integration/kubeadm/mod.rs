@@ -7,6 +7,7 @@ pub mod guests;
 mod host;
 mod machines;
 mod model;
+mod month;
 mod package;
 mod packages;
 mod patches;

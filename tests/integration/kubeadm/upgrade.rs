@@ -1,17 +1,16 @@
 //! `upgrade` from 1.33 to 1.34: undisturbed, failing, and under power cuts.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use serde_json::json;
 
 use super::guests::{Guest, Guests, tell, until};
 use super::witness::Witness;
 use super::{NEW, NODES, OLD, cluster};
-use crate::harness::{Background, campaign_size, step};
+use crate::harness::{Background, step};
 
 /// The guests' etcd is 3.5.16 under every tag.
-const UPGRADE: &str = "nodesaga upgrade 1.34.3 --yes --allow-old-etcd --source '/opt/release/{version}'";
+pub const UPGRADE: &str = "nodesaga upgrade 1.34.3 --yes --allow-old-etcd --source '/opt/release/{version}'";
 
 /// For `--before-drain`, with one try: no node may be begun while an API server is not ready.
 pub const CONTROL_PLANE_IS_READY: &str = "name: hook
@@ -146,45 +145,6 @@ fn the_power_is_cut_just_after_each_manifest_is_swapped() {
         assert!(node.restored().contains("manifests/etcd.yaml"), "the cut has done no damage");
         assert!(step(&node.status("upgrade-kubeadm"), "kubeadm")["attempts"].as_u64() >= Some(5));
     }
-}
-
-#[test]
-#[ignore = "needs the guests: tests/testbed/run kubeadm"]
-fn the_power_is_cut_at_ten_seeded_moments() {
-    let it = cluster();
-    let (witness, certificates, coordinator) = (Witness::begin(&it), certificates(&it), it.guest("cp1"));
-    let mut random = fastrand::Rng::with_seed(campaign_size("NODESAGA_TEST_SEED", 16));
-    let is_out = |name: &str| {
-        it.shell(&format!("kubectl get node {name} --request-timeout 5s")).stdout.contains("SchedulingDisabled")
-    };
-    coordinator.coordinate();
-    // Each node is cut while it is worked on, and the coordinator while it works on others. Five in one step would fail it.
-    for (worked_on, victims, seconds) in [
-        ("cp1", &["cp1"; 3][..], 80.0),
-        ("cp2", &["cp2", "cp1", "cp2"], 50.0),
-        ("cp3", &["cp3"; 3], 60.0),
-        ("w1", &["w1"], 6.0),
-    ] {
-        until(&format!("{worked_on} is cordoned"), || is_out(worked_on));
-        for victim in victims.iter().map(|name| it.guest(name)) {
-            let delay = Duration::from_secs_f64(seconds * random.f64());
-            std::thread::sleep(delay);
-            let doing = it
-                .guest(worked_on)
-                .ssh("nodesaga status upgrade-kubeadm | grep -E '^ *[a-z_]+ +running' | xargs")
-                .stdout;
-            victim.cut_power();
-            victim.boot();
-            eprintln!("{}: cut after {} s, with {worked_on} at: {}", victim.name, delay.as_secs(), doing.trim());
-            assert!(
-                coordinator.status("cluster-upgrade")["exit_code"].is_null(),
-                "the upgrade has ended before its cuts"
-            );
-        }
-    }
-    coordinator.await_the_upgrade();
-    assert_upgraded(&it, &certificates);
-    witness.lost_no_write();
 }
 
 #[test]

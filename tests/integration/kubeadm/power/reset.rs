@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use super::guests::{Guest, until};
-use crate::harness::campaign_size;
+use super::super::guests::{Guest, until};
+use super::super::host::HEALTHZ;
 
 /// Steps that count, in a file that they do not sync, stand on both sides of the reset.
 const WORKFLOW: &str = "name: counted
@@ -34,15 +34,14 @@ fn run(node: &Guest, after: Option<Duration>) -> (Vec<String>, Duration) {
     (progress, start.elapsed())
 }
 
-pub fn cuts_at_random_moments(node: &Guest) {
+pub fn cut_at_random_moments(node: &Guest, wanted: u64, mut rng: fastrand::Rng) {
     node.put("/root/counted.yaml", WORKFLOW);
-    let (mut rng, (_, mut whole)) = (fastrand::Rng::with_seed(1), run(node, None));
-    let mut cuts = 0;
-    while cuts < campaign_size("NODESAGA_TEST_POWER_CUTS", 1) {
+    let ((_, mut whole), mut cuts) = (run(node, None), 0);
+    while cuts < wanted {
         let (progress, _) = run(node, Some(whole.mul_f64(rng.f64())));
         node.boot();
         node.ok("nodesaga wait counted --timeout 10m");
-        until("healthz answers", || node.ssh(super::host::HEALTHZ).stdout == "ok");
+        until("healthz answers", || node.ssh(HEALTHZ).stdout == "ok");
         node.assert_healthy();
 
         let mut counted: Vec<u32> = node.ok("cat /var/log/count").lines().map(|line| line.parse().unwrap()).collect();
