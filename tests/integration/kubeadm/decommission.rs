@@ -87,16 +87,22 @@ impl Guest<'_> {
         credentials
     }
 
+    fn files_with(&self, credentials: &BTreeSet<String>) -> String {
+        self.put("/dev/shm/credentials", &Vec::from_iter(credentials.clone()).join("\n"));
+        self.ssh("grep -rlFf /dev/shm/credentials /etc /var /root /home /srv /run /tmp").stdout
+    }
+
     #[track_caller]
     pub fn assert_wiped(&self, credentials: &BTreeSet<String>) {
         let found = self.search_disk(credentials);
-        if !found.is_empty() {
-            self.copy("credentials", "/dev/shm/credentials");
-            panic!(
-                "{found:?} in:\n{}",
-                self.ssh("grep -rlFf /dev/shm/credentials /etc /var /root /home /srv /run /tmp").stdout
-            );
-        }
+        assert!(found.is_empty(), "{found:?} in:\n{}", self.files_with(credentials));
+        self.assert_nothing_is_left(credentials);
+    }
+
+    /// As far as its files, containers, mounts and network show.
+    #[track_caller]
+    pub fn assert_nothing_is_left(&self, credentials: &BTreeSet<String>) {
+        assert_eq!(self.files_with(credentials), "");
         let left = "ctr -n k8s.io containers list --quiet; iptables-save | grep KUBE; ip -o link | grep -E 'cni|veth'
             grep -E 'kubelet/|/run/containerd|/run/netns/' /proc/mounts; find /var/log/pods/ /var/lib/kubelet/ /etc/kubernetes/ -mindepth 1";
         assert_eq!(self.ok(left), "");

@@ -69,8 +69,11 @@ impl Job<'_> {
         let hooks = coordinator.ok("cat /var/log/hooks");
         let calls = |node: &str| hooks.lines().filter(|line| *line == node).count();
         let may_repeat = cuts.iter().filter(|(victim, _)| *victim == coordinator.name).count();
-        assert!(self.nodes.iter().all(|node| calls(node) >= 2), "a hook is lost:\n{hooks}");
-        assert!(hooks.lines().count() <= 2 * self.nodes.len() + may_repeat, "an ended hook is repeated:\n{hooks}");
+        // A node that has booted anew while it waited for its turn is not rebooted again.
+        let is_spared = self.workflow == "rolling-reboot" && may_repeat > 0 && calls(coordinator.name) == 0;
+        let done: Vec<_> = self.nodes.iter().filter(|node| !is_spared || **node != coordinator.name).collect();
+        assert!(done.iter().all(|node| calls(node) >= 2), "a hook is lost:\n{hooks}");
+        assert!(hooks.lines().count() <= 2 * done.len() + may_repeat, "an ended hook is repeated:\n{hooks}");
         eprintln!("{}: {} cuts, {may_repeat} of them of the coordinator", self.workflow, cuts.len());
         cuts.len() as u64
     }

@@ -95,7 +95,8 @@ fn in_a_decommission() {
         cuts -= job.run_with_cuts(it.guest(coordinator), cuts, &mut rng);
 
         assert_eq!(node.runs_of("node-stop").len(), stops + 1);
-        node.assert_wiped(&credentials);
+        // Not its free blocks, of which a trim can miss some.
+        node.assert_nothing_is_left(&credentials);
         let others: Vec<&str> = NODES.into_iter().filter(|name| *name != leaving).collect();
         it.await_well(&others);
         it.ok("ssh cp1 tar -cC /etc/kubernetes/pki etcd | tar -x");

@@ -28,6 +28,8 @@ fn run(node: &Guest, after: Option<Duration>) -> (Vec<String>, Duration) {
     if let Some(delay) = after {
         std::thread::sleep(delay);
         node.cut_power();
+        // Or ssh would take half a minute to give up.
+        node.boot();
     }
     let progress = progress.collect();
     ssh.wait().unwrap();
@@ -39,7 +41,6 @@ pub fn cut_at_random_moments(node: &Guest, wanted: u64, mut rng: fastrand::Rng) 
     let ((_, mut whole), mut cuts) = (run(node, None), 0);
     while cuts < wanted {
         let (progress, _) = run(node, Some(whole.mul_f64(rng.f64())));
-        node.boot();
         node.ok("nodesaga wait counted --timeout 10m");
         until("healthz answers", || node.ssh(HEALTHZ).stdout == "ok");
         node.assert_healthy();
