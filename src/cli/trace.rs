@@ -6,7 +6,9 @@ use super::cluster_options::Kubeconfig;
 use super::context::Format;
 use super::elsewhere;
 use super::{Context, Exit, Outcome};
+use crate::engine::Record;
 use crate::fleet::steer::{Steer, Verb};
+use crate::journal::{Journal, JournalError, RunRow};
 use crate::report::trace::{Transition, timeline};
 use crate::report::{RunStatus, otlp, page, spans};
 use crate::runner::RunError;
@@ -40,10 +42,32 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
             let (state, run) = (cx.state()?, journal.load(&row).await?);
             let folder = state.run(row.id);
             let status = RunStatus::of(&row, &run, &state, &cx.host(None)?.now(), folder.has_live_runner());
-            let page = page::render(&status, &run, &records, &spans::of_run(&row, &records), &folder);
+            let mut texts = page::Texts::default();
+            let note = |record| {
+                texts.note(record, &folder);
+                Ok(())
+            };
+            journal.each_record(&row, 0, note).await?;
+            let page = page::render(status, &run, &records, &spans::of_run(&row, &records), texts);
             cx.print_text(&page.map_err(|error| RunError::Host(format!("cannot make the page: {error}")))?);
         }
-        _ => cx.print(&records.iter().map(Transition::from).collect::<Vec<_>>(), || timeline(&records)),
+        Format::Json => print_with_outputs(&journal, &row, cx).await?,
+        _ => cx.print_text(&timeline(&records)),
     }
     Ok(Exit::SUCCESS)
+}
+
+/// As one list, of which only one element is in memory at a time.
+async fn print_with_outputs(journal: &Journal, row: &RunRow, cx: &Context) -> Result<(), JournalError> {
+    let mut separator = "";
+    let print = |record: Record| {
+        let element = serde_json::to_string_pretty(&Transition::from(&record))?.replace('\n', "\n  ");
+        cx.write(|stdout| write!(stdout, "{separator}\n  {element}"));
+        separator = ",";
+        Ok(())
+    };
+    cx.print_text("[");
+    journal.each_record(row, 0, print).await?;
+    cx.print_text("\n]\n");
+    Ok(())
 }

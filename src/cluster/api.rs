@@ -180,8 +180,8 @@ impl<'a> Cluster<'a> {
         let (mut objects, mut page_params) =
             (Vec::new(), ListParams { limit: selectors.limit.or(Some(PAGE_OBJECTS)), ..selectors });
         loop {
-            let Some(page) = self.call_or(&[410], async |client| api(client).list(&page_params).await).await? else {
-                // The token has expired.
+            let list = async |client| api(client).list(&page_params).await;
+            let Some(page) = self.call_or(expiry_of(&page_params), list).await? else {
                 (objects, page_params.continue_token) = (Vec::new(), None);
                 continue;
             };
@@ -253,4 +253,9 @@ fn retry_after_is_bounded() {
         ApiError::Answer(serde_json::from_value(status).unwrap()).retry_after().as_secs()
     };
     assert_eq!([0, 7, u32::MAX].map(asking_for), [0, 7, 60]);
+}
+
+/// The status by which a page's token has expired, so that the list has to begin again. A first page has no token.
+pub(super) fn expiry_of(page: &ListParams) -> &'static [u16] {
+    if page.continue_token.is_some() { &[410] } else { &[] }
 }

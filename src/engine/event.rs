@@ -262,6 +262,16 @@ pub enum Verdict {
     Cancelled,
 }
 
+impl Event {
+    /// That of an attempt; null for any other event.
+    pub fn take_output(&mut self) -> Value {
+        match self {
+            Self::AttemptSucceeded { output, .. } | Self::AttemptFailed { output, .. } => output.take(),
+            _ => Value::Null,
+        }
+    }
+}
+
 /// A run's final result, from which its caller and the command line take the exit code and outputs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ending {

@@ -121,13 +121,15 @@ impl Journal {
         Ok(query.fetch_one(&mut *self.connection().await).await?)
     }
 
+    /// Without the steps' outputs, which can be far larger than the memory.
     pub async fn records(&self, run: &RunRow) -> Result<Vec<Record>> {
         self.records_after(run, 0).await
     }
 
     pub async fn records_after(&self, run: &RunRow, seq: u64) -> Result<Vec<Record>> {
         let mut records = Vec::new();
-        let keep = |record| {
+        let keep = |mut record: Record| {
+            record.entry.event.take_output();
             records.push(record);
             Ok(())
         };
@@ -146,7 +148,12 @@ impl Journal {
     }
 
     /// SQLite's thread reads the next page meanwhile, and a long history is never in memory at once.
-    async fn each_record(&self, run: &RunRow, after: u64, mut take: impl FnMut(Record) -> Result<()>) -> Result<()> {
+    pub async fn each_record(
+        &self,
+        run: &RunRow,
+        after: u64,
+        mut take: impl FnMut(Record) -> Result<()>,
+    ) -> Result<()> {
         let page_after = async |seq| self.page(run.number, seq, PAGE_RECORDS, PAGED_EVENT_BYTES_MAX).await;
         let (mut page, mut last, mut boot) = (page_after(after).await?, after, BootId::default());
         while let Some(lines) = page {

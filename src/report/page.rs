@@ -55,11 +55,11 @@ fn title(span: &Span<'_>) -> String {
 }
 
 pub fn render(
-    status: &RunStatus,
+    mut status: RunStatus,
     run: &Run,
     records: &[Record],
     spans: &[Span<'_>],
-    folder: &RunFolder,
+    texts: Texts,
 ) -> Result<String, minijinja::Error> {
     let start = spans.iter().map(|span| span.start).min().unwrap_or_default();
     let length_ms = spans.iter().map(|span| span.end.ms_since(start)).max().unwrap_or(0) + 1;
@@ -74,7 +74,9 @@ pub fn render(
     }
     let units = run.listed_units();
     let y_of: HashMap<usize, usize> = units.iter().zip(2..).map(|(&unit, row)| (unit, row * ROW_HEIGHT)).collect();
-    let rows = units.iter().zip(status.steps.iter().flatten()).map(|(unit, step)| {
+    // Their outputs must stay out of the page's context.
+    let steps = status.steps.take().unwrap_or_default();
+    let rows = units.iter().zip(&steps).map(|(unit, step)| {
         let name: String = one_line(&step.id).chars().take(NAME_CHARS_MAX).collect();
         json!({"y": y_of[unit], "name": name, "state": step.state, "bars": bars.remove(step.id.as_str()).unwrap_or_default()})
     });
@@ -92,31 +94,43 @@ pub fn render(
         "reboots": spans.iter().filter(|span| span.kind == SpanKind::Reboot).map(|span| axis.bar(span)).collect::<Value>(),
         "edges": edges.collect::<Value>(),
         "rows": rows.collect::<Value>(),
-        "attempts": attempts(spans, folder),
+        "attempts": attempts(spans, texts),
         "transitions": records.iter().map(super::trace::cells).collect::<Vec<_>>(),
     });
     // The name's ending is what turns on the escaping of every value.
     Environment::new().render_named_str("page.html", include_str!("page.html"), variable(&context))
 }
 
-fn attempts(spans: &[Span<'_>], folder: &RunFolder) -> Value {
-    let mut bytes_left = ALL_TEXT_BYTES_MAX;
-    let describe = |span: &Span<'_>| {
-        let log = span.records.first().filter(|_| bytes_left > 0).and_then(|started| logs::read(folder, started.seq));
-        let output = span.records.last().and_then(|record| match &record.entry.event {
-            Event::AttemptSucceeded { output, .. } | Event::AttemptFailed { output, .. } if !output.is_null() => {
-                Some(format!("{output:#}"))
+/// The ends of the attempts' logs and outputs, by the record that has begun or ended each.
+#[derive(Default)]
+pub struct Texts {
+    by_seq: HashMap<u64, String>,
+    bytes: usize,
+}
+
+impl Texts {
+    pub fn note(&mut self, mut record: Record, folder: &RunFolder) {
+        let kept = TEXT_CHARS_MAX.min(ALL_TEXT_BYTES_MAX.saturating_sub(self.bytes));
+        let text = match record.entry.event.take_output() {
+            Value::Null if kept > 0 && matches!(record.entry.event, Event::AttemptStarted { .. }) => {
+                logs::read(folder, record.seq)
             }
-            _ => None,
-        });
-        let texts = log.into_iter().chain(output).map(|text| {
-            let kept = TEXT_CHARS_MAX.min(bytes_left);
-            let left_out = text.chars().count().saturating_sub(kept);
-            let text: String = text.chars().skip(left_out).collect();
-            bytes_left = bytes_left.saturating_sub(text.len());
-            printable(&if left_out > 0 { format!("[{left_out} characters left out]\n{text}") } else { text })
-        });
-        json!({"class": class(span), "title": title(span), "texts": texts.collect::<Value>()})
+            Value::Null => None,
+            output => Some(format!("{output:#}")),
+        };
+        let Some(text) = text else { return };
+        let left_out = text.chars().count().saturating_sub(kept);
+        let text: String = text.chars().skip(left_out).collect();
+        self.bytes += text.len();
+        let text = if left_out > 0 { format!("[{left_out} characters left out]\n{text}") } else { text };
+        self.by_seq.insert(record.seq, printable(&text));
+    }
+}
+
+fn attempts(spans: &[Span<'_>], mut texts: Texts) -> Value {
+    let describe = |span: &Span<'_>| {
+        let texts: Value = span.records.iter().filter_map(|record| texts.by_seq.remove(&record.seq)).collect();
+        json!({"class": class(span), "title": title(span), "texts": texts})
     };
     spans.iter().filter(|span| span.kind == SpanKind::Attempt).map(describe).collect()
 }

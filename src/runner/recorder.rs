@@ -178,10 +178,9 @@ impl Recorder {
 }
 
 fn without_values(mut entry: Entry) -> Entry {
-    match &mut entry.event {
-        Event::AttemptSucceeded { output, .. } | Event::AttemptFailed { output, .. } => *output = Value::Null,
-        Event::StepExpanded { items, .. } => items.fill(Value::Null),
-        _ => {}
+    entry.event.take_output();
+    if let Event::StepExpanded { items, .. } = &mut entry.event {
+        items.fill(Value::Null);
     }
     entry
 }

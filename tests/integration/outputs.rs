@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{World, step};
+use crate::harness::{BINARY, Ran, World, step};
 
 /// Prints 1 MB that begins with the item.
 const PRINT: &str = r#"action: shell, with: {env: {N: "{{ item }}"}, script: 'printf "%-999999sx" "$N"', sync: false}"#;
@@ -30,6 +30,20 @@ outputs:
     assert!(step(&status, "early[3]")["output"]["stdout"].as_str().unwrap().starts_with("3 "));
     let [before, after, resumed] = [0, 1, 2].map(|place| status["outputs"]["kilobytes"][place].as_u64().unwrap());
     assert!(after.max(resumed) < before + 20_000, "{before} {after} {resumed}");
+}
+
+#[test]
+fn trace_and_logs_take_no_more_memory_for_more_outputs() {
+    let list = r#"action: shell, with: {script: 'echo "[$(yes 0, | head -n 50000 | tr -d "\n")0]"', sync: false}"#;
+    let world = World::with(&format!("steps: [{{id: a, for_each: range(40), {list}}}]"));
+    world.run("run w.yaml").exits(0);
+    for command in ["trace w", "trace w -o json", "trace w -o otlp", "trace w -o html", "logs w", "logs w -o json"] {
+        // Parsed all at once, the outputs take 140 MB.
+        let mut capped = world.program("sh");
+        capped.args(["-c", &format!("ulimit -d 100000; exec {BINARY} {command} >printed")]);
+        Ran::from(capped.output().unwrap()).exits(0);
+        assert!(world.read("printed").contains("a[39]"), "{command}");
+    }
 }
 
 #[test]

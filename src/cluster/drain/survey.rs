@@ -106,8 +106,7 @@ impl Cluster<'_> {
                 let mut params = ListParams::default().fields(fields).labels(&options.pod_selector).limit(PAGE_OBJECTS);
                 loop {
                     let list = async |client| Api::<Pod>::all(client).list(&params).await;
-                    let Some(page) = self.call_or(&[410], list).await? else {
-                        // The token has expired.
+                    let Some(page) = self.call_or(crate::cluster::api::expiry_of(&params), list).await? else {
                         drains.values_mut().for_each(|drain| *drain = Drain::default());
                         continue 'afresh;
                     };
