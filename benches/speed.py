@@ -212,6 +212,14 @@ class Bench:
                 peaks = [self.peak(command, folder) for command in [run, [*self.nodesaga, "status", "last"]]]
                 print(f"  {count:5,} steps, {shape:8} {peaks[0]:.0f} MB; their `status` {peaks[1]:.0f} MB", flush=True)
                 shutil.rmtree(folder)
+        folder = self.folder()
+        items = [pod] * ((2**20 - 100) // (len(json.dumps(pod, separators=(",", ":"))) + 1))
+        (folder / "printed").write_text(json.dumps({"id": 1, "items": items}, separators=(",", ":")))
+        undos = [{**SET, "with": {"id": f"{{{{ steps.s{place}.output.json.id }}}}"}} for place in range(1000)]
+        run = self.run_of(folder, [*({**execute("cat", "printed"), "undo": undo} for undo in undos), execute("false")])
+        peak = self.peak(["sh", "-c", '"$@"; [ $? = 1 ]', "-", *run], folder)
+        print(f"  1,000 steps that are all undone, each by a field of its output: {peak:.0f} MB", flush=True)
+        shutil.rmtree(folder)
 
     def readiness(self) -> None:
         folder = self.folder()

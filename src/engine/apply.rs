@@ -280,7 +280,8 @@ impl Run {
         }
         if !unit.keeps_output {
             (unit.output, unit.secrets) = (output.into(), secrets.clone());
-            let held = Held { step: unit.step, seq, output: unit.output.clone() };
+            let can_be_trimmed = unit.member_of.is_none() && secrets.is_empty();
+            let held = Held { step: unit.step, seq, output: unit.output.clone(), can_be_trimmed };
             self.hold(held);
         }
     }

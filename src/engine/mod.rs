@@ -25,6 +25,7 @@ mod tests;
 mod time;
 mod unit;
 mod unknowns;
+mod unwinding_reads;
 mod view;
 
 pub use conclude::{Failure, Outcome, RetryPolicy, Returned};

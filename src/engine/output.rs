@@ -11,10 +11,10 @@ use serde_json::Value;
 use super::Run;
 use super::parsed::{Parsed, locked};
 use super::scope::{CUT, output_variable};
+use super::unwinding_reads::Part;
 use crate::limits::{OUTPUTS_HELD_BYTES_MAX, OUTPUTS_PARSED_BYTES, SMALL_OUTPUT_BYTES};
-use crate::workflow::reads::Reads;
+use crate::workflow::StepIndex;
 use crate::workflow::template::{self, Usable, Variable};
-use crate::workflow::{Phase, StepIndex};
 
 /// Reads the output of one of a run's committed records again.
 pub trait OutputStore: Debug + Send + Sync {
@@ -36,7 +36,12 @@ struct Shared {
 #[derive(Debug, Clone)]
 enum Form {
     Text(Arc<str>),
-    Recorded(Arc<dyn OutputStore>, u64),
+    Recorded {
+        store: Arc<dyn OutputStore>,
+        seq: u64,
+        /// The part that undo and `finally` steps read.
+        for_unwinding: Output,
+    },
     /// Those of a `for_each`.
     List(Arc<Items>),
 }
@@ -100,7 +105,7 @@ impl Output {
         match self.form() {
             None => Ok(Value::Null),
             Some(Form::Text(text)) => serde_json::from_str(&text).map_err(|error| error.to_string()),
-            Some(Form::Recorded(store, seq)) => store.read(seq),
+            Some(Form::Recorded { store, seq, .. }) => store.read(seq),
             Some(Form::List(items)) => items.0.iter().map(Self::value).collect(),
         }
     }
@@ -111,6 +116,14 @@ impl Output {
             (Some(shared), _) => shared.parsed.get_or(shared.bytes, || self.parse()),
             (None, _) => self.parse(),
         }
+    }
+
+    /// For an undo or a `finally` step, which can do without the journal.
+    pub(super) fn variable_in_unwinding(&self) -> Usable {
+        self.variable().or_else(|error| match self.form() {
+            Some(Form::Recorded { for_unwinding, .. }) if for_unwinding.0.is_some() => for_unwinding.variable(),
+            _ => Err(error),
+        })
     }
 
     fn parse(&self) -> Usable {
@@ -128,6 +141,8 @@ pub(super) struct Held {
     pub step: StepIndex,
     pub seq: u64,
     pub output: Output,
+    /// The names that templates read lead straight into it. They do not for an item's, or past a masked secret.
+    pub can_be_trimmed: bool,
 }
 
 impl Run {
@@ -140,30 +155,20 @@ impl Run {
 
     /// Frees the memory of the oldest outputs that are over the limit. All of the run's records have to be in the store.
     pub fn leave_outputs_in(&mut self, store: impl Fn() -> Arc<dyn OutputStore>) {
-        while let Some(Held { step, seq, output }) = self.held_outputs.pop_over(OUTPUTS_HELD_BYTES_MAX) {
-            // A run has to be able to unwind when its journal has failed.
-            if let Some(shared) = output.0.filter(|_| !self.is_read_in_unwinding(step)) {
-                *locked(&shared.form) = Form::Recorded(self.output_store.get_or_init(&store).clone(), seq);
-            }
-        }
-    }
-
-    fn is_read_in_unwinding(&self, step: StepIndex) -> bool {
-        let workflow = self.workflow();
-        let read = self.read_in_unwinding.get_or_init(|| {
-            let unwinding = workflow.steps.iter().filter(|step| step.phase != Phase::Main);
-            let mut read = vec![false; workflow.steps.len()];
-            for name in unwinding.flat_map(|step| Reads::of(&step.spec).all()) {
-                match name.split('.').collect::<Vec<_>>()[..] {
-                    ["steps"] => read.fill(true),
-                    ["steps", id] | ["steps", id, "output", ..] => {
-                        workflow.find(id).iter().for_each(|&it| read[it] = true)
-                    }
-                    _ => {}
+        while let Some(Held { step, seq, output, can_be_trimmed }) = self.held_outputs.pop_over(OUTPUTS_HELD_BYTES_MAX)
+        {
+            let read = &self.read_in_unwinding.get_or_init(|| Part::read_in_unwinding(self.workflow()))[step];
+            let for_unwinding = match read {
+                _ if *read == Part::NOTHING => Output::default(),
+                Part::Fields(_) if can_be_trimmed => {
+                    let Ok(mut value) = output.value() else { continue };
+                    read.trim(&mut value);
+                    Output::from(&value)
                 }
-            }
-            read
-        });
-        read[step]
+                _ => continue,
+            };
+            let store = self.output_store.get_or_init(&store).clone();
+            output.0.inspect(|shared| *locked(&shared.form) = Form::Recorded { store, seq, for_unwinding });
+        }
     }
 }

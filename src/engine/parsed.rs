@@ -38,17 +38,18 @@ impl<T> Queue<T> {
     }
 }
 
-#[derive(Debug, Clone, Default)]
-enum Slot {
-    #[default]
-    Unread,
-    Kept(Variable),
-    Evicted,
+#[derive(Debug, Default)]
+struct Slot {
+    kept: Option<Variable>,
+    parses: u8,
 }
+
+/// Many outputs are read once more later on, by an undo for one, and that is no reason to keep them.
+const PARSES_BEFORE_ROOM_GROWS: u8 = 2;
 
 thread_local! {
     static KEPT: RefCell<Queue<Weak<Mutex<Slot>>>> = const { RefCell::new(Queue::new()) };
-    /// It grows by each output that is needed again, so that those which are read in turn do not evict each other.
+    /// It grows by each output that is needed again and again, so that those which are read in turn do not evict each other.
     static ROOM_BYTES: Cell<usize> = const { Cell::new(OUTPUTS_PARSED_BYTES) };
 }
 
@@ -59,32 +60,37 @@ pub(super) struct Parsed(Arc<Mutex<Slot>>);
 impl Parsed {
     /// `bytes` is the size of its text.
     pub fn get_or(&self, bytes: usize, parse: impl FnOnce() -> Usable) -> Usable {
-        let slot = locked(&self.0).clone();
-        match slot {
-            _ if bytes <= SMALL_OUTPUT_BYTES => return parse(),
-            Slot::Kept(variable) => return Ok(variable),
-            Slot::Evicted => ROOM_BYTES.set((ROOM_BYTES.get() + bytes).min(OUTPUTS_PARSED_BYTES_MAX)),
-            Slot::Unread => {}
+        if bytes <= SMALL_OUTPUT_BYTES {
+            return parse();
         }
+        let mut slot = locked(&self.0);
+        if let Some(variable) = &slot.kept {
+            return Ok(variable.clone());
+        }
+        if slot.parses >= PARSES_BEFORE_ROOM_GROWS {
+            ROOM_BYTES.set((ROOM_BYTES.get() + bytes).min(OUTPUTS_PARSED_BYTES_MAX));
+        }
+        slot.parses = slot.parses.saturating_add(1);
+        drop(slot);
         // First, so that the new one can have their memory.
         KEPT.with_borrow_mut(|kept| {
             kept.push(Arc::downgrade(&self.0), bytes);
             while let Some(oldest) = kept.pop_over(ROOM_BYTES.get()) {
-                oldest.upgrade().inspect(|oldest| *locked(oldest) = Slot::Evicted);
+                oldest.upgrade().inspect(|oldest| locked(oldest).kept = None);
             }
         });
-        parse().inspect(|variable| *locked(&self.0) = Slot::Kept(variable.clone()))
+        parse().inspect(|variable| locked(&self.0).kept = Some(variable.clone()))
     }
 }
 
 #[test]
-fn those_that_are_read_in_turn_are_soon_all_kept_and_one_that_is_read_once_is_not() {
+fn those_that_are_read_in_turn_are_soon_all_kept_and_one_that_is_read_twice_is_not() {
     let (outputs, parses) = ([(); 3].map(|()| Parsed::default()), Cell::new(0));
     let read = |output: &Parsed| {
         output.get_or(OUTPUTS_PARSED_BYTES, || Ok(parses.replace(parses.get() + 1).into())).unwrap();
     };
-    outputs.iter().for_each(read);
-    assert!(matches!(*locked(&outputs[0].0), Slot::Evicted));
+    outputs.iter().chain(&outputs).for_each(read);
+    assert!(locked(&outputs[1].0).kept.is_none());
     outputs.iter().cycle().take(99).for_each(read);
-    assert_eq!(parses.get(), 5);
+    assert_eq!(parses.get(), 8);
 }

@@ -12,6 +12,7 @@ use super::parsed::Queue;
 use super::scope::StepsVariable;
 use super::unit::{Fatal, Item, Unit};
 use super::unknowns::Unknowns;
+use super::unwinding_reads::Part;
 use super::{Ending, Entry, Event, Now, Pause, References, State, Timestamp, UnitId};
 use crate::workflow::definition::Os;
 use crate::workflow::template::Variable;
@@ -56,8 +57,8 @@ pub struct Run {
     pub(super) item_units: HashMap<(StepIndex, String), UnitId>,
     pub(super) held_outputs: Queue<Held>,
     pub(super) output_store: OnceCell<Arc<dyn OutputStore>>,
-    /// For each step, whether an undo or a `finally` step reads its output.
-    pub(super) read_in_unwinding: OnceCell<Vec<bool>>,
+    /// For each step, what undo and `finally` steps read of its output.
+    pub(super) read_in_unwinding: OnceCell<Vec<Part>>,
 
     pub(super) seq: u64,
     pub(super) started: Timestamp,

@@ -66,15 +66,17 @@ impl StepsVariable {
 
 /// One step's entry of `steps`. Its output is parsed only if that is read.
 #[derive(Debug)]
-struct OneStep(Arc<StepsVariable>, StepIndex, View);
+struct OneStep(Arc<Steps>, StepIndex);
 
 impl Lookup for OneStep {
     fn get_value(self: &Arc<Self>, key: &Variable) -> Option<Variable> {
-        let Cell { state, output, secrets, error, revealed } = &self.0.cells[self.1];
+        let Steps { variable, view, is_for_unwinding } = &*self.0;
+        let Cell { state, output, secrets, error, revealed } = &variable.cells[self.1];
         Some(match key.as_str()? {
             "state" => state.as_str().into(),
-            "output" => template::meet(match revealed.as_ref().filter(|_| self.2 == View::Unmasked) {
+            "output" => template::meet(match revealed.as_ref().filter(|_| *view == View::Unmasked) {
                 Some(parsed) => parsed.get_or(output.bytes(), || secrets.reveal(&output.value()?, copy_of_output)),
+                None if *is_for_unwinding => output.variable_in_unwinding(),
                 None => output.variable(),
             }),
             "error" => error.into(),
@@ -95,15 +97,19 @@ enum View {
 }
 
 #[derive(Debug)]
-struct Steps(Arc<StepsVariable>, View);
+struct Steps {
+    variable: Arc<StepsVariable>,
+    view: View,
+    is_for_unwinding: bool,
+}
 
 impl Lookup for Steps {
     fn get_value(self: &Arc<Self>, id: &Variable) -> Option<Variable> {
-        Some(Variable::from_object(OneStep(self.0.clone(), self.0.workflow.find(id.as_str()?)?, self.1)))
+        Some(Variable::from_object(OneStep(self.clone(), self.variable.workflow.find(id.as_str()?)?)))
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(self.0.workflow.ids().map(Variable::from).collect())
+        Enumerator::Values(self.variable.workflow.ids().map(Variable::from).collect())
     }
 }
 
@@ -273,10 +279,11 @@ impl Run {
         let begun =
             unit.map(|unit| &self.units[unit]).filter(|unit| unit.progress != Progress::Pending && output.is_none());
         let now = begun.and_then(|unit| unit.first_began).unwrap_or(self.last.time);
+        let is_for_unwinding = unit.is_some_and(|unit| self.step(unit).phase != Phase::Main);
         let always = [
             (template::NOW, (now.0 / 1_000_000).into()),
             ("params", self.params_with(secrets, view)),
-            ("steps", Variable::from_object(Steps(self.steps_variable.clone(), view))),
+            ("steps", Variable::from_object(Steps { variable: self.steps_variable.clone(), view, is_for_unwinding })),
             ("run", template::variable(&run)),
             ("host", template::variable(&host)),
         ];

@@ -59,3 +59,23 @@ fn an_undo_has_its_output_without_the_journal() {
     assert_eq!(step(&status, "more[0]")["output"], json!(null));
     assert_eq!(world.read("undone"), "7");
 }
+
+#[test]
+fn only_the_fields_that_an_undo_reads_stay_in_memory_and_they_outlast_the_journal() {
+    let steps = (0..60).map(|n| {
+        let print = format!(r#"{{script: 'printf "{{\"n\": {n}, \"pad\": \"%999000s\"}}"', sync: false}}"#);
+        let undo =
+            format!(r#"{{script: 'echo $N >>undone', env: {{N: "{{{{ steps.s{n}.output.json.n }}}}"}}, sync: false}}"#);
+        let before = if n == 12 { format!("- {{id: before, {MEMORY}}}\n") } else { String::new() };
+        format!("{before}- {{id: s{n}, action: shell, with: {print}, undo: {{action: shell, with: {undo}}}}}\n")
+    });
+    let world = World::with(&format!(
+        "steps:\n{}- {{id: after, {MEMORY}}}\n- {{id: delete, action: shell, with: {{script: 'rm state/journal.db*'}}}}",
+        String::from_iter(steps)
+    ));
+    let status = world.run("run w.yaml -o json").exits(244).json();
+    assert_eq!(world.read("undone"), String::from_iter((0..60).rev().map(|n| format!("{n}\n"))));
+    assert_eq!(step(&status, "s0")["output"], json!(null), "a part must not pass for all of it");
+    let [before, after] = ["before", "after"].map(|id| step(&status, id)["output"]["json"].as_u64().unwrap());
+    assert!(after < before + 20_000, "{before} {after}");
+}
