@@ -210,6 +210,9 @@ pub struct RemoveWith {
     /// If `path` itself is a link, remove what it leads to instead.
     #[serde(default)]
     follow_link: bool,
+    /// Write zeros over each file first. Only on Linux.
+    #[serde(default)]
+    overwrite: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -257,9 +260,11 @@ impl Action for Remove {
             let target = if with.follow_link { target_of_link(path)? } else { None };
             let path = target.as_deref().unwrap_or(path);
             if !with.keep_folder || !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-                return os::remove_tree(path, &stop);
+                return os::remove_tree(path, with.overwrite, &stop);
             }
-            path.read_dir()?.try_for_each(|entry| os::remove_tree(&entry?.path(), &stop).map(drop)).map(|()| true)
+            path.read_dir()?
+                .try_for_each(|entry| os::remove_tree(&entry?.path(), with.overwrite, &stop).map(drop))
+                .map(|()| true)
         };
         Ok(Removed { existed: off_thread("remove", &cx.locate(&with.path)?, remove).await? })
     }

@@ -108,13 +108,13 @@ steps:
     when: host.os == 'linux' and params.etcd_data
     for_each: &etcd_folders (params.etcd_paths + steps.remains.output.etcd) | unique | list
     action: file.remove
-    with: {path: "{{ item }}/member"}
+    with: {path: "{{ item }}/member", overwrite: true}
 
   - id: empty_etcd
     when: host.os == 'linux' and params.etcd_data
     for_each: *etcd_folders
     action: file.remove
-    with: {path: "{{ item }}", keep_folder: true}
+    with: {path: "{{ item }}", keep_folder: true, overwrite: true}
 
   - id: linux
     when: *is_linux
@@ -141,7 +141,14 @@ steps:
   - id: remove
     for_each: (steps.paths.output.of.found + steps.paths.output.of.usual) | unique | list
     action: file.remove
-    with: {path: "{{ item }}", keep_folder: true, follow_link: true}
+    with:
+      path: "{{ item }}"
+      keep_folder: true
+      follow_link: true
+      # Not the pods' volumes, logs and images, which could take hours. The kubelet's keys have gone before its folder.
+      overwrite: >-
+        {{ host.os == 'linux' and item != (params.kubelet_folder or steps.layout.output.kubelet_folder)
+           and item not in ['/var/lib/kubelet', '/var/log/pods'] and item[-17:] != '/agent/containerd' }}
 
   - id: found_something
     action: assert

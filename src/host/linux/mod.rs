@@ -6,6 +6,7 @@ mod api_server;
 mod autostart;
 mod filesystems;
 pub mod os;
+mod overwrite;
 mod process;
 mod remove;
 pub mod scratch;

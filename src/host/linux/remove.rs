@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, renameat, unlinkat};
 use rustix::io::Errno;
 
+use super::overwrite::overwrite;
 use crate::limits::FOLDER_DEPTH_MAX;
 
 /// Returns whether anything was there. Gives up as soon as `stop` is set.
-pub fn remove_tree(path: &Path, stop: &AtomicBool) -> io::Result<bool> {
+pub fn remove_tree(path: &Path, overwrites: bool, stop: &AtomicBool) -> io::Result<bool> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::Error::other("it is the root, or ends in `..`"));
     };
@@ -22,7 +23,7 @@ pub fn remove_tree(path: &Path, stop: &AtomicBool) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
         opened => opened?,
     };
-    let existed = remove_entry(folder.as_fd(), name, path, 0, stop)?;
+    let existed = remove_entry(folder.as_fd(), name, path, 0, overwrites, stop)?;
     folder.sync_all()?;
     Ok(existed)
 }
@@ -33,6 +34,7 @@ fn remove_entry(
     name: &OsStr,
     path: &Path,
     depth: usize,
+    overwrites: bool,
     stop: &AtomicBool,
 ) -> io::Result<bool> {
     if stop.load(Ordering::Relaxed) {
@@ -40,6 +42,9 @@ fn remove_entry(
     }
     let mounted =
         || io::Error::other(format!("{} is a mount point and was left alone; unmount it first", path.display()));
+    if overwrites {
+        overwrite(parent, name, stop)?;
+    }
     match unlinkat(parent, name, AtFlags::empty()) {
         Ok(()) => return Ok(true),
         Err(Errno::NOENT) => return Ok(false),
@@ -60,7 +65,7 @@ fn remove_entry(
     for child in
         names.iter().map(|name| OsStr::from_bytes(name.to_bytes())).filter(|name| *name != "." && *name != "..")
     {
-        remove_entry(folder.as_fd(), child, &path.join(child), depth + 1, stop)?;
+        remove_entry(folder.as_fd(), child, &path.join(child), depth + 1, overwrites, stop)?;
     }
     unlinkat(parent, name, AtFlags::REMOVEDIR)?;
     Ok(true)

@@ -66,7 +66,7 @@ impl Guest<'_> {
     }
 
     /// Which of them are anywhere on its disk, in a file or in a block that is free.
-    fn search_disk(&self, credentials: &BTreeSet<String>) -> BTreeSet<String> {
+    pub fn search_disk(&self, credentials: &BTreeSet<String>) -> BTreeSet<String> {
         self.all.write("credentials", Vec::from_iter(credentials.clone()).join("\n"));
         self.ok("sync");
         let found = self.all.ok(&format!(

@@ -161,6 +161,13 @@ fn host_actions(node: &Guest) {
     node.put("/root/w.yaml", "name: w\nsteps: [{id: a, action: file.remove, with: {path: /root/tree}}]");
     node.ssh("nodesaga run /root/w.yaml").exits(1).says("is a mount point");
     node.ok("test -e /root/volume/data");
+    node.ok("echo kept >/root/volume/data && touch /root/file && mount --bind /root/volume/data /root/file");
+    node.put(
+        "/root/w.yaml",
+        "name: w\nsteps: [{id: a, action: file.remove, with: {path: /root/file, overwrite: true}}]",
+    );
+    node.ssh("nodesaga run /root/w.yaml").exits(1).says("is a mount point");
+    assert_eq!(node.ok("cat /root/volume/data"), "kept");
 
     let fill = "- {id: fill, action: shell, with: {script: 'cat /dev/zero >/mnt/filler || true'}}";
     node.put("/root/w.yaml", &format!("name: w\nsteps:\n{fill}\n- {{id: after, action: set}}"));

@@ -159,7 +159,10 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// Returns whether anything was there. A junction or a mounted volume is a link here: it is removed, never entered.
-pub fn remove_tree(path: &Path, stop: &AtomicBool) -> io::Result<bool> {
+pub fn remove_tree(path: &Path, overwrites: bool, stop: &AtomicBool) -> io::Result<bool> {
+    if overwrites {
+        return Err(io::Error::other("`overwrite` works only on Linux; leave it out"));
+    }
     let parent = path.parent().filter(|_| path.file_name().is_some());
     let parent = parent.ok_or_else(|| io::Error::other("it is the root, or ends in `..`"))?;
     let existed = remove_entry(path, 0, stop)?;

@@ -84,6 +84,7 @@ fn in_a_rolling_reboot() {
 #[ignore = "needs the guests: tests/testbed/run kubeadm"]
 fn in_a_decommission() {
     let (it, (mut cuts, mut rng)) = (cluster_for_cuts(), share(20));
+    let mut in_free_blocks = Vec::new();
     for (leaving, coordinator) in [("w1", "cp1"), ("cp3", "cp1"), ("cp2", "cp2")].into_iter().cycle() {
         if cuts == 0 {
             break;
@@ -95,7 +96,7 @@ fn in_a_decommission() {
         cuts -= job.run_with_cuts(it.guest(coordinator), cuts, &mut rng);
 
         assert_eq!(node.runs_of("node-stop").len(), stops + 1);
-        // Not its free blocks, of which a trim can miss some.
+        in_free_blocks.extend(node.search_disk(&credentials).into_iter().map(|piece| (leaving, piece)));
         node.assert_nothing_is_left(&credentials);
         let others: Vec<&str> = NODES.into_iter().filter(|name| *name != leaving).collect();
         it.await_well(&others);
@@ -105,4 +106,5 @@ fn in_a_decommission() {
         witness.lost_no_write();
         node.join_again("cp1");
     }
+    assert_eq!(in_free_blocks, []);
 }
