@@ -207,6 +207,11 @@ impl Context {
         });
     }
 
+    /// For a list of which only one element is to be in memory at a time.
+    pub fn json_list(&self) -> JsonList<'_> {
+        JsonList { cx: self, has_begun: false }
+    }
+
     /// A step's own output. It is made printable for a pipe too, which may well end at a terminal.
     pub fn print_log(&self, text: &str) {
         let text = printable(&text.replace("\r\n", "\n"));
@@ -230,6 +235,25 @@ impl Context {
         let mut stdout = io::BufWriter::new(io::stdout().lock());
         let error = write(&mut stdout).and_then(|()| stdout.flush()).err().map(|error| error.kind());
         self.print_error.set(error.or(self.print_error.get()));
+    }
+}
+
+/// Prints what [`Context::print_json`] would for all of its elements.
+pub struct JsonList<'a> {
+    cx: &'a Context,
+    has_begun: bool,
+}
+
+impl JsonList<'_> {
+    pub fn push(&mut self, element: &impl Serialize) {
+        let before = if std::mem::replace(&mut self.has_begun, true) { ',' } else { '[' };
+        self.cx.write(|stdout| {
+            write!(stdout, "{before}\n  {}", serde_json::to_string_pretty(element)?.replace('\n', "\n  "))
+        });
+    }
+
+    pub fn end(self) {
+        self.cx.print_text(if self.has_begun { "\n]\n" } else { "[]\n" });
     }
 }
 

@@ -1,7 +1,5 @@
 //! `nodesaga logs` shows what a run's attempts have printed.
 
-use serde::Serializer;
-
 use super::cluster_options::Kubeconfig;
 use super::context::Format;
 use super::elsewhere;
@@ -45,10 +43,9 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let (folder, records) = (cx.state()?.run(row.id), journal.records(&row).await?);
     let mut attempts = logs::of_attempts(&folder, &records, args.step.as_deref()).peekable();
     if cx.output == Format::Json {
-        cx.write(|stdout| {
-            serde_json::Serializer::pretty(&mut *stdout).collect_seq(attempts)?;
-            writeln!(stdout)
-        });
+        let mut list = cx.json_list();
+        attempts.for_each(|attempt| list.push(&attempt));
+        list.end();
         return Ok(Exit::SUCCESS);
     }
     if attempts.peek().is_none() {

@@ -6,9 +6,7 @@ use super::cluster_options::Kubeconfig;
 use super::context::Format;
 use super::elsewhere;
 use super::{Context, Exit, Outcome};
-use crate::engine::Record;
 use crate::fleet::steer::{Steer, Verb};
-use crate::journal::{Journal, JournalError, RunRow};
 use crate::report::trace::{Transition, timeline};
 use crate::report::{RunStatus, otlp, page, spans};
 use crate::runner::RunError;
@@ -27,7 +25,6 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         return outcome;
     }
     let (journal, row) = cx.find_run(&args.run).await?;
-    let records = journal.records(&row).await?;
     match cx.output {
         Format::Otlp => {
             let (env, mut traces, mut family) = (cx.otel_env()?, TracesData::default(), vec![row]);
@@ -42,32 +39,26 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
             let (state, run) = (cx.state()?, journal.load(&row).await?);
             let folder = state.run(row.id);
             let status = RunStatus::of(&row, &run, &state, &cx.host(None)?.now(), folder.has_live_runner());
-            let mut texts = page::Texts::default();
-            let note = |record| {
-                texts.note(record, &folder);
+            let (mut texts, mut records) = (page::Texts::default(), Vec::new());
+            let note = |mut record| {
+                texts.take_from(&mut record, &folder);
+                records.push(record);
                 Ok(())
             };
             journal.each_record(&row, 0, note).await?;
             let page = page::render(status, &run, &records, &spans::of_run(&row, &records), texts);
             cx.print_text(&page.map_err(|error| RunError::Host(format!("cannot make the page: {error}")))?);
         }
-        Format::Json => print_with_outputs(&journal, &row, cx).await?,
-        _ => cx.print_text(&timeline(&records)),
+        Format::Json => {
+            let mut list = cx.json_list();
+            let print = |record| {
+                list.push(&Transition::from(&record));
+                Ok(())
+            };
+            journal.each_record(&row, 0, print).await?;
+            list.end();
+        }
+        _ => cx.print_text(&timeline(&journal.records(&row).await?)),
     }
     Ok(Exit::SUCCESS)
-}
-
-/// As one list, of which only one element is in memory at a time.
-async fn print_with_outputs(journal: &Journal, row: &RunRow, cx: &Context) -> Result<(), JournalError> {
-    let mut separator = "";
-    let print = |record: Record| {
-        let element = serde_json::to_string_pretty(&Transition::from(&record))?.replace('\n', "\n  ");
-        cx.write(|stdout| write!(stdout, "{separator}\n  {element}"));
-        separator = ",";
-        Ok(())
-    };
-    cx.print_text("[");
-    journal.each_record(row, 0, print).await?;
-    cx.print_text("\n]\n");
-    Ok(())
 }

@@ -109,7 +109,8 @@ pub struct Texts {
 }
 
 impl Texts {
-    pub fn note(&mut self, mut record: Record, folder: &RunFolder) {
+    /// Leaves the record without its output.
+    pub fn take_from(&mut self, record: &mut Record, folder: &RunFolder) {
         let kept = TEXT_CHARS_MAX.min(ALL_TEXT_BYTES_MAX.saturating_sub(self.bytes));
         let text = match record.entry.event.take_output() {
             Value::Null if kept > 0 && matches!(record.entry.event, Event::AttemptStarted { .. }) => {
