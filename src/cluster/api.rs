@@ -177,18 +177,34 @@ impl<'a> Cluster<'a> {
         selectors: ListParams,
         mut keep: impl FnMut(K) -> T,
     ) -> Result<Vec<T>, Failure> {
-        let (mut objects, mut page_params) =
-            (Vec::new(), ListParams { limit: selectors.limit.or(Some(PAGE_OBJECTS)), ..selectors });
+        let keep = async |kept: &mut Vec<T>, object| {
+            kept.push(keep(object));
+            Ok(())
+        };
+        self.fold_list(api, selectors, keep).await
+    }
+
+    /// Begins again from the default if a page's token has expired, which a first page has none of.
+    pub(super) async fn fold_list<K: Clone + DeserializeOwned + Debug, T: Default>(
+        &self,
+        api: impl Fn(Client) -> Api<K>,
+        selectors: ListParams,
+        mut add: impl AsyncFnMut(&mut T, K) -> Result<(), Failure>,
+    ) -> Result<T, Failure> {
+        let (mut folded, mut params) =
+            (T::default(), ListParams { limit: selectors.limit.or(Some(PAGE_OBJECTS)), ..selectors });
         loop {
-            let list = async |client| api(client).list(&page_params).await;
-            let Some(page) = self.call_or(expiry_of(&page_params), list).await? else {
-                (objects, page_params.continue_token) = (Vec::new(), None);
+            let expired: &[u16] = if params.continue_token.is_some() { &[410] } else { &[] };
+            let Some(page) = self.call_or(expired, async |client| api(client).list(&params).await).await? else {
+                (folded, params.continue_token) = (T::default(), None);
                 continue;
             };
-            objects.extend(page.items.into_iter().map(&mut keep));
-            page_params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if page_params.continue_token.is_none() {
-                return Ok(objects);
+            for object in page.items {
+                add(&mut folded, object).await?;
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(folded);
             }
         }
     }
@@ -253,9 +269,4 @@ fn retry_after_is_bounded() {
         ApiError::Answer(serde_json::from_value(status).unwrap()).retry_after().as_secs()
     };
     assert_eq!([0, 7, u32::MAX].map(asking_for), [0, 7, 60]);
-}
-
-/// The status by which a page's token has expired, so that the list has to begin again. A first page has no token.
-pub(super) fn expiry_of(page: &ListParams) -> &'static [u16] {
-    if page.continue_token.is_some() { &[410] } else { &[] }
 }

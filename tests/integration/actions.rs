@@ -1,6 +1,7 @@
 //! The actions on files and HTTP.
 
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 
 use serde_json::json;
 
@@ -38,6 +39,26 @@ fn remove_follows_no_link_and_refuses_a_path_that_names_nothing() {
         world.run(&format!("run w.yaml -p p={path}")).exits(1).says("refusing to remove");
     }
     assert_eq!(world.read("kept/data"), "precious");
+}
+
+#[test]
+fn remove_overwrites_only_what_goes_with_it() {
+    let world = World::with("steps: [{id: a, action: file.remove, with: {path: tree, overwrite: true}}]");
+    world.write("tree/sub/key", &"k".repeat(3_000_001));
+    ["linked", "target"].iter().for_each(|name| world.write(name, "precious"));
+    std::fs::hard_link(world.path("linked"), world.path("tree/hard")).unwrap();
+    symlink(world.path("target"), world.path("tree/soft")).unwrap();
+    assert!(world.program("mkfifo").arg("tree/pipe").status().unwrap().success());
+    let sparse = File::create_new(world.path("tree/sparse")).unwrap();
+    sparse.write_all_at(b"key", 1 << 30).unwrap();
+    let (key, mut end) = (File::open(world.path("tree/sub/key")).unwrap(), [1; 3]);
+
+    world.run("run w.yaml").exits(0);
+    assert!(!world.path("tree").exists());
+    assert!(std::io::read_to_string(key).unwrap() == "\0".repeat(3_000_001));
+    sparse.read_exact_at(&mut end, 1 << 30).unwrap();
+    assert!(end == [0; 3] && sparse.metadata().unwrap().blocks() < 10_000);
+    assert_eq!([world.read("linked"), world.read("target")], ["precious"; 2]);
 }
 
 #[test]
@@ -171,4 +192,39 @@ fn an_empty_value_widens_no_path_and_means_no_machine() {
     let world = world_with(steps[4]);
     world.run("run w.yaml -p id=.").exits(0);
     assert!(!world.path("pods/data").exists());
+}
+
+#[test]
+fn a_list_begins_again_when_its_token_has_expired_but_not_when_its_first_page_is_gone() {
+    let url = serve_requests({
+        let has_expired = std::cell::Cell::new(false);
+        move |_, request| {
+            let page = |name: &str, token: &str| {
+                let items = json!([{"metadata": {"name": name}}]);
+                (200, json!({"metadata": {"continue": token}, "items": items}).to_string())
+            };
+            let is_later = request.contains("continue=");
+            match is_later {
+                _ if request.contains("labelSelector=gone") || (is_later && !has_expired.replace(true)) => (
+                    410,
+                    json!({"status": "Failure", "code": 410, "reason": "Expired", "message": "too old"}).to_string(),
+                ),
+                true => page("b", ""),
+                false => page("a", "next"),
+            }
+        }
+    });
+    let world = World::with(
+        "params: {s: {type: string, default: ''}}
+steps: [{id: a, action: kubernetes.nodes, with: {selector: '{{ params.s }}'}, timeout: 5s}]
+outputs: {names: \"{{ steps.a.output | map(attribute='name') | join }}\"}",
+    );
+    let config = json!({
+        "clusters": [{"name": "c", "cluster": {"server": url}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "current-context": "c",
+    });
+    world.write("kubeconfig", &config.to_string());
+    assert_eq!(world.run("run w.yaml -o json").exits(0).json()["outputs"]["names"], "ab");
+    world.run("run w.yaml -p s=gone").exits(170).says("answered 410: too old");
 }

@@ -11,7 +11,6 @@ use super::budgets::{can_never_free, covers, has_room};
 use super::filter::{self, Disposition, Objection};
 use super::{Judge, Options};
 use crate::cluster::Cluster;
-use crate::cluster::api::PAGE_OBJECTS;
 use crate::engine::Failure;
 
 /// For so few nodes, a list for each is less work than one of the whole cluster's pods.
@@ -101,29 +100,19 @@ impl Cluster<'_> {
             false => vec![String::new()],
         };
         let mut judge = Judge::new(self, options);
-        'afresh: loop {
-            for fields in &lists {
-                let mut params = ListParams::default().fields(fields).labels(&options.pod_selector).limit(PAGE_OBJECTS);
-                loop {
-                    let list = async |client| Api::<Pod>::all(client).list(&params).await;
-                    let Some(page) = self.call_or(crate::cluster::api::expiry_of(&params), list).await? else {
-                        drains.values_mut().for_each(|drain| *drain = Drain::default());
-                        continue 'afresh;
-                    };
-                    for pod in page.items {
-                        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
-                        if let Some(drain) = node.and_then(|node| drains.get_mut(node)) {
-                            let disposition = judge.disposition(&pod).await?;
-                            drain.add(pod, disposition, exhausted);
-                        }
-                    }
-                    params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-                    if params.continue_token.is_none() {
-                        break;
-                    }
+        for fields in &lists {
+            let add = async |found: &mut HashMap<String, Drain>, pod: Pod| {
+                let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+                if let Some(node) = node.filter(|node| drains.contains_key(node)) {
+                    let disposition = judge.disposition(&pod).await?;
+                    found.entry(node).or_default().add(pod, disposition, exhausted);
                 }
-            }
-            return Ok(drains);
+                Ok(())
+            };
+            let selectors = ListParams::default().fields(fields).labels(&options.pod_selector);
+            let found = self.fold_list(Api::<Pod>::all, selectors, add).await?;
+            drains.extend(found);
         }
+        Ok(drains)
     }
 }
