@@ -20,8 +20,10 @@ use super::observe::{BUDGET_UID, is_recent};
 use super::{Budget, Gate};
 use crate::backoff::Backoff;
 use crate::cluster::lease::{self, Holder, Kind, LIMIT, NODE_UID};
-use crate::cluster::node::{Name, Owner, has_control_plane_role, is_cordoned, is_only_just_down};
-use crate::engine::Failure;
+use crate::cluster::node::{
+    Name, Owner, down_since, has_control_plane_role, is_cordoned, is_left_down, is_only_just_down, is_up,
+};
+use crate::engine::{Failure, Timestamp};
 use crate::workflow::ExitCode;
 
 /// A change of a Lease is heard at once. Windows, blockers and other Nodes are looked at this often.
@@ -30,6 +32,9 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(3);
 const ASK_ETCD_AGAIN_AFTER_MAX: Duration = Duration::from_secs(60);
 /// For a run that has waited longer. That is no queue, since a run that has died keeps its Leases.
 const HEAD_START: Duration = Duration::from_millis(500);
+
+/// As long as Kubernetes leaves the pods on a node that is not Ready.
+const RESTART_MS_MAX: u64 = 300_000;
 
 /// How one try to claim a node has ended.
 enum Try {
@@ -56,9 +61,13 @@ fn is_another_s_turn(leases: &[Lease], holder: &Holder) -> bool {
     first.is_some_and(|lease| lease::holder_of(lease) != holder.run)
 }
 
-/// Whether a run that removes the node for good may take it from the run that has it.
-pub(super) fn may_take_over(node: &NodeState, leases: &[Lease]) -> bool {
-    node.is_broken || !leases.iter().any(|lease| Kind::Slot.is_that_of(lease) && lease::node_uid_of(lease) == node.uid)
+/// Whether a run that removes the node for good may take it from the run that has it. One that is at work on it may finish
+/// unless the node is lost, which it is not by being down for that work's restart.
+pub(super) fn may_take_over(node: &Node, leases: &[Lease], terms: &Terms, now: Timestamp) -> bool {
+    let uid = node.uid().unwrap_or_default();
+    let is_in_work = leases.iter().any(|lease| Kind::Slot.is_that_of(lease) && lease::node_uid_of(lease) == uid);
+    let stays_down = !is_up(node) && (terms.unreachable || now.ms_since(down_since(node)) >= RESTART_MS_MAX);
+    terms.for_good && (!is_in_work || stays_down || is_left_down(node) || node.metadata.deletion_timestamp.is_some())
 }
 
 impl Gate<'_> {
@@ -74,9 +83,17 @@ impl Gate<'_> {
         let (cluster, mut watch) = (self.cluster, self.cluster.watch_leases());
         let mut etcd_backoff = Backoff::new(LOOK_AGAIN_AFTER, ASK_ETCD_AGAIN_AFTER_MAX);
         let mut node = cluster.node(name).await?;
+        // Only once, or two such runs would take it from each other without end.
+        let mut has_taken_over = false;
         watch.changed().await?;
         loop {
             let mut leases = self.see_to_abandoned(watch.iter().cloned().collect(), name, holder).await?;
+            if !has_taken_over && may_take_over(&node, &leases, terms, self.host.now().time) {
+                // The watch may lag behind a run that has just begun its work.
+                has_taken_over = may_take_over(&node, &cluster.leases().await?, terms, self.host.now().time);
+                cluster.inherit_leases(name, holder, async |_| has_taken_over).await?;
+                leases = cluster.leases().await?;
+            }
             // Each time, since it may be deleted or taken over while the run waits.
             if let Some(of_the_node) = cluster.take_node_lease(&leases, &node, holder).await? {
                 if is_another_s_turn(&leases, holder) && !holder.holds_all(&leases, &node) {
@@ -118,13 +135,6 @@ impl Gate<'_> {
         }
         self.cluster.inherit_leases(name, holder, async |lease| lease::is_abandoned(lease)).await?;
         self.cluster.leases().await
-    }
-
-    /// For a node that leaves whatever other runs want with it. One that is at work on it while it is well may finish.
-    pub async fn take_over(&self, name: &Name, holder: &Holder) -> Result<(), Failure> {
-        let node = NodeState::from(&self.cluster.node(name).await?);
-        let may_take = may_take_over(&node, &self.cluster.leases().await?);
-        self.cluster.inherit_leases(name, holder, async |_| may_take).await
     }
 
     /// Says what the run waits on, or fails if waiting here is of no use.

@@ -63,6 +63,8 @@ pub struct Terms {
     pub pod_blockers: Vec<PodBlocker>,
     /// The node is not going to come back.
     pub for_good: bool,
+    /// Its machine is known to be dead.
+    pub unreachable: bool,
 }
 
 /// A run has the right to take a node down, or has it down.

@@ -80,7 +80,7 @@ impl Gate<'_> {
             let of_others =
                 |claims: &[Claim]| claims.iter().filter(|claim| !is_own(claim)).cloned().collect::<Vec<_>>();
             let holder = of_nodes.iter().find(is_own).filter(|claim| !claim.is_abandoned);
-            if let Some(holder) = holder.filter(|_| !(terms.for_good && may_take_over(state, &leases))) {
+            if let Some(holder) = holder.filter(|_| !may_take_over(node, &leases, terms, now)) {
                 answers.refusals.insert(state.name.clone(), Refusal::by_claims(&[holder]));
                 continue;
             }

@@ -168,6 +168,7 @@ steps:
       <<: *node
       max_unavailable: "{{ params.max_unavailable }}"
       for_good: true
+      unreachable: "{{ params.unreachable }}"
       etcd: "{{ steps.etcd.output.etcd if steps.plan.output.member else none }}"
       member: "{{ steps.plan.output.member or none }}"
     timeout: "{{ params.lease_timeout }}"

@@ -96,9 +96,12 @@ pub struct GateWith {
     down_before: Option<Vec<String>>,
     /// While it is closed the step fails, and does not wait.
     window: Option<Window>,
-    /// The node is not going to come back. It is taken from a run that only waits for it, or under which it is broken.
+    /// The node is not going to come back. It is taken from a run that only waits for it, or under which it has been down for five minutes.
     #[serde(default)]
     for_good: bool,
+    /// With `for_good`: its machine is dead, so those five minutes are not awaited.
+    #[serde(default)]
+    unreachable: bool,
     /// Ask etcd about a control-plane node: at its `endpoints`, or else on one of its nodes by the `route`.
     etcd: Option<Access>,
     /// The one that leaves etcd with the node.
@@ -122,11 +125,30 @@ fn one() -> NonZeroU16 {
 impl GateWith {
     /// The gate, the run's terms, and the holder.
     pub fn open<'a>(self, cluster: &'a Cluster<'a>, cx: &'a Attempt) -> Result<(Gate<'a>, Terms, String), Failure> {
-        let Self { selector, max_unavailable, down_before, window, for_good, etcd, member, route, holder, .. } = self;
+        let Self {
+            selector,
+            max_unavailable,
+            down_before,
+            window,
+            for_good,
+            unreachable,
+            etcd,
+            member,
+            route,
+            holder,
+            ..
+        } = self;
         let limit = RunLimit { selector, parallel: max_unavailable.get().into() };
         let counted = down_before.map_or(Counted::Claims, Counted::DownNodes);
         window.as_ref().map(Window::check).transpose()?;
-        let terms = Terms { limit, counted, schedule: window.unwrap_or_default().into(), for_good, ..Terms::default() };
+        let terms = Terms {
+            limit,
+            counted,
+            schedule: window.unwrap_or_default().into(),
+            for_good,
+            unreachable,
+            ..Terms::default()
+        };
         Ok((gate(cluster, route_to_etcd(etcd, member, route, cx)?, cx), terms, holder.unwrap_or_else(|| owner(cx))))
     }
 }
@@ -161,9 +183,6 @@ impl Action for Lease {
         let (gate, terms, run) = with.open(&cluster, cx)?;
         let holder = Holder { run, host: cx.host.facts.name.clone() };
         cluster.inherit_leases(&node, &holder, async |lease| has_failed_here(holder_of(lease), cx).await).await?;
-        if terms.for_good {
-            gate.take_over(&node, &holder).await?;
-        }
         Ok(Leases { leases: gate.claim(&node, &holder, &terms).await? })
     }
 }

@@ -70,5 +70,6 @@ pub fn terms_of(NodeRollout { spec, .. }: &NodeRollout) -> Result<Terms, Fault> 
         schedule: spec.pace.window.as_deref().unwrap_or_default().parse::<Window>()?.into(),
         pod_blockers: spec.blockers.pods.clone(),
         for_good: false,
+        unreachable: false,
     })
 }

@@ -131,8 +131,6 @@ fn play(cluster: &Imperfect, seed: u64, controller: &mut Option<Background>) {
                 collect_pods(dying);
             }
             "decommission" => {
-                // It would take over a node that is not Ready for the moment, in the middle of its work.
-                when_free(leaving, json!({}));
                 let first = cluster.spawn(&decommission);
                 std::thread::sleep(Duration::from_millis(random.u64(..2000)));
                 drop(first.kill());

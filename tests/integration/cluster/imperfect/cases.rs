@@ -22,6 +22,7 @@ fn a_rollout_goes_on_where_kubectl_would() {
         nodes_that_cannot_be_done_are_listed,
         a_dead_control_plane_node_stops_only_its_own_kind,
         there_is_a_way_on_from_a_node_that_is_left_down,
+        a_decommission_waits_for_a_restart_but_not_for_ever,
         a_machine_that_dies_in_its_work_is_given_up_with_its_node
     ]);
 }
@@ -137,6 +138,36 @@ fn there_is_a_way_on_from_a_node_that_is_left_down(cluster: &Imperfect) {
     cluster.run("run node-release -p node=f2").exits(0);
     cluster.shell("kubectl uncordon f3").exits(0);
     cluster.run("decommission f4 --yes -p node_steps=false").exits(0);
+    cluster.assert_clean(&[]);
+}
+
+fn a_decommission_waits_for_a_restart_but_not_for_ever(cluster: &Imperfect) {
+    cluster.add_nodes("i1");
+    let runner = cluster.until_it_drains("i1", || cluster.spawn(REBOOT));
+    cluster.set_power("i1", false);
+    let decommission = "--state-dir other decommission i1 --yes -p node_steps=false";
+    cluster.run(&format!("{decommission} -p lease_timeout=2s")).exits(177).says("has node i1 down");
+    cluster.set_power("i1", true);
+    cluster.end_the_drain();
+    runner.wait().exits(0);
+
+    let runner = cluster.until_it_drains("i1", || cluster.spawn(REBOOT));
+    cluster.set_power("i1", false);
+    let holder = || {
+        cluster.api.list("/apis/coordination.k8s.io/v1/leases?labelSelector=nodesaga.io/lease=slot")[0]["spec"]["holderIdentity"].take()
+    };
+    let (first, waiting) = (holder(), cluster.spawn(decommission));
+    eventually("it waits", || cluster.run("--state-dir other status last").stdout.contains("has node i1 down"));
+    let long_down = json!([
+        {"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"},
+        {"type": "NetworkUnavailable", "status": "False"},
+    ]);
+    cluster.api.patch(&format!("{NODES}/i1/status"), json!({"status": {"conditions": long_down}}));
+    eventually("it takes over", || holder() != first);
+    cluster.end_the_drain();
+    waiting.wait().exits(0);
+    runner.wait();
+    assert!(cluster.api.node("i1").is_null());
     cluster.assert_clean(&[]);
 }
 
