@@ -21,7 +21,7 @@ use super::{Budget, Gate};
 use crate::backoff::Backoff;
 use crate::cluster::lease::{self, Holder, Kind, LIMIT, NODE_UID};
 use crate::cluster::node::{
-    Name, Owner, down_since, has_control_plane_role, is_cordoned, is_left_down, is_only_just_down, is_up,
+    Name, Owner, cordoned_by, down_since, has_control_plane_role, is_cordoned, is_left_down, is_only_just_down, is_up,
 };
 use crate::engine::{Failure, Timestamp};
 use crate::workflow::ExitCode;
@@ -65,9 +65,12 @@ fn is_another_s_turn(leases: &[Lease], holder: &Holder) -> bool {
 /// unless the node is lost, which it is not by being down for that work's restart.
 pub(super) fn may_take_over(node: &Node, leases: &[Lease], terms: &Terms, now: Timestamp) -> bool {
     let uid = node.uid().unwrap_or_default();
-    let is_in_work = leases.iter().any(|lease| Kind::Slot.is_that_of(lease) && lease::node_uid_of(lease) == uid);
+    let slot = leases.iter().find(|lease| Kind::Slot.is_that_of(lease) && lease::node_uid_of(lease) == uid);
+    // The mark of a node that is left down stays while another run repairs it.
+    let has_given_up = |run: &str| is_left_down(node) && cordoned_by(node).is_some_and(|by| by == run);
+    let is_in_work = slot.is_some_and(|slot| !has_given_up(lease::holder_of(slot)));
     let stays_down = !is_up(node) && (terms.unreachable || now.ms_since(down_since(node)) >= RESTART_MS_MAX);
-    terms.for_good && (!is_in_work || stays_down || is_left_down(node) || node.metadata.deletion_timestamp.is_some())
+    terms.for_good && (!is_in_work || stays_down || node.metadata.deletion_timestamp.is_some())
 }
 
 impl Gate<'_> {
@@ -88,11 +91,16 @@ impl Gate<'_> {
         watch.changed().await?;
         loop {
             let mut leases = self.see_to_abandoned(watch.iter().cloned().collect(), name, holder).await?;
-            if !has_taken_over && may_take_over(&node, &leases, terms, self.host.now().time) {
-                // The watch may lag behind a run that has just begun its work.
-                has_taken_over = may_take_over(&node, &cluster.leases().await?, terms, self.host.now().time);
-                cluster.inherit_leases(name, holder, async |_| has_taken_over).await?;
+            let is_another_s =
+                |lease: &Lease| lease::node_of(lease) == name.to_string() && lease::holder_of(lease) != holder.run;
+            let may_take = |leases: &[Lease]| {
+                may_take_over(&node, leases, terms, self.host.now().time) && leases.iter().any(is_another_s)
+            };
+            // The watch may lag behind a run that has just begun its work.
+            if !has_taken_over && may_take(&leases) && may_take(&cluster.leases().await?) {
+                cluster.inherit_leases(name, holder, async |_| true).await?;
                 leases = cluster.leases().await?;
+                has_taken_over = !leases.iter().any(is_another_s);
             }
             // Each time, since it may be deleted or taken over while the run waits.
             if let Some(of_the_node) = cluster.take_node_lease(&leases, &node, holder).await? {
@@ -273,4 +281,19 @@ impl Gate<'_> {
         let cluster_state = self.observe(node, terms, &[], &self.budgets_over(&state).await?).await?;
         Ok(decide(&Request { node: &state, run, terms, is_claimed: true }, &cluster_state))
     }
+}
+
+#[test]
+fn a_node_that_is_left_down_is_taken_from_that_run_but_not_from_one_that_repairs_it() {
+    let node = serde_json::json!({
+        "metadata": {"uid": "u", "annotations": {"nodesaga.io/cordoned-by": "failed", "nodesaga.io/reason": "why"}},
+        "spec": {"unschedulable": true},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    });
+    let (node, terms) = (serde_json::from_value(node).unwrap(), Terms { for_good: true, ..Terms::default() });
+    let may_take_from = |run: &str| {
+        let slot = Holder { run: run.to_owned(), host: String::new() }.new_lease(String::new(), Kind::Slot, "n", "u");
+        may_take_over(&node, &[slot], &terms, Timestamp(0))
+    };
+    assert_eq!(["failed", "repairing"].map(may_take_from), [true, false]);
 }
