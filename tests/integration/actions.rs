@@ -44,7 +44,7 @@ fn remove_follows_no_link_and_refuses_a_path_that_names_nothing() {
 #[test]
 fn remove_overwrites_only_what_goes_with_it() {
     let world = World::with("steps: [{id: a, action: file.remove, with: {path: tree, overwrite: true}}]");
-    world.write("tree/sub/key", &"k".repeat(3_000_001));
+    world.write("tree/sub/key", "k".repeat(3_000_001));
     ["linked", "target"].iter().for_each(|name| world.write(name, "precious"));
     std::fs::hard_link(world.path("linked"), world.path("tree/hard")).unwrap();
     symlink(world.path("target"), world.path("tree/soft")).unwrap();
@@ -224,7 +224,7 @@ outputs: {names: \"{{ steps.a.output | map(attribute='name') | join }}\"}",
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
         "current-context": "c",
     });
-    world.write("kubeconfig", &config.to_string());
+    world.write("kubeconfig", config.to_string());
     assert_eq!(world.run("run w.yaml -o json").exits(0).json()["outputs"]["names"], "ab");
     world.run("run w.yaml -p s=gone").exits(170).says("answered 410: too old");
 }

@@ -137,6 +137,12 @@ steps:
     action: set
     with: {of: "{{ steps.linux.output or steps.windows.output }}"}
 
+  # Apart from the rest of that folder, since their volumes can be too large to overwrite.
+  - id: remove_pods
+    when: *is_linux
+    action: file.remove
+    with: {path: "{{ params.kubelet_folder or steps.layout.output.kubelet_folder }}/pods"}
+
   # The folders stay, since one may be a disk of its own.
   - id: remove
     for_each: (steps.paths.output.of.found + steps.paths.output.of.usual) | unique | list
@@ -145,10 +151,8 @@ steps:
       path: "{{ item }}"
       keep_folder: true
       follow_link: true
-      # Not the pods' volumes, logs and images, which could take hours. The kubelet's keys have gone before its folder.
-      overwrite: >-
-        {{ host.os == 'linux' and item != (params.kubelet_folder or steps.layout.output.kubelet_folder)
-           and item not in ['/var/lib/kubelet', '/var/log/pods'] and item[-17:] != '/agent/containerd' }}
+      # Not the pods' logs and images, which could take hours.
+      overwrite: "{{ host.os == 'linux' and not item | regex_search('/(pods|containerd[^/]*)/*$') }}"
 
   - id: found_something
     action: assert

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,12 +24,10 @@ pub fn overwrite(folder: BorrowedFd<'_>, name: &OsStr, stop: &AtomicBool) -> io:
     if !found.is_file() || found.nlink() > 1 || mount_of(handle.as_fd())? != mount_of(folder)? {
         return Ok(());
     }
-    let opened = File::options().write(true).open(format!("/proc/self/fd/{}", handle.as_raw_fd()));
-    match opened.and_then(|file| zero(&file, found.len(), stop)) {
-        // A program that runs cannot be written to, and a full filesystem that copies on write would gain nothing.
-        Err(error) if matches!(error.kind(), io::ErrorKind::ExecutableFileBusy | io::ErrorKind::StorageFull) => Ok(()),
-        zeroed => zeroed,
-    }
+    let file = File::options().write(true).open(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+    // Its start comes last, since that is how a wipe that is begun again tells a snapshot.
+    zero(&file, CHUNK_BYTES..found.len(), stop)?;
+    zero(&file, 0..found.len().min(CHUNK_BYTES), stop)
 }
 
 /// `statx` has it only from Linux 5.8 on.
@@ -39,17 +38,21 @@ fn mount_of(file: BorrowedFd<'_>) -> io::Result<String> {
 }
 
 /// Skips the holes, which could be larger than the disk.
-fn zero(file: &File, length: u64, stop: &AtomicBool) -> io::Result<()> {
-    let (zeros, mut at) = (vec![0; length.min(CHUNK_BYTES) as usize], 0);
-    while at < length {
+fn zero(file: &File, Range { start: mut at, end }: Range<u64>, stop: &AtomicBool) -> io::Result<()> {
+    if at >= end {
+        return Ok(());
+    }
+    let zeros = vec![0; (end - at).min(CHUNK_BYTES) as usize];
+    while at < end {
         if stop.load(Ordering::Relaxed) {
             return Err(io::ErrorKind::Interrupted.into());
         }
         let start = match seek(file, SeekFrom::Data(at)) {
             Err(Errno::NXIO) => break,
+            Ok(start) if start >= end => break,
             start => start?,
         };
-        at = seek(file, SeekFrom::Hole(start))?.min(start + zeros.len() as u64);
+        at = seek(file, SeekFrom::Hole(start))?.min(start + CHUNK_BYTES).min(end);
         file.write_all_at(&zeros[..(at - start) as usize], start)?;
     }
     // Pages that are still dirty at the deletion are never written.

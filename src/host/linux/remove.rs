@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, renameat, unlinkat};
 use rustix::io::Errno;
+use tracing::warn;
 
 use super::overwrite::overwrite;
 use crate::limits::FOLDER_DEPTH_MAX;
@@ -42,8 +43,11 @@ fn remove_entry(
     }
     let mounted =
         || io::Error::other(format!("{} is a mount point and was left alone; unmount it first", path.display()));
-    if overwrites {
-        overwrite(parent, name, stop)?;
+    match overwrites.then(|| overwrite(parent, name, stop)) {
+        Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => return Err(error),
+        // A failing disk is no reason to leave a key where anyone can read it.
+        Some(Err(error)) => warn!("cannot overwrite {}, so it is only deleted: {error}", path.display()),
+        _ => {}
     }
     match unlinkat(parent, name, AtFlags::empty()) {
         Ok(()) => return Ok(true),
