@@ -17,11 +17,12 @@ fn share(percent: u64) -> (u64, fastrand::Rng) {
     (cuts, fastrand::Rng::with_seed(campaign_size("NODESAGA_TEST_SEED", 1) * 100 + percent))
 }
 
-/// A cut can empty a cached result of CNI, whose pod containerd 1.7 then never starts or removes. That is no job's doing,
-/// so the guests delete such files when they boot.
+/// A cut can empty a cached result of CNI, whose pod containerd 1.7 then never starts or removes. That is no job's doing.
+const DELETE_EMPTY_CNI_RESULTS: &str = "/usr/bin/find /var/lib/cni/results -type f -empty -delete";
+
 fn cluster_for_cuts() -> Guests {
     let it = cluster();
-    let before_containerd = "[Service]\nExecStartPre=-/usr/bin/find /var/lib/cni/results -type f -empty -delete\n";
+    let before_containerd = &format!("[Service]\nExecStartPre=-{DELETE_EMPTY_CNI_RESULTS}\n");
     NODES
         .iter()
         .for_each(|name| it.guest(name).put("/etc/systemd/system/containerd.service.d/cni.conf", before_containerd));

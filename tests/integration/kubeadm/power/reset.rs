@@ -61,6 +61,10 @@ pub fn cut_at_random_moments(node: &Guest, wanted: u64, mut rng: fastrand::Rng) 
                 );
             }
         }
+        // A reset has to deal with those itself, but this cut may have come after it.
+        if !traces[1].contains("rebooted") {
+            node.ssh(super::DELETE_EMPTY_CNI_RESULTS);
+        }
         if traces[0].contains("rebooted") {
             cuts += 1;
             eprintln!("cut {cuts}: after `{}`", progress.last().map_or("", String::as_str));
